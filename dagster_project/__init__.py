@@ -1,0 +1,1 @@
+"""Dagster definitions over `epr_assets`, and the `epr` command."""

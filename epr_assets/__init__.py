@@ -1,0 +1,1 @@
+"""Learn which few-shot examples help a language model, and retrieve them."""

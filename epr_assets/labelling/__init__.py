@@ -1,0 +1,1 @@
+"""Candidate sets, their scores, and the positives and negatives drawn from them."""

@@ -1,0 +1,1 @@
+"""Language models that score and answer, and the prompts that they read."""

@@ -1,0 +1,44 @@
+"""What the pipeline asks of a language model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
+
+Pair = tuple[str, str, str]
+"""A demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
+
+Message = dict[str, str]
+"""One turn of a chat, with the keys `role` and `content`."""
+
+Prompt = str | list[Message]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+T = TypeVar("T")
+
+
+class LM(ABC):
+    """A back end yields each result as soon as it has it, in any order, so that a cache can keep it."""
+
+    @abstractmethod
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        """Yield each pair's position and score."""
+
+    @abstractmethod
+    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        """Yield each prompt's position and answer."""
+
+    def describe(self) -> dict[str, str]:
+        """What the request for this LM resolved to, such as its device and precision."""
+        return {}
+
+    def score(self, pairs: Sequence[Pair]) -> list[float]:
+        """log P(target | demonstration + query) for each pair."""
+        return _in_order(self.iter_scores(pairs))
+
+    def generate(self, prompts: Sequence[Prompt], max_new_tokens: int = 128, stop: str = "\n") -> list[str]:
+        """The greedy continuation of each prompt, up to the stop string and without it."""
+        return _in_order(self.iter_answers(prompts, max_new_tokens, stop))
+
+
+def _in_order(results: Iterable[tuple[int, T]]) -> list[T]:
+    return [value for _, value in sorted(results, key=lambda result: result[0])]

@@ -1,0 +1,34 @@
+"""Which device and precision to use, and how running out of memory looks on each."""
+
+import torch
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import Precision
+
+
+def pick_device(asked: str = "auto") -> torch.device:
+    if asked == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if asked.startswith("cuda") and not torch.cuda.is_available():
+        raise EprError(f"The device {asked!r} was asked for, but torch finds no CUDA device. Use 'auto' or 'cpu'.")
+    return torch.device(asked)
+
+
+def pick_dtype(asked: Precision, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 only where the hardware has it: emulated, it is ten times slower than float32."""
+    if asked not in ("auto", "float32", "bfloat16"):
+        raise EprError(f"Unknown precision {asked!r}. Use 'auto', 'float32' or 'bfloat16'.")
+    if asked == "bfloat16" or (asked == "auto" and _has_native_bfloat16(device)):
+        return torch.bfloat16
+    return torch.float32
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # The CPU allocator raises a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+def _has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

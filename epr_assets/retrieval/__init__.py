@@ -1,0 +1,1 @@
+"""Finding pool examples for an input."""
