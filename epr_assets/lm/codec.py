@@ -1,0 +1,64 @@
+"""What a local LM reads for a pair or a prompt, and the text of what it writes."""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import Pair
+from epr_assets.lm.tokens import Tokens
+
+
+class Joined(NamedTuple):
+    """A pair's tokens, of which those from `target_start` on are scored."""
+
+    ids: list[int]
+    target_start: int
+
+
+class Codec:
+    """`blank` is the token that is read in place of an empty text, and `ends` are those that end an answer."""
+
+    def __init__(self, tokens: Tokens, context: int, blank: int, ends: Collection[int]) -> None:
+        self.context = context
+        self._tokenizer = tokens.tokenizer
+        self._blank = blank
+        self._ends = frozenset(ends)
+        sample = self._tokenizer.encode("a")
+        self._start = sample.ids[: len(list(takewhile(bool, sample.special_tokens_mask)))]
+        # SentencePiece drops the space at the start of a text, so an answer is decoded behind another token.
+        self._anchor = self._tokenizer.encode("a", add_special_tokens=False).ids
+        self._anchor_length = len(self._tokenizer.decode(self._anchor))
+
+    def pairs(self, pairs: Sequence[Pair]) -> list[Joined]:
+        """Tokenize each pair as one string. A token that straddles query and target belongs to the target."""
+        texts = ["".join(pair) for pair in pairs]
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        joined = []
+        for text, (_, _, target), encoding in zip(texts, pairs, encodings, strict=True):
+            cut = len(text) - len(target)
+            before = next((i for i, (_, end) in enumerate(encoding.offsets) if end > cut), len(encoding))
+            start = self._start or ([] if before else [self._blank])
+            joined.append(Joined(self._fitting(start + encoding.ids, text), len(start) + before))
+        return joined
+
+    def prompt(self, text: str) -> list[int]:
+        ids = self._start + self._tokenizer.encode(text, add_special_tokens=False).ids
+        return self._fitting(ids or [self._blank], text)
+
+    def finished(self, answer: list[int], room: int, stop: str) -> str | None:
+        """The answer's text if it is complete: at an end token, at the stop string, or after `room` tokens."""
+        kept = list(takewhile(lambda token: token not in self._ends, answer[:room]))
+        text: str = self._tokenizer.decode(self._anchor + kept, skip_special_tokens=False)[self._anchor_length :]
+        if stop and stop in text:
+            return text[: text.index(stop)]
+        return text if len(kept) < len(answer) or len(kept) >= room else None
+
+    def _fitting(self, ids: list[int], text: str) -> list[int]:
+        if len(ids) > self.context:
+            raise EprError(
+                f"An input of {len(ids):,} tokens is too long for the LM, whose context holds {self.context:,}. "
+                f"It ends with {text[-60:]!r}. Shorten or remove the longest examples, put fewer in a prompt, "
+                "or use an LM with a longer context."
+            )
+        return ids

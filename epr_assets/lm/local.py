@@ -1,0 +1,101 @@
+"""A causal LM that runs in this process."""
+
+import logging
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import LM, Pair, Precision, Prompt
+from epr_assets.lm.codec import Codec
+from epr_assets.lm.hardware import pick_device, pick_dtype
+from epr_assets.lm.hub import loading
+from epr_assets.lm.plain import PlainEngine
+from epr_assets.lm.tokens import Tokens
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 2048
+"""How many distinct pairs are tokenized at a time."""
+
+
+class LocalLM(LM):
+    """Any of transformers' causal LMs, by its name on the Hugging Face Hub or by its folder."""
+
+    def __init__(
+        self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
+    ) -> None:
+        self._device = pick_device(device)
+        self._dtype = pick_dtype(dtype, self._device)
+        with loading(model), _no_progress_bars():
+            network: Any = AutoModelForCausalLM.from_pretrained(
+                model, revision=revision, dtype=self._dtype, trust_remote_code=False
+            )
+            network.to(self._device)
+            self._codec = _codec(
+                network, AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
+            )
+        self._engine = PlainEngine(network, self._codec)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "device": str(self._device),
+            "dtype": str(self._dtype).removeprefix("torch."),
+            "path": "plain" if isinstance(self._engine, PlainEngine) else "fast",
+        }
+
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        for window in _windows(pairs):
+            for index, score in self._engine.scores(self._codec.pairs([pairs[same[0]] for same in window])):
+                for position in window[index]:
+                    yield position, score
+
+    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        positions: dict[str, list[int]] = defaultdict(list)
+        for position, prompt in enumerate(prompts):
+            if not isinstance(prompt, str):
+                raise EprError("A local LM reads plain text, not chat messages. Use a text prompt, or a served LM.")
+            positions[prompt].append(position)
+        distinct = list(positions)
+        for index, answer in self._engine.answers(distinct, max_new_tokens, stop):
+            for position in positions[distinct[index]]:
+                yield position, answer
+
+
+def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
+    """The positions of each distinct pair, a window at a time, with a demonstration's pairs side by side."""
+    window: list[list[int]] = []
+    for _, same in groupby(sorted(range(len(pairs)), key=pairs.__getitem__), key=pairs.__getitem__):
+        window.append(list(same))
+        if len(window) == WINDOW:
+            yield window
+            window = []
+    if window:
+        yield window
+
+
+def _codec(network: Any, tokenizer: Any) -> Codec:
+    declared = network.generation_config.eos_token_id
+    candidates = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+    ends = [token for token in candidates if token is not None]
+    blank = next(token for token in (tokenizer.bos_token_id, *ends, 0) if token is not None)
+    # Models without position embeddings state no limit.
+    context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+    return Codec(Tokens(tokenizer.backend_tokenizer), context, blank, ends)
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    shown = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            transformers_logging.enable_progress_bar()
