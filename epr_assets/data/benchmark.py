@@ -1,0 +1,97 @@
+"""A public benchmark: where its files are, and how they are opened."""
+
+import csv
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from epr_assets.data.example import Example, Split
+from epr_assets.errors import EprError
+
+
+@dataclass(frozen=True)
+class Archive:
+    url: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class SplitFile:
+    local: str
+    """Its path under EPR_DATA_DIR."""
+    archive: Archive
+    member: str
+    """How its path in the archive ends."""
+    official_rows: int
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    files: Mapping[Split, SplitFile]
+    parse: Callable[[TextIO], Iterator[Example]]
+    """Raises ValueError, naming the line, where the file is not in its makers' format."""
+
+    def read(self, split: Split, downloads: Path) -> list[Example]:
+        if split not in self.files:
+            raise EprError(f"{self.name} has no public {split} split. Use evaluation.split=dev.")
+        file = self.files[split]
+        path = self._local_copy(file) or self._download(file, downloads)
+        try:
+            with _opened(path, file.member) as text:
+                examples = list(self.parse(text))
+            if not examples:
+                raise ValueError("it holds no examples")
+        except (ValueError, csv.Error, zipfile.BadZipFile, zlib.error, OSError) as error:
+            raise EprError(
+                f"Cannot read {path}: {error}. It may be cut off or damaged; replace it with a whole copy."
+            ) from error
+        return examples
+
+    def describe(self, split: Split, rows: int) -> str:
+        official = self.files[split].official_rows
+        if rows == official:
+            return f"the {rows:,} official {split} rows"
+        return f"a stand-in of {rows:,} rows for the {official:,} official {split} rows"
+
+    def _local_copy(self, file: SplitFile) -> Path | None:
+        root = os.environ.get("EPR_DATA_DIR")
+        if not root:
+            return None
+        path = Path(root, file.local)
+        if path.is_file():
+            return path
+        if Path(root, self.name).exists() or not Path(root).is_dir():
+            raise EprError(f"{path} is missing. Put the file there, or unset EPR_DATA_DIR to download {self.name}.")
+        return None
+
+    def _download(self, file: SplitFile, downloads: Path) -> Path:
+        import pooch
+
+        archive = file.archive
+        own_copy = f"To go on with a copy of your own, set EPR_DATA_DIR and put it at $EPR_DATA_DIR/{file.local}."
+        try:
+            return Path(pooch.retrieve(archive.url, f"sha256:{archive.sha256}", path=downloads, progressbar=True))
+        except ValueError as error:
+            raise EprError(f"{archive.url} does not have the expected SHA-256 checksum. {own_copy}") from error
+        except OSError as error:
+            raise EprError(f"Cannot download {archive.url} ({type(error).__name__}). {own_copy}") from error
+
+
+@contextmanager
+def _opened(path: Path, member: str) -> Iterator[TextIO]:
+    with ExitStack() as stack:
+        if path.suffix != ".zip":
+            yield stack.enter_context(path.open(encoding="utf-8-sig", newline=""))
+            return
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        names = [name for name in archive.namelist() if f"/{name}".endswith(f"/{member}")]
+        if not names:
+            raise ValueError(f"the archive has no {member}")
+        yield stack.enter_context(io.TextIOWrapper(archive.open(names[0]), encoding="utf-8-sig", newline=""))

@@ -1,0 +1,35 @@
+"""Splits and subsamples. Each hashes the input alone: row order never matters, and added rows move little."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from epr_assets import hashing
+from epr_assets.data.example import Example, number_repeats
+
+DEV_SHARE = 0.1
+MAX_HOLDOUT_SHARE = 0.1
+
+
+def sample(examples: Sequence[Example], size: int | Literal["all"], purpose: str) -> list[Example]:
+    """The first `size` examples in an order fixed by `purpose`. A larger sample holds every smaller one."""
+    ordered = sorted(examples, key=lambda example: (hashing.number(purpose, example.input), example.id))
+    return ordered if size == "all" else ordered[:size]
+
+
+def cut_dev(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """Training and dev examples for a dataset that comes as one file. Even the smallest gives dev one input."""
+    draws = [hashing.number("dev", example.input) / 2**64 for example in examples]
+    limit = max(DEV_SHARE, min(draws))
+    train = [example for example, draw in zip(examples, draws, strict=True) if draw > limit]
+    dev = [example for example, draw in zip(examples, draws, strict=True) if draw <= limit]
+    return train, dev
+
+
+def cut_pool(
+    train: Sequence[Example], pool_size: int | Literal["all"], holdout_size: int, merge_repeats: bool
+) -> tuple[list[Example], list[Example]]:
+    """The pool and the holdout. No input is in both."""
+    examples = list(set(train)) if merge_repeats else number_repeats(train)
+    holdout = sample(examples, min(holdout_size, int(len(examples) * MAX_HOLDOUT_SHARE)), "holdout")
+    held = {example.input for example in holdout}
+    return sample([example for example in examples if example.input not in held], pool_size, "pool"), holdout

@@ -1,0 +1,57 @@
+"""Okapi BM25 with rank-bm25's statistics, scored as matrix products over blocks of queries."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from rank_bm25 import BM25Okapi
+from scipy.sparse import csr_array
+
+from epr_assets.retrieval.ranking import Scores
+from epr_assets.retrieval.words import split_words
+
+_BLOCK_CELLS = 1 << 20
+_FREQUENT_SHARE = 0.05
+_MAX_DENSE_CELLS = 1 << 24
+
+
+class BM25:
+    def __init__(self, documents: Sequence[str], lowercase: bool = True) -> None:
+        self._lowercase = lowercase
+        # rank-bm25 divides by the size of its vocabulary, which must therefore not be empty.
+        okapi = BM25Okapi([self.words(document) or [""] for document in documents])
+        self._terms = {term: column for column, term in enumerate(okapi.idf)}
+        weights = self._counts(okapi.doc_freqs)
+        lengths = np.repeat(okapi.doc_len, np.diff(weights.indptr))
+        damping = okapi.k1 * (1 - okapi.b + okapi.b * lengths / okapi.avgdl)
+        idf = np.array(list(okapi.idf.values()))
+        weights.data = idf[weights.indices] * weights.data * (okapi.k1 + 1) / (weights.data + damping)
+
+        # Adding a dense row costs far less for each document than adding a sparse one, so frequent terms get one.
+        by_term = weights.T.tocsr()
+        frequency = np.diff(by_term.indptr)
+        commonest = np.argsort(-frequency, kind="stable")
+        dense_rows = min(int((frequency > _FREQUENT_SHARE * len(documents)).sum()), _MAX_DENSE_CELLS // len(documents))
+        self._frequent, self._rare = commonest[:dense_rows], commonest[dense_rows:]
+        self._dense, self._sparse = by_term[self._frequent].toarray(), by_term[self._rare]
+
+    def words(self, text: str) -> list[str]:
+        return split_words(text.lower() if self._lowercase else text)
+
+    def scores(self, queries: Sequence[str]) -> Iterator[Scores]:
+        """Each query's score for every document. Only one small block of queries is held at a time."""
+        counts = self._counts([Counter(self.words(query)) for query in queries])
+        frequent, rare = counts[:, self._frequent], counts[:, self._rare]
+        step = max(1, _BLOCK_CELLS // self._dense.shape[1])
+        for start in range(0, len(queries), step):
+            block = frequent[start : start + step] @ self._dense
+            extra = (rare[start : start + step] @ self._sparse).tocoo()
+            block[extra.row, extra.col] += extra.data
+            yield from block
+
+    def _counts(self, bags: Sequence[Mapping[str, int]]) -> csr_array:
+        known = [[term for term in bag if term in self._terms] for bag in bags]
+        columns = [self._terms[term] for terms in known for term in terms]
+        counts = [bag[term] for bag, terms in zip(bags, known, strict=True) for term in terms]
+        starts = np.cumsum([0, *map(len, known)])
+        return csr_array((np.array(counts, dtype=float), columns, starts), shape=(len(bags), len(self._terms)))

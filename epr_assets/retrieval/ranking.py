@@ -1,0 +1,39 @@
+"""The best few of many scores, with a rule for ties."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epr_assets import hashing
+from epr_assets.data.example import Example
+
+Scores = NDArray[np.floating[Any]]
+Positions = NDArray[np.intp]
+
+
+class TieBreaker:
+    """Orders equal scores by a hash of (query, candidate).
+
+    Pool order would hand every query the same few of many equal candidates, and would change as rows are added.
+    """
+
+    def __init__(self, pool: Sequence[Example]) -> None:
+        self._keys = np.array([hashing.number(example.id) for example in pool], dtype=np.uint64)
+
+    def top(self, query: str, scores: Scores, k: int, among: Positions | None = None) -> Positions:
+        """Pool positions of the k best, best first. `scores` covers the pool, or else the positions in `among`."""
+        kept = np.arange(len(scores)) if k >= len(scores) else np.flatnonzero(scores >= _kth_best(scores, k))
+        positions = kept if among is None else among[kept]
+        order = np.lexsort((self._draws(query, positions), -scores[kept]))
+        return positions[order[:k]]
+
+    def _draws(self, query: str, positions: Positions) -> NDArray[np.uint64]:
+        mixed = self._keys[positions] ^ np.uint64(hashing.number(query))
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        return mixed ^ (mixed >> np.uint64(29))
+
+
+def _kth_best(scores: Scores, k: int) -> Any:
+    return np.partition(scores, len(scores) - k)[len(scores) - k]
