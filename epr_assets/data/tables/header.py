@@ -1,0 +1,57 @@
+"""Find the row of column names, which may stand under a title."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from statistics import multimode
+from typing import NamedTuple
+
+from epr_assets.data.tables.columns import Column
+from epr_assets.data.tables.table import is_blank
+from epr_assets.errors import EprError
+
+SEARCHED_ROWS = 20
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def top_rows(rows: Iterable[Row]) -> list[Row]:
+    """The rows among which the header is looked for."""
+    return list(islice((row for row in rows if not is_blank(row.cells)), SEARCHED_ROWS))
+
+
+def names_columns(row: Row, columns: Sequence[Column]) -> bool:
+    """Whether the row names every required column, and at least one column."""
+    found = [column for column in columns if any(map(column.matches, row.cells))]
+    return bool(found) and all(column in found for column in columns if column.required)
+
+
+def find_header(top: Sequence[Row], columns: Sequence[Column]) -> Row:
+    """The first row that names the columns. Failing that the first full row, so that a message can list its names."""
+    for row in top:
+        if names_columns(row, columns):
+            return row
+    usual = min(multimode(row.filled for row in top if row.filled > 1), default=1)
+    return next(row for row in top if row.filled >= usual)
+
+
+def check_title(top: Sequence[Row], header: Row, unit: str) -> None:
+    """Refuse to pass over rows that may be the table itself: as full as the header, with no blank row between."""
+    above = next((row for row in top if row.line == header.line - 1), None)
+    if above is not None and above.filled >= max(header.filled, 2):
+        raise EprError(
+            f"{unit} {header.line} has the column names, but {unit} {above.line} looks like part of the table. "
+            "Delete what stands above the names, or leave a blank row between."
+        )
+
+
+def check_not_repeated(header: Row, row: Row, unit: str) -> None:
+    """Refuse the header as a row of data, which joining two files leaves behind."""
+    if row.cells == header.cells and header.filled > 1:
+        raise EprError(f"{unit} {row.line} repeats the column names. Delete that {unit}.")

@@ -1,0 +1,44 @@
+"""The result of reading, and the checks that every format shares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from epr_assets.data.tables.limits import check_cell, check_rows
+from epr_assets.errors import EprError
+
+EMPTY = "it is empty. Fill in the column names and at least one row."
+
+
+@dataclass(frozen=True)
+class Table:
+    """The wanted columns of a file, by role. `lines` holds each row's line, sheet row or record number."""
+
+    names: dict[str, str]
+    rows: list[dict[str, str]]
+    lines: list[int]
+    blank_rows: int
+
+
+def is_blank(cells: Iterable[str]) -> bool:
+    return not any(cell.strip() for cell in cells)
+
+
+def build_table(
+    header: Sequence[str], positions: Mapping[str, int], body: Iterable[tuple[int, list[str] | None]], unit: str
+) -> Table:
+    """Gather numbered rows: the cells at `positions`, or None for a blank row. `unit` is what the numbers count."""
+    rows: list[dict[str, str]] = []
+    lines: list[int] = []
+    blank_rows = 0
+    for line, cells in body:
+        check_rows(len(rows) + blank_rows + 1)
+        if cells is None:
+            blank_rows += 1
+            continue
+        row = {role: cell.replace("\r\n", "\n") for role, cell in zip(positions, cells, strict=True)}
+        check_cell(max(row.values(), key=len, default=""), f"{unit} {line}")
+        rows.append(row)
+        lines.append(line)
+    if not rows:
+        raise EprError("it has column names but no rows. Add at least one row.")
+    return Table({role: header[position].strip() for role, position in positions.items()}, rows, lines, blank_rows)

@@ -1,0 +1,97 @@
+"""Excel workbooks."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import IO, Any
+from zipfile import ZipFile
+
+from openpyxl import load_workbook
+from openpyxl.cell.read_only import EMPTY_CELL
+
+from epr_assets.data.tables.cell_text import cell_text
+from epr_assets.data.tables.columns import Column, ask_for_names, listed, match_columns
+from epr_assets.data.tables.header import Row, check_not_repeated, check_title, find_header, names_columns, top_rows
+from epr_assets.data.tables.limits import check_bytes, check_rows
+from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
+from epr_assets.errors import EprError
+
+
+def read_workbook(path: Path, columns: Sequence[Column]) -> Table:
+    """Read the one visible sheet that has the columns."""
+    with path.open("rb") as stream, warnings.catch_warnings():
+        # openpyxl warns of styles and extensions that it would lose on saving, and we never save.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        try:
+            with ZipFile(stream) as archive:
+                check_bytes(sum(member.file_size for member in archive.infolist()))
+            return _read(stream, columns)
+        except EprError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever its zip, XML and value parsers raise.
+            raise EprError(
+                "it is cut off, damaged, protected by a password or not an Excel workbook. "
+                "Save it again as .xlsx, without a password."
+            ) from error
+
+
+def _read(stream: IO[bytes], columns: Sequence[Column]) -> Table:
+    with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
+        sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        tops = {title: top for title, sheet in sheets.items() if (top := top_rows(row for row, _ in _rows(sheet)))}
+        title = _choose_sheet(tops, columns)
+        header = find_header(tops[title], columns)
+        positions = match_columns(header.cells, columns)
+        check_title(tops[title], header, "row")
+        body: list[tuple[int, list[str] | None]] = []
+        valueless: set[str] = set()
+        for row, cells in _rows(sheets[title]):
+            if row.line > header.line:
+                check_not_repeated(header, row, "row")
+                texts = [row.cells[at] if at < len(cells) else "" for at in positions.values()]
+                body.append((row.line, None if is_blank(row.cells) else texts))
+                wanted = (cells[at] for at in positions.values() if at < len(cells))
+                valueless.update(cell.coordinate for cell in wanted if _may_await_calculation(cell))
+    if valueless:
+        _refuse_formulas(stream, title, valueless)
+    return build_table(header.cells, positions, body, "row")
+
+
+def _rows(sheet: Any) -> Iterator[tuple[Row, Sequence[Any]]]:
+    # Some exporters declare too small a sheet, and openpyxl would stop there.
+    sheet.reset_dimensions()
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        check_rows(line)
+        yield Row(line, [cell_text(cell.value, cell.number_format or "") for cell in cells]), cells
+
+
+def _choose_sheet(tops: dict[str, list[Row]], columns: Sequence[Column]) -> str:
+    if not tops:
+        raise EprError(EMPTY)
+    headers = {title: find_header(top, columns) for title, top in tops.items()}
+    fitting = [title for title, header in headers.items() if names_columns(header, columns)]
+    if len(fitting) > 1:
+        raise EprError(f"the sheets {listed(fitting)} all have the columns. Save the one you mean as its own file.")
+    if fitting or len(headers) == 1:
+        return (fitting or list(headers))[0]
+    contents = "; ".join(f"sheet {title!r} has {listed(header.cells)}" for title, header in headers.items())
+    required = [column for column in columns if column.required]
+    raise EprError(f"no sheet evidently has the columns: {contents}. {ask_for_names(required or columns)}")
+
+
+def _may_await_calculation(cell: Any) -> bool:
+    """A formula whose result is empty text has the type "str", so only the other valueless cells are in doubt."""
+    return cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
+
+
+def _refuse_formulas(stream: IO[bytes], title: str, coordinates: set[str]) -> None:
+    """openpyxl gives either values or formulas, so telling a formula from an empty cell takes a second reading."""
+    with closing(load_workbook(stream, read_only=True)) as book:
+        for _, cells in _rows(book[title]):
+            for cell in cells:
+                if cell.data_type == "f" and cell.coordinate in coordinates:
+                    raise EprError(
+                        f"cell {cell.coordinate} of sheet {title!r} is a formula that was never calculated. "
+                        "Open the file in a spreadsheet program and save it, or store the cell as text."
+                    )
