@@ -1,0 +1,1 @@
+"""The metrics of BREAK, which compare question decompositions (QDMR): EM, LF-EM and NEM."""

@@ -1,0 +1,92 @@
+"""The graph that NEM rewrites: nodes of tokens, some of which refer to other nodes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from epr_assets.evaluation.qdmr.normal_form.protection import Guard, is_protected
+
+
+@dataclass(frozen=True)
+class Word:
+    """A token's analysis. `tag` is from the Penn Treebank set, and `head` is a position in the step."""
+
+    text: str
+    lemma: str
+    tag: str
+    head: int
+    modifies_noun: bool
+
+
+class Token(NamedTuple):
+    """A word of the step or, when it has a `target`, a reference. It covers positions `first` to `last`."""
+
+    text: str
+    lemma: str
+    tag: str
+    first: int
+    last: int
+    target: int | None = None
+
+
+class Call(NamedTuple):
+    """What a closed node means: `operator[meta](arguments)`."""
+
+    operator: str
+    meta: str | None
+    arguments: tuple[int, ...]
+
+
+@dataclass
+class Node:
+    step: Sequence[Word]
+    tokens: list[Token]
+    call: Call | None = None
+
+    def uses(self) -> list[int]:
+        return [token.target for token in self.tokens if token.target is not None]
+
+
+def reference(target: int, first: int, last: int) -> Token:
+    return Token(f"#{target}", f"@@{target}@@", "NNS", first, last, target)
+
+
+@dataclass
+class Editor:
+    """The two things a rule can do to a node. `nodes` is the whole graph, whose first node is number 1."""
+
+    nodes: list[Node]
+    node: Node
+    guards: frozenset[Guard]
+
+    def protects(self, span: range, waived: frozenset[Guard] = frozenset()) -> bool:
+        return is_protected([token.text for token in self.node.tokens], span, self.guards - waived)
+
+    def extract(self, spans: Iterable[range]) -> list[int]:
+        """Move each span that is not refused to a node of its own, and return those nodes' numbers."""
+        return self._move([span for span in spans if not self._refuses(span)])
+
+    def close(
+        self, operator: str, spans: Sequence[range], meta: str | None = None, waived: frozenset[Guard] = frozenset()
+    ) -> None:
+        if not any(self._refuses(span, waived) for span in spans):
+            self.node.call = Call(operator, meta, tuple(self._move(spans)))
+
+    def _refuses(self, span: range, waived: frozenset[Guard] = frozenset()) -> bool:
+        return len(span) in (0, len(self.node.tokens)) or self.protects(span, waived)
+
+    def _move(self, spans: Sequence[range]) -> list[int]:
+        tokens = self.node.tokens
+        targets = []
+        left_behind: dict[int, Token] = {}
+        for span in spans:
+            moved = tokens[span.start : span.stop]
+            target = moved[0].target if len(moved) == 1 else None
+            if target is None:
+                self.nodes.append(Node(self.node.step, moved))
+                target = len(self.nodes)
+            targets.append(target)
+            left_behind[span.start] = reference(target, moved[0].first, moved[-1].last)
+        gone = {index for span in spans for index in span} - left_behind.keys()
+        self.node.tokens = [left_behind.get(index, token) for index, token in enumerate(tokens) if index not in gone]
+        return targets
