@@ -4,7 +4,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from textwrap import shorten
 
 from epr_assets.errors import EprError
 
@@ -75,7 +74,7 @@ def ask_for_names(columns: Iterable[Column]) -> str:
 
 def listed(names: Iterable[str]) -> str:
     """Names for a message, which stays short even where a row of data was taken for the header."""
-    shown = [repr(shorten(name, 80, placeholder="...")) for name in names if name.strip()]
+    shown = [repr(name.strip()[:80]) for name in names if name.strip()]
     more = f" and {len(shown) - LISTED_NAMES:,} more" if len(shown) > LISTED_NAMES else ""
     return ", ".join(shown[:LISTED_NAMES]) + more
 

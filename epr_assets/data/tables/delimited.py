@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Final
 
 from epr_assets.data.tables.columns import Column, match_columns
 from epr_assets.data.tables.header import (
@@ -38,12 +39,14 @@ def read_delimited(text: str, columns: Sequence[Column], usual_delimiter: str) -
         raise EprError("it does not start with a row of column names. Put them on the first line.")
     delimiter = max(tops, key=lambda candidate: _fit(tops[candidate], columns))
     header = find_header(tops[delimiter], columns)
-    positions = match_columns(header.cells, columns)
-    check_title(tops[delimiter], header, "line")
-
     text = text[sum(map(len, islice(_lines(text), header.line - 1))) :]
     quoted = delimiter != "\t" or quotes_wrap_cells(text, header.line)
-    rows = list(islice(_parse(text, delimiter, header.line, quoted=quoted, strict=True), 1, None))
+    spaced = _is_spaced(next(_lines(text)), delimiter)
+    parsed = _parse(text, delimiter, header.line, quoted=quoted, spaced=spaced, strict=True)
+    header = next(parsed)
+    positions = match_columns(header.cells, columns)
+    check_title(tops[delimiter], header, "line")
+    rows = list(parsed)
     _check_shape(header, [row for row in rows if not is_blank(row.cells)], delimiter)
     body = ((line, None if is_blank(cells) else [cells[at] for at in positions.values()]) for line, cells in rows)
     return build_table(header.cells, positions, body, "line")
@@ -53,9 +56,15 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def _parse(text: str, delimiter: str, first_line: int, *, quoted: bool, strict: bool) -> Iterator[Row]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(_lines(text), delimiter=delimiter, quoting=quoting, strict=strict)
+def _is_spaced(header_line: str, delimiter: str) -> bool:
+    """Whether the file is typed as `a, b`, where the space belongs to the delimiter and a quote may follow it."""
+    every_time = header_line.count(f"{delimiter} ") == header_line.count(delimiter) > 0
+    return every_time and delimiter != "\t" and not header_line.startswith(" ")
+
+
+def _parse(text: str, delimiter: str, first_line: int, *, quoted: bool, spaced: bool, strict: bool) -> Iterator[Row]:
+    quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(_lines(text), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=strict)
     line = first_line
     try:
         for count, cells in enumerate(reader):
@@ -80,13 +89,16 @@ def _explain(error: csv.Error) -> str:
 def _peek(text: str, delimiter: str) -> Iterator[Row]:
     """Rows up to the first fault, which under the wrong delimiter or quoting need not be the file's."""
     with suppress(EprError):
-        yield from _parse(text, delimiter, 1, quoted=True, strict=False)
+        yield from _parse(text, delimiter, 1, quoted=True, spaced=True, strict=False)
 
 
 def _fit(top: list[Row], columns: Sequence[Column]) -> tuple[bool, int]:
     """How well a delimiter reads the top of the file: it finds the names, and the rows are as wide as they are."""
     header = find_header(top, columns)
-    return names_columns(header, columns), sum(len(row.cells) == len(header.cells) > 1 for row in top)
+    alike = [len(row.cells) == len(header.cells) > 1 for row in top if row.filled]
+    # One pipe in a shell command must not turn a single column into two.
+    credible = header is top[0] or sum(alike) > 1
+    return names_columns(header, columns), sum(alike) if credible else 0
 
 
 def _check_shape(header: Row, rows: list[Row], delimiter: str) -> None:

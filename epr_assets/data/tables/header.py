@@ -1,7 +1,7 @@
 """Find the row of column names, which may stand under a title."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 from statistics import multimode
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from epr_assets.data.tables.columns import Column
 from epr_assets.data.tables.table import is_blank
 from epr_assets.errors import EprError
 
-SEARCHED_ROWS = 20
+SEARCHED_ROWS = 30
 
 
 class Row(NamedTuple):
@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 def top_rows(rows: Iterable[Row]) -> list[Row]:
     """The rows among which the header is looked for."""
-    return list(islice((row for row in rows if not is_blank(row.cells)), SEARCHED_ROWS))
+    return list(islice(dropwhile(lambda row: is_blank(row.cells), rows), SEARCHED_ROWS))
 
 
 def names_columns(row: Row, columns: Sequence[Column]) -> bool:
@@ -43,12 +43,13 @@ def find_header(top: Sequence[Row], columns: Sequence[Column]) -> Row:
 
 def check_title(top: Sequence[Row], header: Row, unit: str) -> None:
     """Refuse to pass over rows that may be the table itself: as full as the header, with no blank row between."""
-    above = next((row for row in top if row.line == header.line - 1), None)
-    if above is not None and above.filled >= max(header.filled, 2):
-        raise EprError(
-            f"{unit} {header.line} has the column names, but {unit} {above.line} looks like part of the table. "
-            "Delete what stands above the names, or leave a blank row between."
-        )
+    upwards = (row for row in reversed(top) if row.line < header.line)
+    for row in takewhile(lambda row: row.filled, upwards):
+        if row.filled >= max(header.filled, 2):
+            raise EprError(
+                f"{unit} {header.line} has the column names, but {unit} {row.line} looks like part of the table. "
+                "Delete what stands above the names, or leave a blank row between."
+            )
 
 
 def check_not_repeated(header: Row, row: Row, unit: str) -> None:

@@ -26,7 +26,8 @@ def read_workbook(path: Path, columns: Sequence[Column]) -> Table:
         try:
             with ZipFile(stream) as archive:
                 check_bytes(sum(member.file_size for member in archive.infolist()))
-            return _read(stream, columns)
+                uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+            return _read(stream, columns, uncalculated)
         except EprError:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip, XML and value parsers raise.
@@ -36,7 +37,7 @@ def read_workbook(path: Path, columns: Sequence[Column]) -> Table:
             ) from error
 
 
-def _read(stream: IO[bytes], columns: Sequence[Column]) -> Table:
+def _read(stream: IO[bytes], columns: Sequence[Column], uncalculated: bool) -> Table:
     with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
         tops = {title: top for title, sheet in sheets.items() if (top := top_rows(row for row, _ in _rows(sheet)))}
@@ -45,16 +46,16 @@ def _read(stream: IO[bytes], columns: Sequence[Column]) -> Table:
         positions = match_columns(header.cells, columns)
         check_title(tops[title], header, "row")
         body: list[tuple[int, list[str] | None]] = []
-        valueless: set[str] = set()
+        doubtful: set[str] = set()
         for row, cells in _rows(sheets[title]):
             if row.line > header.line:
                 check_not_repeated(header, row, "row")
                 texts = [row.cells[at] if at < len(cells) else "" for at in positions.values()]
                 body.append((row.line, None if is_blank(row.cells) else texts))
                 wanted = (cells[at] for at in positions.values() if at < len(cells))
-                valueless.update(cell.coordinate for cell in wanted if _may_await_calculation(cell))
-    if valueless:
-        _refuse_formulas(stream, title, valueless)
+                doubtful.update(cell.coordinate for cell in wanted if _may_await_calculation(cell, uncalculated))
+    if doubtful:
+        _refuse_formulas(stream, title, doubtful)
     return build_table(header.cells, positions, body, "row")
 
 
@@ -80,9 +81,12 @@ def _choose_sheet(tops: dict[str, list[Row]], columns: Sequence[Column]) -> str:
     raise EprError(f"no sheet evidently has the columns: {contents}. {ask_for_names(required or columns)}")
 
 
-def _may_await_calculation(cell: Any) -> bool:
-    """A formula whose result is empty text has the type "str", so only the other valueless cells are in doubt."""
-    return cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
+def _may_await_calculation(cell: Any, uncalculated: bool) -> bool:
+    """Libraries that write formulas store no result, or a 0 in a workbook that they mark for calculation."""
+    # A formula that really gave empty text has the type "str".
+    if cell is EMPTY_CELL or cell.data_type != "n":
+        return False
+    return cell.value is None or (uncalculated and cell.value == 0)
 
 
 def _refuse_formulas(stream: IO[bytes], title: str, coordinates: set[str]) -> None:
