@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -13,10 +13,13 @@ from transformers.utils import logging as transformers_logging
 
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM, Pair, Precision, Prompt
-from epr_assets.lm.codec import Codec
+from epr_assets.lm.codec import Codec, Joined
+from epr_assets.lm.fast.architectures import obstacle, take_apart
+from epr_assets.lm.fast.decoding import Decoder
+from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.hardware import pick_device, pick_dtype
 from epr_assets.lm.hub import loading
-from epr_assets.lm.plain import PlainEngine
+from epr_assets.lm.plain import PlainPath
 from epr_assets.lm.tokens import Tokens
 
 logger = logging.getLogger(__name__)
@@ -28,31 +31,40 @@ WINDOW = 2048
 class LocalLM(LM):
     """Any of transformers' causal LMs, by its name on the Hugging Face Hub or by its folder."""
 
+    _scores: Callable[[Sequence[Joined]], Iterator[tuple[int, float]]]
+    _answers: Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]
+
     def __init__(
         self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
     ) -> None:
         self._device = pick_device(device)
         self._dtype = pick_dtype(dtype, self._device)
         with loading(model), _no_progress_bars():
-            network: Any = AutoModelForCausalLM.from_pretrained(
+            tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model, revision=revision, dtype=self._dtype, trust_remote_code=False
             )
-            network.to(self._device)
-            self._codec = _codec(
-                network, AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
-            )
-        self._engine = PlainEngine(network, self._codec)
+            loaded.to(self._device)
+            self._codec = _codec(loaded, tokenizer)
+        self._obstacle = obstacle(loaded.config)
+        if self._obstacle:
+            logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._obstacle)
+            plain = PlainPath(loaded, self._codec)
+            self._scores, self._answers = plain.scores, plain.answers
+        else:
+            network = take_apart(loaded)
+            self._scores, self._answers = Scorer(network), Decoder(network, self._codec)
 
     def describe(self) -> dict[str, str]:
         return {
             "device": str(self._device),
             "dtype": str(self._dtype).removeprefix("torch."),
-            "path": "plain" if isinstance(self._engine, PlainEngine) else "fast",
+            "path": "plain" if self._obstacle else "fast",
         }
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         for window in _windows(pairs):
-            for index, score in self._engine.scores(self._codec.pairs([pairs[same[0]] for same in window])):
+            for index, score in self._scores(self._codec.pairs([pairs[same[0]] for same in window])):
                 for position in window[index]:
                     yield position, score
 
@@ -63,7 +75,7 @@ class LocalLM(LM):
                 raise EprError("A local LM reads plain text, not chat messages. Use a text prompt, or a served LM.")
             positions[prompt].append(position)
         distinct = list(positions)
-        for index, answer in self._engine.answers(distinct, max_new_tokens, stop):
+        for index, answer in self._answers(distinct, max_new_tokens, stop):
             for position in positions[distinct[index]]:
                 yield position, answer
 
@@ -80,13 +92,13 @@ def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
         yield window
 
 
-def _codec(network: Any, tokenizer: Any) -> Codec:
-    declared = network.generation_config.eos_token_id
+def _codec(model: Any, tokenizer: Any) -> Codec:
+    declared = model.generation_config.eos_token_id
     candidates = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     ends = [token for token in candidates if token is not None]
     blank = next(token for token in (tokenizer.bos_token_id, *ends, 0) if token is not None)
     # Models without position embeddings state no limit.
-    context = getattr(network.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
     return Codec(Tokens(tokenizer.backend_tokenizer), context, blank, ends)
 
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from transformers import GenerationConfig
 
 from epr_assets.lm.codec import Codec, Joined
 
 
-class PlainEngine:
+class PlainPath:
     def __init__(self, model: Any, codec: Codec) -> None:
+        # A model may ship with sampling or a repetition penalty switched on.
+        model.generation_config = GenerationConfig(do_sample=False, pad_token_id=0)
         self._model = model
         self._codec = codec
 
@@ -27,14 +30,18 @@ class PlainEngine:
 
     @torch.inference_mode()
     def _answer(self, prompt: str, max_new_tokens: int, stop: str) -> str:
-        ids = self._codec.prompt(prompt)
-        room = min(max_new_tokens, self._codec.context - len(ids))
-        answer: list[int] = []
-        cache = None
-        while (text := self._codec.finished(answer, room, stop)) is None:
-            # Recurrent models return no keys and values, and read everything again.
-            unread = torch.tensor([ids + answer if cache is None else answer[-1:]], device=self._model.device)
-            output = self._model(unread, past_key_values=cache, use_cache=True)
-            cache = output.get("past_key_values")
-            answer.append(int(output.logits[0, -1].argmax()))
-        return text
+        ids = torch.tensor([self._codec.prompt(prompt)], device=self._model.device)
+        room = min(max_new_tokens, self._codec.context - ids.shape[1])
+        if room <= 0:
+            return ""
+
+        def text(so_far: torch.Tensor) -> str | None:
+            return self._codec.finished(so_far[0, ids.shape[1] :].tolist(), room, stop)
+
+        def is_finished(so_far: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([text(so_far) is not None], device=so_far.device)
+
+        output = self._model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=room, stopping_criteria=[is_finished]
+        )
+        return text(output) or ""

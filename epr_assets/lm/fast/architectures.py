@@ -1,0 +1,131 @@
+"""Where each family of transformers' models keeps the parts of a `Network`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from epr_assets.lm.fast.linear import Linear, Vocabulary
+from epr_assets.lm.fast.network import Layer, Network, Step
+
+
+def obstacle(config: Any) -> str | None:
+    """Why a model with this configuration cannot take the fast path, if it cannot."""
+    if config.model_type not in _FAMILIES:
+        return f"its architecture, {config.model_type}, is not among {', '.join(_FAMILIES)}"
+    if getattr(config, "quantization_config", None):
+        return "its weights are quantized"
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+        return "its position embeddings depend on the length of the text"
+    return None
+
+
+@torch.inference_mode()
+def take_apart(model: Any) -> Network:
+    """Move a model's weights into a `Network`, a layer at a time so that they are never held twice."""
+    return _FAMILIES[model.config.model_type](model)
+
+
+def _llama(model: Any) -> Network:
+    body, config = model.model, model.config
+    embedding, head_size = body.embed_tokens, body.layers[0].self_attn.head_dim
+    return Network(
+        embed=lambda tokens, _: embedding(tokens),
+        rotary=body.rotary_emb,
+        layers=[_llama_layer(index, block) for index, block in _drain(body.layers)],
+        final_norm=body.norm,
+        vocabulary=Vocabulary(model.lm_head.weight),
+        heads=config.num_attention_heads,
+        key_heads=config.num_key_value_heads,
+        head_size=head_size,
+        device=model.device,
+        dtype=model.dtype,
+    )
+
+
+def _llama_layer(index: int, block: Any) -> Layer:
+    attention, config = block.self_attn, block.self_attn.config
+    gate, up, down = (Linear.of(part) for part in (block.mlp.gate_proj, block.mlp.up_proj, block.mlp.down_proj))
+    activation = _activation(config.hidden_act, block.mlp.act_fn)
+    return Layer(
+        index=index,
+        attention_norm=_rms_norm(block.input_layernorm),
+        query_key_value=Linear.of(attention.q_proj, attention.k_proj, attention.v_proj),
+        attention_output=Linear.of(attention.o_proj),
+        feed_forward_norm=_rms_norm(block.post_attention_layernorm),
+        feed_forward=lambda x: down(activation(gate(x)).mul_(up(x))),
+        scale=attention.scaling,
+        window=getattr(config if config.model_type == "mistral" else attention, "sliding_window", None),
+        head_norms=(attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None,
+    )
+
+
+def _gpt(model: Any) -> Network:
+    body, config = model.transformer, model.config
+    words, places = body.wte, body.wpe
+    return Network(
+        embed=lambda tokens, positions: words(tokens) + places(positions),
+        rotary=None,
+        layers=[_gpt_layer(index, block, config) for index, block in _drain(body.h)],
+        final_norm=body.ln_f,
+        vocabulary=Vocabulary(model.lm_head.weight),
+        heads=config.num_attention_heads,
+        key_heads=config.num_attention_heads,
+        head_size=config.hidden_size // config.num_attention_heads,
+        device=model.device,
+        dtype=model.dtype,
+    )
+
+
+def _gpt_layer(index: int, block: Any, config: Any) -> Layer:
+    if config.model_type == "gpt_neo":
+        attention = block.attn.attention
+        inputs, output = Linear.of(attention.q_proj, attention.k_proj, attention.v_proj), Linear.of(attention.out_proj)
+        # GPT-Neo was trained without the usual division by the root of the head size.
+        scale, window = 1.0, config.window_size if attention.attention_type == "local" else None
+    else:
+        inputs, output = Linear.of(block.attn.c_attn), Linear.of(block.attn.c_proj)
+        scale, window = block.attn.scaling, None
+    up, down = Linear.of(block.mlp.c_fc), Linear.of(block.mlp.c_proj)
+    activation = _activation(config.activation_function, block.mlp.act)
+    return Layer(index, block.ln_1, inputs, output, block.ln_2, lambda x: down(activation(up(x))), scale, window)
+
+
+def _activation(name: str, module: Step) -> Step:
+    """The same function in one pass over memory, where torch has that."""
+    fused: dict[str, Step] = {
+        "silu": partial(functional.silu, inplace=True),
+        "gelu_new": partial(functional.gelu, approximate="tanh"),
+    }
+    return fused.get(name, module)
+
+
+def _rms_norm(module: Any) -> Step:
+    weight, epsilon = module.weight, module.variance_epsilon
+    if weight.device.type != "cpu" or weight.dtype != torch.float32:
+        return partial(functional.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
+
+    # On a CPU, torch's own version writes out the squares and two more copies.
+    def norm(x: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        return (x * length.square_().div_(len(weight)).add_(epsilon).rsqrt_()).mul_(weight)
+
+    return norm
+
+
+def _drain(blocks: Any) -> Iterator[tuple[int, Any]]:
+    for index in range(len(blocks)):
+        yield index, blocks.pop(0)
+
+
+_FAMILIES: dict[str, Callable[[Any], Network]] = {
+    "llama": _llama,
+    "mistral": _llama,
+    "qwen2": _llama,
+    "qwen3": _llama,
+    "gpt2": _gpt,
+    "gpt_neo": _gpt,
+}

@@ -1,0 +1,112 @@
+"""Greedy decoding of many prompts at once, checking several guessed tokens of each in every pass."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import torch
+
+from epr_assets.lm.codec import Codec
+from epr_assets.lm.fast.guessing import Guesser
+from epr_assets.lm.fast.network import Network
+from epr_assets.lm.fast.rows import Row, RowAttention
+from epr_assets.lm.fast.tree import common_length
+from epr_assets.lm.hardware import is_out_of_memory
+
+logger = logging.getLogger(__name__)
+
+PASS_TOKENS = {"cpu": 768, "cuda": 8192}
+PASS_COST = {"cpu": 20, "cuda": 400}
+ROW_COST = {"cpu": 1.5, "cuda": 40}
+"""What a pass, and each row in it, costs beyond its tokens, as a number of tokens."""
+MOST_ROWS = 64
+CPU_CACHE_BYTES = 900 * 2**20
+
+
+class Decoder:
+    """Finished rows leave and new prompts join at every pass, so that the matrix products stay large."""
+
+    def __init__(self, network: Network, codec: Codec) -> None:
+        self._network = network
+        self._codec = codec
+        self._guesser = Guesser()
+        self._kind = "cuda" if network.device.type == "cuda" else "cpu"
+        self._most_rows = MOST_ROWS
+
+    def __call__(self, prompts: Sequence[str], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        unseen = (self._row(index, prompt, max_new_tokens) for index, prompt in enumerate(prompts))
+        waiting = deque(islice(unseen, MOST_ROWS))
+        rows: list[Row] = []
+        capacity = self._cache_tokens()
+        while rows or waiting:
+            while waiting and self._has_room(rows, waiting[0], capacity):
+                row = waiting.popleft()
+                waiting.extend(islice(unseen, 1))
+                if row.room > 0:
+                    rows.append(row)
+                else:
+                    yield row.index, ""
+            if not rows:
+                continue
+            try:
+                self._advance(rows, busy=bool(waiting))
+            except (RuntimeError, MemoryError) as error:
+                if len(rows) == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_rows = len(rows) // 2
+                logger.warning("Out of memory: answering goes on with %d prompts at a time.", self._most_rows)
+                while len(rows) > self._most_rows:
+                    row = rows.pop()
+                    row.cache, row.read = None, 0
+                    waiting.appendleft(row)
+                continue
+            texts = [self._codec.finished(row.answer, row.room, stop) for row in rows]
+            yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
+            rows = [row for row, text in zip(rows, texts, strict=True) if text is None]
+
+    def _row(self, index: int, prompt: str, max_new_tokens: int) -> Row:
+        ids = self._codec.prompt(prompt)
+        return Row(index, ids, room=min(max_new_tokens, self._codec.context - len(ids)))
+
+    def _cache_tokens(self) -> int:
+        network = self._network
+        budget = torch.cuda.mem_get_info(network.device)[0] // 2 if self._kind == "cuda" else CPU_CACHE_BYTES
+        return budget // (len(network.layers) * 2 * network.key_heads * network.head_size * network.dtype.itemsize)
+
+    def _has_room(self, rows: Sequence[Row], joining: Row, capacity: int) -> bool:
+        return not rows or (
+            len(rows) < self._most_rows
+            and sum(len(row.unread()) for row in rows) < PASS_TOKENS[self._kind]
+            and sum(row.capacity for row in rows) + joining.capacity <= capacity
+        )
+
+    @torch.inference_mode()
+    def _advance(self, rows: Sequence[Row], busy: bool) -> None:
+        """Lengthen each answer by the guesses that prove right and one token more. A failed pass changes no row."""
+        network = self._network
+        # A right guess saves its row a pass, and a wrong one wastes a token.
+        saving = ROW_COST[self._kind] + (0 if busy else PASS_COST[self._kind] / len(rows))
+        guesses = [
+            self._guesser.guess(row.prompt, row.answer, 1 / (1 + saving), limit=row.room - len(row.answer) - 1)
+            for row in rows
+        ]
+        tokens: list[int] = []
+        positions: list[int] = []
+        wanted: list[int] = []
+        counts = []
+        for row, guessed in zip(rows, guesses, strict=True):
+            reading = row.unread() + [guess.token for guess in guessed]
+            tokens += reading
+            positions += range(row.read, row.read + len(reading))
+            wanted += range(len(tokens) - len(guessed) - 1, len(tokens))
+            counts.append(len(reading))
+        attention = RowAttention(rows, counts, network)
+        hidden = network.forward(network.tensor(tokens), network.tensor(positions), attention, network.tensor(wanted))
+        greedy = iter(network.vocabulary.likeliest(hidden).tolist())
+        for row, guessed in zip(rows, guesses, strict=True):
+            chosen = list(islice(greedy, len(guessed) + 1))
+            accepted = common_length([guess.token for guess in guessed], chosen)
+            self._guesser.learn(guessed, accepted)
+            row.answer += chosen[: accepted + 1]
+            row.read = len(row.prompt) + len(row.answer) - 1

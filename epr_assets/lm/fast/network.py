@@ -1,0 +1,89 @@
+"""A transformer's forward pass over a flat run of tokens. The caller decides which token attends to which."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from epr_assets.lm.fast.linear import Linear, Vocabulary
+
+Step = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Layer:
+    index: int
+    attention_norm: Step
+    query_key_value: Linear
+    attention_output: Linear
+    feed_forward_norm: Step
+    feed_forward: Step
+    scale: float
+    window: int | None = None
+    """A token sees this many positions, its own among them."""
+    head_norms: tuple[Step, Step] | None = None
+    """Applied to each query head and each key head."""
+
+
+class Attention(Protocol):
+    def __call__(self, layer: Layer, queries: Tensor, keys_values: Tensor) -> Tensor:
+        """[tokens, heads, head size] from queries of that shape and [tokens, 2, key heads, head size]."""
+
+
+@dataclass(frozen=True)
+class Network:
+    embed: Callable[[Tensor, Tensor], Tensor]
+    """From tokens and their positions to [tokens, width]."""
+    rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
+    layers: list[Layer]
+    final_norm: Step
+    vocabulary: Vocabulary
+    heads: int
+    key_heads: int
+    head_size: int
+    device: torch.device
+    dtype: torch.dtype
+
+    def tensor(self, numbers: list[int]) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.long, device=self.device)
+
+    def forward(self, tokens: Tensor, positions: Tensor, attention: Attention, wanted: Tensor) -> Tensor:
+        """The final states [wanted, width] of the tokens whose indices are `wanted`."""
+        hidden = self.embed(tokens, positions)
+        angles = self.rotary(hidden, positions[None]) if self.rotary else None
+        for layer in self.layers:
+            attended = attention(layer, *self._project(layer, hidden, angles)).flatten(1)
+            if layer is self.layers[-1]:
+                # The other tokens were needed only for their keys and values.
+                hidden, attended = hidden[wanted], attended[wanted]
+            hidden += layer.attention_output(attended)
+            hidden += layer.feed_forward(layer.feed_forward_norm(hidden))
+        return self.final_norm(hidden)
+
+    def _project(self, layer: Layer, hidden: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+        projected = layer.query_key_value(layer.attention_norm(hidden)).unflatten(1, (-1, self.head_size))
+        queries, keys_values = projected[:, : self.heads], projected[:, self.heads :].unflatten(1, (2, -1))
+        if layer.head_norms:
+            for heads, norm in zip((queries, keys_values[:, 0]), layer.head_norms, strict=True):
+                heads.copy_(norm(heads))
+        if angles:
+            _rotate(projected[:, : self.heads + self.key_heads], *angles)
+        return queries, keys_values
+
+
+def visible(query_positions: Tensor, key_count: int, window: int | None, dtype: torch.dtype) -> Tensor:
+    """The additive mask [..., queries, keys] over keys at positions 0, 1, 2 and so on."""
+    distance = query_positions[..., None] - torch.arange(key_count, device=query_positions.device)
+    hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
+    return torch.zeros_like(distance, dtype=dtype).masked_fill_(hidden, -torch.inf)
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
+    """Apply rotary position embeddings [1, tokens, head size] in place to [tokens, heads, head size]."""
+    first, second = heads.chunk(2, -1)
+    cos, sin = (angle[0, :, None, : first.shape[-1]] for angle in (cos, sin))
+    carried = first * sin
+    first.mul_(cos).addcmul_(second, sin, value=-1)
+    second.mul_(cos).add_(carried)

@@ -1,0 +1,65 @@
+"""Answers in progress, each with its own keys and values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from epr_assets.lm.fast.network import Layer, Network, visible
+
+
+@dataclass
+class Row:
+    index: int
+    prompt: list[int]
+    room: int
+    """The most tokens that the answer may have."""
+    answer: list[int] = field(default_factory=list)
+    cache: Tensor | None = None
+    """[layers, 2, key heads, capacity, head size], valid for the first `read` positions."""
+    read: int = 0
+
+    @property
+    def capacity(self) -> int:
+        return len(self.prompt) + self.room
+
+    def unread(self) -> list[int]:
+        return (self.prompt + self.answer)[self.read :]
+
+
+class RowAttention:
+    """Each row's next `counts` tokens attend to its cache, so rows of any lengths share a pass without padding."""
+
+    def __init__(self, rows: Sequence[Row], counts: Sequence[int], network: Network) -> None:
+        windows = {layer.window for layer in network.layers}
+        self._counts = list(counts)
+        self._rows = []
+        for row, count in zip(rows, counts, strict=True):
+            if row.cache is None:
+                shape = (len(network.layers), 2, network.key_heads, row.capacity, network.head_size)
+                row.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
+            end = row.read + count
+            positions = torch.arange(row.read, end, device=network.device)
+            masks = {
+                window: visible(positions, end, window, network.dtype)
+                for window in windows
+                if row.read or (window and window < end)
+            }
+            self._rows.append((row.cache[:, :, :, :end], row.read, masks))
+
+    def __call__(self, layer: Layer, queries: Tensor, keys_values: Tensor) -> Tensor:
+        outputs = []
+        pieces = (
+            queries.transpose(0, 1)[None].split(self._counts, 2),
+            keys_values.permute(1, 2, 0, 3).split(self._counts, 2),
+        )
+        for (caches, read, masks), asking, new in zip(self._rows, *pieces, strict=True):
+            cache, mask = caches[layer.index], masks.get(layer.window)
+            cache[:, :, read:] = new
+            attended = scaled_dot_product_attention(
+                asking, cache[:1], cache[1:], mask, is_causal=mask is None, scale=layer.scale, enable_gqa=True
+            )
+            outputs.append(attended[0].transpose(0, 1))
+        return torch.cat(outputs)

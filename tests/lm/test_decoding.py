@@ -1,0 +1,140 @@
+"""The decoder against greedy decoding by one whole forward pass a token."""
+
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from epr_assets.lm.fast import decoding, linear
+from epr_assets.lm.fast.guessing import Guesser
+from epr_assets.lm.fast.network import Network
+from epr_assets.lm.local import LocalLM
+from tests.tiny_models import save_tiny_lm
+
+PROMPTS = [
+    "wake me up at six\t[IN:CREATE_ALARM [SL:DATE_TIME at six ] ]\nwake me up tomorrow\t",
+    "what is the weather in Paris\t[IN:GET_WEATHER [SL:LOCATION Paris ] ]\n" * 3 + "what is the weather\t",
+    "call my mother\t[IN:CREATE_CALL [SL:CONTACT my mother ] ]\ncall me\t",
+    "play some music play some music play",
+    "call",
+]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return cache(lambda architecture: save_tiny_lm(tmp_path_factory.mktemp(architecture), architecture))
+
+
+@cache
+def load(name):
+    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+
+@cache
+@torch.inference_mode()
+def greedy_tokens(name, prompt, count):
+    tokenizer, model = load(name)
+    ids, answer = tokenizer.encode(prompt), []
+    while len(answer) < count:
+        token = int(model(torch.tensor([ids + answer])).logits[0, -1].argmax())
+        if token == tokenizer.eos_token_id:
+            break
+        answer.append(token)
+    return answer
+
+
+def greedy(name, prompts, count, stop="\n"):
+    return [load(name)[0].decode(greedy_tokens(name, prompt, count)).split(stop)[0] for prompt in prompts]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo"])
+def test_answers_equal_greedy_decoding_with_guesses_both_right_and_wrong(tiny, architecture, monkeypatch):
+    verdicts, learn = [], Guesser.learn
+
+    def watching(self, guesses, accepted):
+        verdicts.append((accepted, len(guesses) - accepted))
+        learn(self, guesses, accepted)
+
+    monkeypatch.setattr(Guesser, "learn", watching)
+    monkeypatch.setitem(linear.VOCABULARY_BLOCK, "cpu", 96)
+    name = tiny(architecture)
+    assert LocalLM(name, "float32").generate(PROMPTS, 40) == greedy(name, PROMPTS, 40)
+    assert any(right for right, _ in verdicts)
+    assert any(wrong for _, wrong in verdicts)
+
+
+def test_the_plain_path_is_greedy_whatever_the_model_ships_with(tmp_path):
+    name = save_tiny_lm(tmp_path, "bloom")
+    GenerationConfig(do_sample=True, repetition_penalty=5.0).save_pretrained(name)
+    assert LocalLM(name, "float32").generate(PROMPTS, 12) == greedy(name, PROMPTS, 12)
+
+
+@pytest.mark.parametrize("limit", ["MOST_ROWS", "CPU_CACHE_BYTES"])
+def test_prompts_that_wait_for_room_get_the_same_answers(tiny, monkeypatch, limit):
+    monkeypatch.setattr(decoding, limit, 2)
+    name = tiny("llama")
+    assert LocalLM(name, "float32").generate(PROMPTS, 40) == greedy(name, PROMPTS, 40)
+
+
+def test_any_prompts_are_answered_greedily(tiny):
+    name = tiny("gpt_neo")
+    lm = LocalLM(name, "float32")
+    text = st.lists(st.sampled_from(["wake", " me", "TIME", " ", "\n", "é"]), min_size=1, max_size=12).map("".join)
+
+    @settings(max_examples=20, deadline=None, derandomize=True, database=None)
+    @given(st.lists(text, max_size=4), st.integers(0, 12))
+    def check(prompts, count):
+        assert lm.generate(prompts, count) == greedy(name, prompts, count)
+
+    check()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_a_stop_string_may_begin_and_end_inside_tokens(tiny, architecture):
+    name = tiny(architecture)
+    lm = LocalLM(name, "float32")
+    [whole] = greedy(name, PROMPTS[:1], 16, stop="never")
+    for start in range(0, len(whole) - 3, 2):
+        stop = whole[start : start + 3]
+        if "\N{REPLACEMENT CHARACTER}" not in stop:
+            assert lm.generate(PROMPTS[:1], 16, stop) == [whole.split(stop)[0]]
+    assert lm.generate(PROMPTS[:1], 16, stop="") == [whole]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_an_end_token_ends_the_answer(tmp_path, architecture):
+    name = save_tiny_lm(tmp_path, architecture)
+    tokens = greedy_tokens(name, PROMPTS[0], 12)
+    GenerationConfig(eos_token_id=[0, tokens[6]]).save_pretrained(name)
+    expected = load(name)[0].decode(tokens[: tokens.index(tokens[6])])
+    assert LocalLM(name, "float32").generate(PROMPTS[:1], 12, stop="") == [expected]
+
+
+def test_an_answer_ends_where_the_context_does(tmp_path):
+    name = save_tiny_lm(tmp_path, "gpt2", context=16)
+    prompts = [" me" * 10, " me" * 16]
+    assert LocalLM(name, "float32").generate(prompts, 100) == [*greedy(name, prompts[:1], 6), ""]
+
+
+def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, monkeypatch, caplog):
+    calls, forward = [], Network.forward
+
+    def cramped(*arguments):
+        calls.append(forward(*arguments))
+        if len(calls) in (3, 6):
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+        return calls[-1]
+
+    monkeypatch.setattr(Network, "forward", cramped)
+    name = tiny("llama")
+    assert LocalLM(name, "float32").generate(PROMPTS, 40) == greedy(name, PROMPTS, 40)
+    assert "goes on with 2 prompts" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "EleutherAI/gpt-neo-125m"])
+def test_real_models_answer_greedily(name):
+    assert LocalLM(name, "float32").generate(PROMPTS, 16) == greedy(name, PROMPTS, 16)
