@@ -1,0 +1,155 @@
+"""An LM behind an OpenAI-compatible server."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any, TypeVar
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import LM, Pair, Prompt
+from epr_assets.lm.served_client import Api, Refused, ServerClient
+from epr_assets.lm.served_replies import Reply, chat_answer, completion_answer
+from epr_assets.lm.served_scores import LOCAL_SCORER, check_not_shifted, target_score
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class ServedLM(LM):
+    """Greedy answers from the chat or completions API, and scores where the server gives a prompt's log-probabilities.
+
+    A call is one pair, one prompt or the scoring probe, however often it has to be sent.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api: Api,
+        url: str,
+        key_variable: str = "OPENAI_API_KEY",
+        concurrency: int = 4,
+        timeout: float = 60,
+        retries: int = 5,
+        max_calls: int | None = None,
+    ) -> None:
+        if api not in ("chat", "completions"):
+            raise EprError(f"Unknown API {api!r}. Name a served LM as 'chat:MODEL' or 'completions:MODEL'.")
+        if concurrency < 1 or timeout <= 0 or retries < 0:
+            raise EprError("server.concurrency and server.timeout must be positive, and server.retries at least 0.")
+        self._model = model
+        self._api = api
+        self._concurrency = concurrency
+        self._max_calls = max_calls
+        self._calls = 0
+        self._can_score = False
+        self._sends_stop = True
+        self._length_field = "max_tokens"
+        self._server = ServerClient(url, key_variable, timeout, retries)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def describe(self) -> dict[str, str]:
+        return {"api": self._api, "url": self._server.url}
+
+    def check_scoring(self) -> None:
+        """Raise unless the server can score. Many take `echo` and ignore it, so only a trial tells."""
+        if self._can_score:
+            return
+        if self._api == "chat":
+            raise EprError(
+                f"The chat API gives no log-probabilities of the prompt, so it cannot score.\n{LOCAL_SCORER}"
+            )
+        self._check_room(1)
+        self._calls += 1
+        context, target = "one two three four", " five six"
+        try:
+            reply = self._echo(context + target, new_tokens=4)
+        except Refused as error:
+            raise EprError(
+                f"The server at {self._server.url} refused to give log-probabilities of a prompt for "
+                f"{self._model!r}: {error.reason}\n{LOCAL_SCORER}"
+            ) from None
+        check_not_shifted(reply)
+        target_score(reply, context, target)
+        self._can_score = True
+
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        if pairs:
+            self._check_room(len(pairs) + (not self._can_score))
+            self.check_scoring()
+            yield from self._call_each(self._score, pairs)
+
+    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
+            raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
+        self._check_room(len(prompts))
+        answer = self._chat if self._api == "chat" else self._complete
+        yield from self._call_each(lambda prompt: answer(prompt, max_new_tokens, stop), prompts)
+
+    def _check_room(self, calls: int) -> None:
+        if self._max_calls is not None and self._calls + calls > self._max_calls:
+            raise EprError(
+                f"This needs {calls:,} calls to {self._model!r}, but {self._max_calls - self._calls:,} of the "
+                f"{self._max_calls:,} allowed are left. Raise server.max_calls, or ask for less."
+            )
+
+    def _call_each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        """After a failure nothing more is sent, but calls in flight are paid for, so their results still come first."""
+        unsent = enumerate(items)
+        in_flight: dict[Future[Result], int] = {}
+        failure: BaseException | None = None
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            while True:
+                for position, item in islice(unsent, 0 if failure else self._concurrency - len(in_flight)):
+                    self._calls += 1
+                    in_flight[pool.submit(call, item)] = position
+                if not in_flight:
+                    break
+                for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                    position = in_flight.pop(future)
+                    if future.exception():
+                        failure = failure or future.exception()
+                    else:
+                        yield position, future.result()
+        finally:
+            # An interrupt should not wait for a request's retries.
+            pool.shutdown(wait=False)
+        if failure:
+            raise failure
+
+    def _score(self, pair: Pair) -> float:
+        demonstration, query, target = pair
+        # Some servers refuse max_tokens=0, and others read it as "no limit".
+        return target_score(self._echo("".join(pair), new_tokens=1), demonstration + query, target)
+
+    def _echo(self, text: str, new_tokens: int) -> Reply:
+        return self._send(prompt=text, max_tokens=new_tokens, echo=True, logprobs=1)
+
+    def _complete(self, prompt: Prompt, max_new_tokens: int, stop: str) -> str:
+        stops = {"stop": [stop]} if stop and self._sends_stop else {}
+        try:
+            return completion_answer(self._send(prompt=prompt, max_tokens=max_new_tokens, **stops), stop)
+        except Refused as error:
+            if not stops or "stop" not in error.reason.lower():
+                raise
+        self._sends_stop = False
+        return self._complete(prompt, max_new_tokens, stop)
+
+    def _chat(self, prompt: Prompt, max_new_tokens: int, stop: str) -> str:
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        field = self._length_field
+        try:
+            # The server is not told the stop string: it would end a turn that opens with a blank line at once.
+            return chat_answer(self._send(messages=messages, **{field: max_new_tokens}), stop)
+        except Refused as error:
+            # The newer name is not the first choice, because a server that does not know it generates without limit.
+            if field != "max_tokens" or "max_completion_tokens" not in error.reason:
+                raise
+        self._length_field = "max_completion_tokens"
+        return self._chat(prompt, max_new_tokens, stop)
+
+    def _send(self, **body: Any) -> Reply:
+        return self._server.send(self._api, {"model": self._model, "temperature": 0, **body})

@@ -1,0 +1,129 @@
+"""One request to an OpenAI-compatible server, and what to tell the user when it fails."""
+
+import logging
+import os
+import re
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import openai
+from pydantic import ValidationError
+
+from epr_assets.errors import EprError
+from epr_assets.lm.served_replies import Reply
+
+Api = Literal["chat", "completions"]
+
+# At debug level these log the headers of a response, where a server may repeat the key.
+_HTTP_LOGGERS = ("openai._base_client", "httpx", "httpx2", "httpcore.http11", "httpcore2.http11")
+
+
+class Refused(EprError):
+    """The server objects to the request itself. It may take a different one."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class ServerClient:
+    """The `openai` client, which does the retrying, with failures turned into messages that never hold the key."""
+
+    def __init__(self, url: str, key_variable: str, timeout: float, retries: int) -> None:
+        _check_url(url)
+        self.url = url
+        self._key_variable = key_variable
+        self._key = _read_key(key_variable)
+        # Given no key, the client would fall back on OPENAI_API_KEY, which may be meant for another server.
+        self._client = openai.OpenAI(base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries)
+        for name in _HTTP_LOGGERS:
+            logging.getLogger(name).addFilter(self._redact_record)
+
+    def close(self) -> None:
+        self._client.close()
+        for name in _HTTP_LOGGERS:
+            logging.getLogger(name).removeFilter(self._redact_record)
+
+    def send(self, api: Api, body: dict[str, Any]) -> Reply:
+        # The client's own method for completions is deprecated, but it is the only API that reads a plain prompt.
+        path = "/chat/completions" if api == "chat" else "/completions"
+        try:
+            return Reply.model_validate_json(self._client.post(path, body=body, cast_to=str))
+        except openai.APIStatusError as error:
+            failure = self._explain_status(error)
+        except openai.APITimeoutError:
+            failure = EprError(
+                f"The server at {self.url} did not answer in time. Raise server.timeout or lower server.concurrency."
+            )
+        except openai.OpenAIError as error:
+            failure = EprError(
+                f"Cannot reach the server at {self.url}: {self._quote(error.__cause__ or error)}\n"
+                "Check that it is running, and check server.url."
+            )
+        except ValidationError:
+            failure = EprError(
+                f"The server at {self.url} sent something other than a completion. "
+                "Check its log, and that server.url is the root of its OpenAI-compatible API, which often ends in /v1."
+            )
+        # Raised out here, it has no context: the errors above hold the request's headers and the server's words.
+        raise failure
+
+    def _explain_status(self, error: openai.APIStatusError) -> EprError:
+        status = error.status_code
+        if status in (401, 403):
+            # Servers quote parts of a wrong key, which no search for the whole key would find.
+            state = "Check the key in" if self._key else "Put its key in"
+            return EprError(
+                f"The server at {self.url} denied access (HTTP {status}). "
+                f"{state} the environment variable {self._key_variable}, or name another in server.key_variable."
+            )
+        reason = self._quote(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
+        cause = f"The server at {self.url} answered HTTP {status}: {reason}\n"
+        if status == 429:
+            return EprError(cause + "Check your quota, lower server.concurrency or raise server.retries.")
+        if status in (404, 405):
+            remedy = "Check the model's name, that the server offers it on this API, and server.url (often with /v1)."
+        elif status > 501:
+            return EprError(cause + "See the server's log, and run again when it is back.")
+        elif status >= 500:
+            # llama.cpp answers 500 to a field that it does not support.
+            remedy = "See the server's log."
+        elif "temperature" in reason:
+            remedy = "Answers must be greedy, so choose a model that takes temperature 0."
+        else:
+            remedy = "Check the model's name. If the prompt is too long, lower prompt.context_tokens."
+        return Refused(cause + remedy, reason)
+
+    def _quote(self, words: object) -> str:
+        return " ".join(self._redact(str(words or "no reason given")).split())[:400]
+
+    def _redact(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if self._key else text
+
+    def _redact_record(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self._redact(record.getMessage()), ()
+        return True
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = url.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise EprError("A served LM needs its server's address. Set server.url, such as 'http://127.0.0.1:8000/v1'.")
+    if "@" in parts.netloc or parts.query:
+        raise EprError(
+            "server.url is shown and stored, so it may hold no login or query. "
+            "Put the key in the environment variable that server.key_variable names."
+        )
+
+
+def _read_key(variable: str) -> str:
+    if not variable.isidentifier():
+        raise EprError("server.key_variable must be the name of an environment variable, not the key itself.")
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise EprError(f"The key in {variable} holds a space, a line break or a non-ASCII character. Set it again.")
+    return key

@@ -1,0 +1,222 @@
+"""A local LM on each of a Dask cluster's workers."""
+
+import gc
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import uuid4
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import LM, Pair, Precision, Prompt
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+CONNECT_SECONDS = 10
+NO_WORKERS_SECONDS = 60
+SHARD_SECONDS = 10
+FIRST_PAIRS = 100
+FIRST_ANSWERS = 16
+MAX_GROWTH = 32
+"""Keeps a shard of long prompts to a few megabytes."""
+
+Work = Callable[[LM, list[Any]], list[Any]]
+
+
+class Model(NamedTuple):
+    name: str
+    dtype: Precision
+    device: str
+    revision: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: list[Any]
+    seconds: float
+    worker: str
+    description: dict[str, str]
+
+
+class Shards:
+    """Positions, handed out in shards that take the slowest worker about `SHARD_SECONDS`."""
+
+    def __init__(self, keys: Sequence[Hashable], size: int) -> None:
+        """Positions with equal keys share a shard, unless there are too many of them for one."""
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for position, key in enumerate(keys):
+            groups[key].append(position)
+        self._groups = list(reversed(groups.values()))
+        self._size = self._first_size = size
+        self._rates: dict[str, float] = {}
+        self.left = len(keys)
+
+    def take(self, workers: int) -> list[int]:
+        # Grown shards shrink again near the end, so that one worker is not left with all the rest.
+        size = min(self._size, max(self._first_size, self.left // workers))
+        shard = self._groups.pop()
+        if len(shard) > size:
+            self._groups.append(shard[size:])
+            shard = shard[:size]
+        while self._groups and len(shard) + len(self._groups[-1]) <= size:
+            shard += self._groups.pop()
+        self.left -= len(shard)
+        return shard
+
+    def record(self, worker: str, count: int, seconds: float) -> None:
+        self._rates[worker] = count / max(seconds, 1e-6)
+        fitting = int(min(self._rates.values()) * SHARD_SECONDS)
+        self._size = max(1, min(fitting, 2 * self._size, MAX_GROWTH * self._first_size))
+
+
+class WorkerLM(LM):
+    """Shards travel with their tasks, so there is no shared disk, and Dask itself redoes those of a lost worker."""
+
+    def __init__(
+        self, address: str, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
+    ) -> None:
+        try:
+            from distributed import Client
+            from distributed.comm import get_address_host_port
+        except ImportError as error:
+            raise EprError("lm.scheduler needs Dask. Install it with: pip install 'epr-assets[dask]'") from error
+        self._address = address
+        self._model = Model(model, dtype, device, revision)
+        self._resolved: dict[str, set[str]] = defaultdict(set)
+        with self._reaching_scheduler():
+            # A malformed address leaves a half-made client behind, whose finalizer can block the next one.
+            get_address_host_port(address)
+            self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+
+    def close(self) -> None:
+        """Leave the cluster running. Its workers keep the model until they are asked for another."""
+        self._client.close()
+
+    def describe(self) -> dict[str, str]:
+        """What the workers that have returned a shard resolved to. On mixed hardware, that is several values."""
+        return {"scheduler": self._address} | {key: ", ".join(sorted(seen)) for key, seen in self._resolved.items()}
+
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        return self._spread(LM.score, pairs, Shards([pair[0] for pair in pairs], FIRST_PAIRS))
+
+    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        work = partial(LM.generate, max_new_tokens=max_new_tokens, stop=stop)
+        return self._spread(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))
+
+    def _spread(self, work: Work, items: Sequence[Any], shards: Shards) -> Iterator[tuple[int, Any]]:
+        in_flight: dict[Future[Outcome], list[int]] = {}
+        finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
+        failure: EprError | None = None
+        try:
+            while in_flight or (shards.left and not failure):
+                workers = self._wait_for_workers()
+                # A second shard for each worker hides the round trip.
+                while shards.left and not failure and len(in_flight) < 2 * workers:
+                    positions = shards.take(workers)
+                    future = self._submit(work, [items[position] for position in positions])
+                    in_flight[future] = positions
+                    future.add_done_callback(finished.put)
+                try:
+                    future = finished.get(timeout=1)
+                    outcome = self._fetch(future)
+                except Empty:
+                    continue
+                except EprError as error:
+                    failure = failure or error
+                    del in_flight[future]
+                    continue
+                if outcome is None:
+                    future.add_done_callback(finished.put)
+                    continue
+                shards.record(outcome.worker, len(outcome.values), outcome.seconds)
+                for key, value in outcome.description.items():
+                    self._resolved[key].add(value)
+                yield from zip(in_flight.pop(future), outcome.values, strict=True)
+        finally:
+            for future in in_flight:
+                future.release()
+        if failure:
+            raise failure
+
+    def _submit(self, work: Work, items: list[Any]) -> "Future[Outcome]":
+        # Dask would search plain arguments for tasks and keys, item by item.
+        task = partial(_run_shard, self._model, work, items)
+        with self._reaching_scheduler():
+            future: Future[Outcome] = self._client.submit(task, key=f"lm-{uuid4().hex}")
+        return future
+
+    def _fetch(self, future: "Future[Outcome]") -> Outcome | None:
+        """None if the worker was lost while it held the result, which is then computed again."""
+        from distributed import KilledWorker
+
+        try:
+            return future.result(timeout=CONNECT_SECONDS)
+        except EprError:
+            raise
+        except KilledWorker as error:
+            raise EprError(
+                "Several workers died on the same shard, most likely for lack of memory. "
+                "See their logs, and start them with more memory and with --memory-limit 0."
+            ) from error
+        except CancelledError as error:
+            raise EprError(
+                f"The Dask scheduler at {self._address} dropped the work. Check it, and run again."
+            ) from error
+        except Exception as error:
+            if isinstance(error, TimeoutError) and future.status != "error":
+                return None
+            raise EprError(
+                f"A shard failed on the Dask cluster: {type(error).__name__}: {error}\n"
+                "See its logs, and check that the scheduler and every worker have this version of epr-assets."
+            ) from error
+
+    def _wait_for_workers(self) -> int:
+        deadline = time.monotonic() + NO_WORKERS_SECONDS
+        while time.monotonic() < deadline:
+            with self._reaching_scheduler():
+                if workers := len(self._client.nthreads()):
+                    return workers
+            time.sleep(0.2)
+        raise EprError(
+            f"The Dask scheduler at {self._address} has had no workers for {NO_WORKERS_SECONDS} s. "
+            f"Start some with: dask worker {self._address} --nthreads 1 --memory-limit 0"
+        )
+
+    @contextmanager
+    def _reaching_scheduler(self) -> Iterator[None]:
+        """Dask's errors for a bad address, a lost connection and a client that gave up share no class."""
+        try:
+            yield
+        except Exception as error:
+            raise EprError(
+                f"Cannot reach the Dask scheduler at {self._address}: {error}\n"
+                "Start it with `dask scheduler`, or correct lm.scheduler."
+            ) from error
+
+
+_turn = threading.Lock()
+_loaded: dict[Model, LM] = {}
+
+
+def _run_shard(model: Model, work: Work, items: list[Any]) -> Outcome:
+    """Runs on a worker, whose threads share one LM and take turns with it."""
+    from distributed import get_worker
+
+    with _turn:
+        if model not in _loaded:
+            from epr_assets.lm.local import LocalLM
+
+            _loaded.clear()
+            gc.collect()
+            _loaded[model] = LocalLM(model.name, model.dtype, device=model.device, revision=model.revision)
+        lm = _loaded[model]
+        started = time.perf_counter()
+        values = work(lm, items)
+        return Outcome(values, time.perf_counter() - started, get_worker().address, lm.describe())
