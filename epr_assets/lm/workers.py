@@ -84,7 +84,7 @@ class WorkerLM(LM):
     ) -> None:
         try:
             from distributed import Client
-            from distributed.comm import get_address_host_port
+            from distributed.comm.addressing import get_address_host_port
         except ImportError as error:
             raise EprError("lm.scheduler needs Dask. Install it with: pip install 'epr-assets[dask]'") from error
         self._address = address
