@@ -3,6 +3,8 @@
 The verdict is approximate: the official rules run on tags from word lists, not on those of spaCy 2.1.
 """
 
+from functools import lru_cache
+
 from epr_assets.evaluation.qdmr.normal_form.analysis import analyse
 from epr_assets.evaluation.qdmr.normal_form.canonical import canonical_labels
 from epr_assets.evaluation.qdmr.normal_form.rewriting import rewrite
@@ -17,5 +19,6 @@ def nem(gold: str, prediction: str) -> bool:
         return False
 
 
+@lru_cache(maxsize=2**14)  # Every method is scored against the same gold decompositions.
 def _normal_form(decomposition: str) -> list[str]:
     return canonical_labels(rewrite([analyse(step) for step in bounded_steps(decomposition)]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-# Several times the longest decomposition in BREAK's dev set. It bounds the work that a runaway prediction can cause.
+# Real decompositions run to a few hundred characters. This bounds the work that a runaway prediction can cause.
 MAX_CHARACTERS = 4000
 
 
@@ -22,8 +22,10 @@ def exact_match(gold: str, prediction: str) -> bool:
 
 
 def bounded_steps(decomposition: str) -> list[str]:
-    """The steps of a decomposition that is short enough to analyse."""
+    """The steps of a decomposition that is neither empty nor too long to analyse."""
     steps = split_steps(decomposition)
+    if not any(steps):
+        raise MalformedError("there are no steps")
     if len(";".join(steps)) > MAX_CHARACTERS:
         raise MalformedError(f"longer than {MAX_CHARACTERS} characters")
     return steps

@@ -1,6 +1,7 @@
 """A decomposition as a graph of operations, with filters and projections merged into what they narrow."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from epr_assets.evaluation.qdmr.logical_form.arguments import arguments_of
@@ -46,6 +47,7 @@ def operations(decomposition: str) -> dict[int, Operation]:
     return {number: graph[number] for number in order if number in kept}
 
 
+@lru_cache(maxsize=2**14)
 def _read(step: str) -> Operation:
     step = " ".join(step.replace(",", " , ").split())
     for reference in references(step):

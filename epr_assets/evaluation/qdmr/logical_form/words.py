@@ -1,7 +1,7 @@
 """Which words of an argument count, and which of them count as the same."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -47,9 +47,8 @@ def content_words(text: str, cues: Collection[str]) -> set[str]:
 
 def representatives(question: str) -> dict[str, str]:
     """For each synonym and each form of a question's word, the one word that stands for its whole class."""
-    groups: Iterable[Collection[str]] = (*_SYNONYMS, *map(_forms, _WORD.findall(question.lower())))
     classes: dict[str, set[str]] = {}
-    for group in groups:
+    for group in (*_SYNONYMS, *map(_forms, _WORD.findall(question.lower()))):
         united = set(group).union(*(classes.get(word, ()) for word in group))
         classes.update(dict.fromkeys(united, united))
     return {word: min(members) for word, members in classes.items()}
@@ -58,11 +57,12 @@ def representatives(question: str) -> dict[str, str]:
 @lru_cache(maxsize=2**16)
 def _forms(word: str) -> frozenset[str]:
     """The official scorer picks the forms by the word's tag. Without a tagger, every reading of the word is taken."""
-    singular = _inflector().singular_noun(word)
     lemmas = lemminflect.getAllLemmas(word)
-    return frozenset(
-        (word, singular or _inflector().plural_noun(word), *lemmas.get("VERB", ())[:1], *lemmas.get("ADJ", ())[:1])
-    )
+    # `inflect` takes any final s for a plural, and would make "clas" of "class".
+    known_singular = word.endswith("s") and lemmas.get("NOUN") == (word,)
+    singular = not known_singular and _inflector().singular_noun(word)
+    other_number = singular or _inflector().plural_noun(word)
+    return frozenset((word, other_number, *lemmas.get("VERB", ())[:1], *lemmas.get("ADJ", ())[:1]))
 
 
 @cache

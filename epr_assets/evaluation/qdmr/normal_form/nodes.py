@@ -57,14 +57,15 @@ class Editor:
 
     nodes: list[Node]
     node: Node
-    guards: frozenset[Guard]
+    guarded: bool
 
     def protects(self, span: range, waived: frozenset[Guard] = frozenset()) -> bool:
-        return is_protected([token.text for token in self.node.tokens], span, self.guards - waived)
+        return self.guarded and is_protected([token.text for token in self.node.tokens], span, waived)
 
     def extract(self, spans: Iterable[range]) -> list[int]:
         """Move each span that is not refused to a node of its own, and return those nodes' numbers."""
-        return self._move([span for span in spans if not self._refuses(span)])
+        allowed = [span for span in spans if not self._refuses(span)]
+        return self._move(allowed) if allowed else []
 
     def close(
         self, operator: str, spans: Sequence[range], meta: str | None = None, waived: frozenset[Guard] = frozenset()

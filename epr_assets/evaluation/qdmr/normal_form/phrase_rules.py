@@ -55,7 +55,7 @@ def _split_compound(editor: Editor) -> None:
         return
     if all(node.step[token.first].modifies_noun for token in node.tokens[:-1]):
         while len(node.tokens) > 1 and node.tokens[1].target is None:
-            made = Editor(editor.nodes, node, editor.guards).extract([range(1, len(node.tokens))])
+            made = Editor(editor.nodes, node, editor.guarded).extract([range(1, len(node.tokens))])
             if not made:
                 return
             node = editor.nodes[made[0] - 1]

@@ -42,18 +42,18 @@ GUARDS_OF = {
     )
     | _guards("touch|reflect|cover|obscur|blocking|blocked|hidden|obstruct|near|next", previous=True),
 }
-ALL_GUARDS = _guards("both|sum|difference|multiplication|division").union(
+_ALL_GUARDS = _guards("both|sum|difference|multiplication|division").union(
     _guards("for each|of both|in both|by both|sorted by|order by|ordered by", following=True), *GUARDS_OF.values()
 )
 _GUARDS_BY_FIRST_WORD = {
-    first: [guard for guard in ALL_GUARDS if guard.words[0] == first] for (first, *_), _, _ in ALL_GUARDS
+    first: frozenset(guard for guard in _ALL_GUARDS if guard.words[0] == first) for (first, *_), _, _ in _ALL_GUARDS
 }
 
 
-def is_protected(words: Sequence[str], span: range, guards: frozenset[Guard]) -> bool:
+def is_protected(words: Sequence[str], span: range, waived: frozenset[Guard]) -> bool:
     # No phrase has more than two words, so only those that start this close to a border can matter.
     for start in {max(span.start - 1, 0), span.start, max(span.stop - 2, 0), span.stop - 1}:
-        for guard in guards.intersection(_GUARDS_BY_FIRST_WORD.get(words[start], ())):
+        for guard in _GUARDS_BY_FIRST_WORD.get(words[start], frozenset()) - waived:
             stop = start + len(guard.words)
             if tuple(words[start:stop]) == guard.words and (
                 (start, stop) == (span.start, span.stop)

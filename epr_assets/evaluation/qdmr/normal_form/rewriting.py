@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from epr_assets.evaluation.qdmr.normal_form.nodes import Editor, Node, Token, Word, reference
 from epr_assets.evaluation.qdmr.normal_form.operator_rules import OPERATOR_RULES
 from epr_assets.evaluation.qdmr.normal_form.phrase_rules import PHRASE_RULES
-from epr_assets.evaluation.qdmr.normal_form.protection import ALL_GUARDS
 from epr_assets.evaluation.qdmr.steps import dependency_order, step_number
 
 
@@ -16,8 +15,10 @@ def rewrite(steps: Sequence[Sequence[Word]]) -> dict[int, Node]:
     # Checked before any rule runs, since a dangling reference could come to point at an extracted node.
     dependency_order({number: node.uses() for number, node in enumerate(nodes, start=1)})
     for node in nodes:  # The list is also the work queue: extraction appends to it.
-        for guards in (ALL_GUARDS, frozenset()):
-            editor = Editor(nodes, node, guards)
+        if len(node.tokens) == 1 and node.tokens[0].tag.startswith("NN"):
+            continue  # Most nodes are a lone noun, which no rule changes.
+        for guarded in (True, False):
+            editor = Editor(nodes, node, guarded)
             for rule in (*PHRASE_RULES, *OPERATOR_RULES):
                 if node.call is None:
                     rule(editor)

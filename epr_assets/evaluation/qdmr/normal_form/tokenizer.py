@@ -2,14 +2,15 @@
 
 import re
 
+_CLITIC = r"['\u2019](?:s|re|ve|ll|d|m)\b"
+_INNER_MARK = rf"(?<=\d)[,:/](?=\d) | (?<=\d)-(?=[a-z]) | (?<=[a-z])-(?=\d) | [.&] | (?!{_CLITIC})['\u2019]"
 _TOKEN = re.compile(
-    r"""
-    @@\d+@@                                   # a reference
-    | (?:[a-z]\.){2,} | (?:mrs?|dr|st|jr|inc|co|vs|mt|[a-z])\.(?!\w)   # an abbreviation
-    | \w+?(?=n't\b) | n't\b | (?<!\w['’])['’](?:s|re|ve|ll|d|m)\b      # the two halves of a contraction
-    | \w+ (?:
-        (?: (?<=\d)[,:/](?=\d) | (?<=\d)-(?=[a-z]) | (?<=[a-z])-(?=\d) | [.&] | ['’](?!(?:s|re|ve|ll|d|m)\b) ) \w+
-      )*                                      # a word or number, with the marks that do not split it
+    rf"""
+    @@\d+@@                                                  # a reference
+    | (?:[a-z]\.){{2,}} | (?:mrs?|dr|jr|inc|co|vs|mt|[a-z])\.(?!\w)  # an abbreviation
+    | \d\d?(?=[ap]m\b)                                       # the hour in 3pm
+    | \w+?(?=n't\b) | n't\b | {_CLITIC}                      # half of a contraction
+    | \w+ (?:(?:{_INNER_MARK})\w+)*                          # a word or a number
     | \S
     """,
     re.VERBOSE,
