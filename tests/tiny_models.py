@@ -1,5 +1,7 @@
 """Causal LMs with random weights that are built on the spot and run in milliseconds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -75,3 +77,14 @@ def _tokenizer(adds_start: bool) -> PreTrainedTokenizerFast:
         special = [(START, tokenizer.token_to_id(START))]
         tokenizer.post_processor = processors.TemplateProcessing(single=f"{START} $A", special_tokens=special)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=START, eos_token=END)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Tiny products are fastest on one thread, by far so on a busy machine."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,5 +1,6 @@
 """The decoder against greedy decoding by one whole forward pass a token."""
 
+import itertools
 from functools import cache
 
 import pytest
@@ -12,7 +13,7 @@ from epr_assets.lm.fast import decoding, linear
 from epr_assets.lm.fast.guessing import Guesser
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
-from tests.tiny_models import save_tiny_lm
+from tests.tiny_models import save_tiny_lm, threads
 
 PROMPTS = [
     "wake me up at six\t[IN:CREATE_ALARM [SL:DATE_TIME at six ] ]\nwake me up tomorrow\t",
@@ -21,6 +22,12 @@ PROMPTS = [
     "play some music play some music play",
     "call",
 ]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with threads(1):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +68,9 @@ def test_answers_equal_greedy_decoding_with_guesses_both_right_and_wrong(tiny, a
     monkeypatch.setattr(Guesser, "learn", watching)
     monkeypatch.setitem(linear.VOCABULARY_BLOCK, "cpu", 96)
     name = tiny(architecture)
-    assert LocalLM(name, "float32").generate(PROMPTS, 40) == greedy(name, PROMPTS, 40)
+    with threads(2):
+        answers = LocalLM(name, "float32").generate(PROMPTS, 40)
+    assert answers == greedy(name, PROMPTS, 40)
     assert any(right for right, _ in verdicts)
     assert any(wrong for _, wrong in verdicts)
 
@@ -119,19 +128,23 @@ def test_an_answer_ends_where_the_context_does(tmp_path):
     assert LocalLM(name, "float32").generate(prompts, 100) == [*greedy(name, prompts[:1], 6), ""]
 
 
-def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, monkeypatch, caplog):
-    calls, forward = [], Network.forward
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, lanes, monkeypatch, caplog):
+    calls, forward = itertools.count(1), Network.forward
 
     def cramped(*arguments):
-        calls.append(forward(*arguments))
-        if len(calls) in (3, 6):
+        hidden = forward(*arguments)
+        if next(calls) == 5:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-        return calls[-1]
+        return hidden
 
     monkeypatch.setattr(Network, "forward", cramped)
+    prompts = [prompt + ending for prompt in PROMPTS for ending in ("", " me", " up")]
     name = tiny("llama")
-    assert LocalLM(name, "float32").generate(PROMPTS, 40) == greedy(name, PROMPTS, 40)
-    assert "goes on with 2 prompts" in caplog.text
+    with threads(lanes):
+        answers = LocalLM(name, "float32").generate(prompts, 12)
+    assert answers == greedy(name, prompts, 12)
+    assert "Out of memory" in caplog.text
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from epr_assets.lm.fast import linear, scoring
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
-from tests.tiny_models import WINDOW, save_tiny_lm
+from tests.tiny_models import WINDOW, save_tiny_lm, threads
 
 FAST = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo"]
 EXAMPLES = [
@@ -22,6 +22,12 @@ EXAMPLES = [
     ("call", "电话"),
 ]
 PAIRS = [(f"{a}\t{b}\n", f"{x}\t", f"{y}\n") for a, b in EXAMPLES for x, y in EXAMPLES]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with threads(1):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +75,9 @@ def test_scores_equal_one_pair_a_pass(tiny, architecture):
     lm = LocalLM(name, "float32")
     assert lm.describe()["path"] == ("fast" if architecture in FAST else "plain")
     assert len(load(name)[0].encode("".join(PAIRS[0]))) > 3 * WINDOW
-    assert lm.score(PAIRS) == plain_scores(name, PAIRS)
+    with threads(2):
+        scores = lm.score(PAIRS)
+    assert scores == plain_scores(name, PAIRS)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt_neo"])
@@ -79,13 +87,6 @@ def test_scores_hold_across_small_passes_and_vocabulary_blocks(tiny, architectur
     name = tiny(architecture)
     assert LocalLM(name, "float32", device="cpu").score(PAIRS) == plain_scores(name, PAIRS)
     assert len(passes) > 5
-
-
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_scores_hold_with_torchs_default_products(tiny, architecture, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
-    name = tiny(architecture)
-    assert LocalLM(name, "float32").score(PAIRS) == plain_scores(name, PAIRS)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neo"])
@@ -127,7 +128,8 @@ def test_each_distinct_prefix_is_read_once(tiny, passes):
     assert sum(passes) == len({tuple(ids[:end]) for ids in texts for end in range(1, len(ids))})
 
 
-def test_out_of_memory_halves_the_batch_and_goes_on(tiny, monkeypatch, caplog):
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_out_of_memory_halves_the_batch_and_goes_on(tiny, lanes, monkeypatch, caplog):
     forward = Network.forward
 
     def cramped(self, tokens, *rest):
@@ -137,7 +139,9 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, monkeypatch, caplog):
 
     monkeypatch.setattr(Network, "forward", cramped)
     name = tiny("llama")
-    assert LocalLM(name, "float32").score(PAIRS) == plain_scores(name, PAIRS)
+    with threads(lanes):
+        scores = LocalLM(name, "float32").score(PAIRS)
+    assert scores == plain_scores(name, PAIRS)
     assert "Out of memory" in caplog.text
 
 

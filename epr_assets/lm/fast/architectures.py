@@ -48,15 +48,16 @@ def _llama(model: Any) -> Network:
 
 def _llama_layer(index: int, block: Any) -> Layer:
     attention, config = block.self_attn, block.self_attn.config
-    gate, up, down = (Linear.of(part) for part in (block.mlp.gate_proj, block.mlp.up_proj, block.mlp.down_proj))
+    gate, up = Linear(block.mlp.gate_proj), Linear(block.mlp.up_proj)
     activation = _activation(config.hidden_act, block.mlp.act_fn)
     return Layer(
         index=index,
         attention_norm=_rms_norm(block.input_layernorm),
-        query_key_value=Linear.of(attention.q_proj, attention.k_proj, attention.v_proj),
-        attention_output=Linear.of(attention.o_proj),
+        query_key_value=Linear(attention.q_proj, attention.k_proj, attention.v_proj),
+        attention_output=Linear(attention.o_proj),
         feed_forward_norm=_rms_norm(block.post_attention_layernorm),
-        feed_forward=lambda x: down(activation(gate(x)).mul_(up(x))),
+        expand=lambda x: activation(gate(x)).mul_(up(x)),
+        contract=Linear(block.mlp.down_proj),
         scale=attention.scaling,
         window=getattr(config if config.model_type == "mistral" else attention, "sliding_window", None),
         head_norms=(attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None,
@@ -83,15 +84,15 @@ def _gpt(model: Any) -> Network:
 def _gpt_layer(index: int, block: Any, config: Any) -> Layer:
     if config.model_type == "gpt_neo":
         attention = block.attn.attention
-        inputs, output = Linear.of(attention.q_proj, attention.k_proj, attention.v_proj), Linear.of(attention.out_proj)
+        inputs, output = Linear(attention.q_proj, attention.k_proj, attention.v_proj), Linear(attention.out_proj)
         # GPT-Neo was trained without the usual division by the root of the head size.
         scale, window = 1.0, config.window_size if attention.attention_type == "local" else None
     else:
-        inputs, output = Linear.of(block.attn.c_attn), Linear.of(block.attn.c_proj)
+        inputs, output = Linear(block.attn.c_attn), Linear(block.attn.c_proj)
         scale, window = block.attn.scaling, None
-    up, down = Linear.of(block.mlp.c_fc), Linear.of(block.mlp.c_proj)
+    up, down = Linear(block.mlp.c_fc), Linear(block.mlp.c_proj)
     activation = _activation(config.activation_function, block.mlp.act)
-    return Layer(index, block.ln_1, inputs, output, block.ln_2, lambda x: down(activation(up(x))), scale, window)
+    return Layer(index, block.ln_1, inputs, output, block.ln_2, lambda x: activation(up(x)), down, scale, window)
 
 
 def _activation(name: str, module: Step) -> Step:

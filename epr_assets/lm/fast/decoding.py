@@ -1,6 +1,7 @@
 """Greedy decoding of many prompts at once, checking several guessed tokens of each in every pass."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -9,10 +10,10 @@ import torch
 
 from epr_assets.lm.codec import Codec
 from epr_assets.lm.fast.guessing import Guesser
+from epr_assets.lm.fast.lanes import in_lanes, lane_count
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.fast.rows import Row, RowAttention
 from epr_assets.lm.fast.tree import common_length
-from epr_assets.lm.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ PASS_COST = {"cpu": 20, "cuda": 400}
 ROW_COST = {"cpu": 1.5, "cuda": 40}
 """What a pass, and each row in it, costs beyond its tokens, as a number of tokens."""
 MOST_ROWS = 64
-CPU_CACHE_BYTES = 900 * 2**20
+CPU_CACHE_BYTES = 768 * 2**20
 
 
 class Decoder:
@@ -31,62 +32,55 @@ class Decoder:
         self._network = network
         self._codec = codec
         self._guesser = Guesser()
-        self._kind = "cuda" if network.device.type == "cuda" else "cpu"
         self._most_rows = MOST_ROWS
 
     def __call__(self, prompts: Sequence[str], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        lanes = lane_count(self._network.device, most=len(prompts))
+        most_rows, capacity = math.ceil(len(prompts) / lanes), self._cache_tokens() // lanes
         unseen = (self._row(index, prompt, max_new_tokens) for index, prompt in enumerate(prompts))
         waiting = deque(islice(unseen, MOST_ROWS))
-        rows: list[Row] = []
-        capacity = self._cache_tokens()
-        while rows or waiting:
-            while waiting and self._has_room(rows, waiting[0], capacity):
-                row = waiting.popleft()
+        going_on: list[Row] = []
+
+        def take() -> list[Row]:
+            rows = going_on.copy()
+            going_on.clear()
+            while waiting and len(rows) < min(most_rows, self._most_rows) and self._fits(rows, waiting[0], capacity):
+                rows.append(waiting.popleft())
                 waiting.extend(islice(unseen, 1))
-                if row.room > 0:
-                    rows.append(row)
-                else:
-                    yield row.index, ""
-            if not rows:
-                continue
-            try:
-                self._advance(rows, busy=bool(waiting))
-            except (RuntimeError, MemoryError) as error:
-                if len(rows) == 1 or not is_out_of_memory(error):
-                    raise
-                self._most_rows = len(rows) // 2
-                logger.warning("Out of memory: answering goes on with %d prompts at a time.", self._most_rows)
-                while len(rows) > self._most_rows:
-                    row = rows.pop()
+            return rows
+
+        for rows, texts in in_lanes(take, lambda rows: self._advance(rows, stop, busy=bool(waiting)), lanes):
+            if texts is None:
+                self._most_rows = min(self._most_rows, len(rows) // 2)
+                logger.warning("Out of memory: answering goes on with %d prompts a pass.", self._most_rows)
+                going_on += rows[: self._most_rows]
+                for row in rows[self._most_rows :]:
                     row.cache, row.read = None, 0
                     waiting.appendleft(row)
-                continue
-            texts = [self._codec.finished(row.answer, row.room, stop) for row in rows]
-            yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
-            rows = [row for row, text in zip(rows, texts, strict=True) if text is None]
+            else:
+                going_on += (row for row, text in zip(rows, texts, strict=True) if text is None)
+                yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
 
     def _row(self, index: int, prompt: str, max_new_tokens: int) -> Row:
         ids = self._codec.prompt(prompt)
-        return Row(index, ids, room=min(max_new_tokens, self._codec.context - len(ids)))
+        return Row(index, ids, room=max(min(max_new_tokens, self._codec.context - len(ids)), 0))
 
     def _cache_tokens(self) -> int:
         network = self._network
-        budget = torch.cuda.mem_get_info(network.device)[0] // 2 if self._kind == "cuda" else CPU_CACHE_BYTES
+        budget = torch.cuda.mem_get_info(network.device)[0] // 2 if network.kind == "cuda" else CPU_CACHE_BYTES
         return budget // (len(network.layers) * 2 * network.key_heads * network.head_size * network.dtype.itemsize)
 
-    def _has_room(self, rows: Sequence[Row], joining: Row, capacity: int) -> bool:
+    def _fits(self, rows: Sequence[Row], joining: Row, capacity: int) -> bool:
         return not rows or (
-            len(rows) < self._most_rows
-            and sum(len(row.unread()) for row in rows) < PASS_TOKENS[self._kind]
+            sum(len(row.unread()) for row in rows) < PASS_TOKENS[self._network.kind]
             and sum(row.capacity for row in rows) + joining.capacity <= capacity
         )
 
-    @torch.inference_mode()
-    def _advance(self, rows: Sequence[Row], busy: bool) -> None:
-        """Lengthen each answer by the guesses that prove right and one token more. A failed pass changes no row."""
+    def _advance(self, rows: Sequence[Row], stop: str, busy: bool) -> list[str | None]:
+        """Lengthen each answer by the guesses that prove right and one token more, and return the finished texts."""
         network = self._network
         # A right guess saves its row a pass, and a wrong one wastes a token.
-        saving = ROW_COST[self._kind] + (0 if busy else PASS_COST[self._kind] / len(rows))
+        saving = ROW_COST[network.kind] + (0 if busy else PASS_COST[network.kind] / len(rows))
         guesses = [
             self._guesser.guess(row.prompt, row.answer, 1 / (1 + saving), limit=row.room - len(row.answer) - 1)
             for row in rows
@@ -110,3 +104,4 @@ class Decoder:
             self._guesser.learn(guessed, accepted)
             row.answer += chosen[: accepted + 1]
             row.read = len(row.prompt) + len(row.answer) - 1
+        return [self._codec.finished(row.answer, row.room, stop) for row in rows]

@@ -19,7 +19,9 @@ class Layer:
     query_key_value: Linear
     attention_output: Linear
     feed_forward_norm: Step
-    feed_forward: Step
+    expand: Step
+    """The feed-forward block up to its last product."""
+    contract: Linear
     scale: float
     window: int | None = None
     """A token sees this many positions, its own among them."""
@@ -46,6 +48,11 @@ class Network:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def kind(self) -> str:
+        """Which device's tuning applies."""
+        return "cuda" if self.device.type == "cuda" else "cpu"
+
     def tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self.device)
 
@@ -58,8 +65,8 @@ class Network:
             if layer is self.layers[-1]:
                 # The other tokens were needed only for their keys and values.
                 hidden, attended = hidden[wanted], attended[wanted]
-            hidden += layer.attention_output(attended)
-            hidden += layer.feed_forward(layer.feed_forward_norm(hidden))
+            layer.attention_output.add_to(hidden, attended)
+            layer.contract.add_to(hidden, layer.expand(layer.feed_forward_norm(hidden)))
         return self.final_norm(hidden)
 
     def _project(self, layer: Layer, hidden: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:

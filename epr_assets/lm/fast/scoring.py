@@ -1,65 +1,90 @@
 """Scoring many pairs in one pass."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
-
-import torch
+from itertools import pairwise
+from typing import NamedTuple
 
 from epr_assets.lm.codec import Joined
+from epr_assets.lm.fast.lanes import in_lanes, lane_count
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.fast.tree import Tree, TreeAttention, common_length
-from epr_assets.lm.hardware import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
-PASS_TOKENS = {"cpu": 1536, "cuda": 16384}
+PASS_TOKENS = {"cpu": 1280, "cuda": 16384}
+SMALLEST_SHARE = 256
+"""Fewer tokens than this are not worth a lane of their own."""
+
+
+class _Queued(NamedTuple):
+    position: int
+    pair: Joined
+    shared: int
+    """How many tokens it begins with in common with the pair before it."""
+
+    @property
+    def cost(self) -> int:
+        return len(self.pair.ids) - self.shared
 
 
 class Scorer:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._budget = PASS_TOKENS.get(network.device.type, PASS_TOKENS["cpu"])
+        self._budget = PASS_TOKENS[network.kind]
 
     def __call__(self, pairs: Sequence[Joined]) -> Iterator[tuple[int, float]]:
         yield from ((index, 0.0) for index, pair in enumerate(pairs) if pair.target_start == len(pair.ids))
-        order = [index for index, pair in enumerate(pairs) if pair.target_start < len(pair.ids)]
-        order.sort(key=lambda index: pairs[index].ids)
-        while order:
-            batch = order[: _batch_size([pairs[index].ids for index in order[: self._budget + 1]], self._budget)]
-            try:
-                scores = self._score([pairs[index] for index in batch])
-            except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not is_out_of_memory(error):
-                    raise
-                self._budget //= 2
-                logger.warning("Out of memory: scoring goes on with %d tokens a pass.", self._budget)
-                continue
-            yield from zip(batch, scores, strict=True)
-            del order[: len(batch)]
+        queue = _sorted_queue(pairs)
+        lanes = lane_count(self._network.device, most=sum(item.cost for item in queue) // SMALLEST_SHARE)
 
-    @torch.inference_mode()
-    def _score(self, pairs: Sequence[Joined]) -> list[float]:
+        def take() -> list[_Queued]:
+            # Passes shrink toward the end, so that the lanes finish together.
+            share = max(sum(item.cost for item in queue) // lanes, SMALLEST_SHARE)
+            return [queue.popleft() for _ in range(_batch_size(queue, min(self._budget, share)))]
+
+        for batch, scores in in_lanes(take, self._score, lanes):
+            if scores is None:
+                self._budget = min(self._budget, sum(item.cost for item in batch) // 2)
+                logger.warning("Out of memory: scoring goes on with %d tokens a pass.", self._budget)
+                queue.extendleft(reversed(batch))
+            else:
+                yield from zip((item.position for item in batch), scores, strict=True)
+
+    def _score(self, batch: Sequence[_Queued]) -> list[float]:
         network, tree = self._network, Tree()
-        nodes, targets = [], []
-        for ids, target_start in pairs:
+        nodes, targets, lengths = [], [], []
+        for _, (ids, target_start), _ in batch:
             # Nothing is predicted from the last token, so it is not read.
             nodes += tree.add(ids[:-1])[target_start - 1 :]
             targets += ids[target_start:]
+            lengths.append(len(ids) - target_start)
         wanted, rows = network.tensor(nodes).unique(return_inverse=True)
         tokens, positions = network.tensor(tree.tokens), network.tensor(tree.positions)
         hidden = network.forward(tokens, positions, TreeAttention(tree, network), wanted)
         each = network.vocabulary.log_probabilities(hidden, rows, network.tensor(targets)).cpu()
-        return [float(part.sum()) for part in each.split([len(ids) - start for ids, start in pairs])]
+        return [float(part.sum()) for part in each.split(lengths)]
 
 
-def _batch_size(texts: Sequence[list[int]], budget: int) -> int:
-    """How many of these sorted texts to take. The cut falls where the next pass has the least to read again."""
-    tokens = len(texts[0])
+def _sorted_queue(pairs: Sequence[Joined]) -> deque[_Queued]:
+    """The pairs that have a target, in the order of their tokens."""
+    order = sorted((pair, position) for position, pair in enumerate(pairs) if pair.target_start < len(pair.ids))
+    neighbours = pairwise([[], *(pair.ids for pair, _ in order)])
+    return deque(
+        _Queued(position, pair, common_length(*texts))
+        for (pair, position), texts in zip(order, neighbours, strict=True)
+    )
+
+
+def _batch_size(queue: deque[_Queued], budget: int) -> int:
+    """How many pairs to take. Once a pass is half full, the cut falls where the next has the least to read again."""
+    tokens = 0
     cuts = []
-    for count in range(1, len(texts)):
-        shared = common_length(texts[count - 1], texts[count])
-        cuts.append((tokens < budget // 2, shared, -count))
-        tokens += len(texts[count]) - shared
-        if tokens > budget:
+    for count, item in enumerate(queue):
+        if count:
+            cuts.append((0, item.shared, -count) if tokens >= budget // 2 else (1, 0, -count))
+        tokens += item.cost if count else len(item.pair.ids)
+        if cuts and tokens > budget:
             return -min(cuts)[-1]
-    return len(texts)
+    return len(queue)

@@ -60,7 +60,7 @@ class TreeAttention:
         self._buckets = []
         places = np.empty(len(tree.tokens), dtype=np.int64)
         filled = 0
-        for branches in _alike(tree.branches, BUCKET_COST.get(network.device.type, BUCKET_COST["cuda"])):
+        for branches in _alike(tree.branches, BUCKET_COST[network.kind]):
             height, width = _shape(branches)
             paths = np.array([path + path[-1:] * (width - len(path)) for path, _ in branches])
             positions = np.array(
