@@ -1,0 +1,63 @@
+"""Answering 8-shot prompts, beside transformers' `generate`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from transformers import AutoTokenizer
+
+from benchmarks import lm_inputs
+from benchmarks.measure import Options, Row, timed
+from epr_assets.lm.hardware import pick_device, pick_dtype
+from epr_assets.lm.local import LocalLM
+
+
+def rows(options: Options) -> list[Row]:
+    device = pick_device(options.device)
+    dtype = pick_dtype("auto", device)
+    count, sizes = (4, (2, 4)) if options.toy else (256, (64, 256)) if device.type == "cuda" else (16, (8, 16))
+    room = 8 if options.toy else 128
+    prompts = lm_inputs.few_shot_prompts(
+        lm_inputs.examples(options, "train"), lm_inputs.examples(options, "dev"), count
+    )
+    with lm_inputs.model_name(options) as name:
+        lm = LocalLM(name, device=options.device)
+        tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+        model = lm_inputs.transformers_model(name, dtype, device)
+    tokenizer.pad_token = tokenizer.eos_token
+    # End tokens stop a row as `stop_strings` would, without its look at the text after every step.
+    texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    ends = [tokenizer.eos_token_id, *(token for token, text in enumerate(texts) if "\n" in text)]
+
+    def generate(asked: Sequence[str], batch_size: int, room: int) -> list[str]:
+        by_length = sorted(asked, key=lambda prompt: len(tokenizer.encode(prompt)))
+        answers = []
+        for start in range(0, len(asked), batch_size):
+            batch = tokenizer(by_length[start : start + batch_size], padding=True, return_tensors="pt").to(device)
+            output = model.generate(
+                **batch, max_new_tokens=room, do_sample=False, eos_token_id=ends, pad_token_id=tokenizer.pad_token_id
+            )
+            answers += tokenizer.batch_decode(output[:, batch["input_ids"].shape[1] :])
+        by_prompt = dict(zip(by_length, answers, strict=True))
+        return [by_prompt[prompt].split(tokenizer.eos_token)[0].split("\n")[0] for prompt in asked]
+
+    ours = timed(partial(lm.generate, prompts, room), repeats=2, warm_up=partial(lm.generate, prompts[:2], 2))
+    warm_up = partial(generate, prompts[:1], 1, 2)
+    runs = {size: timed(partial(generate, prompts, size, room), repeats=1, warm_up=warm_up) for size in sizes}
+    best = min(runs, key=lambda size: runs[size].seconds)
+    theirs = runs[best]
+    same = sum(a == b for a, b in zip(ours.result, theirs.result, strict=True))
+    if dtype == torch.float32 and same < count:
+        raise AssertionError(f"Only {same} of {count} answers are those of transformers' generate.")
+    return [
+        Row(
+            work="answering 8-shot prompts",
+            beside="transformers' generate",
+            ours=count / ours.seconds,
+            theirs=count / theirs.seconds,
+            unit="answers/s",
+            ratio=theirs.seconds / ours.seconds,
+            target="2.5x",
+            agreement=f"best batch size of {sizes}: {best}; {same} of {count} answers equal",
+        )
+    ]
