@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from epr_assets.config.settings import Data
+from epr_assets.data.dataset import Dataset, Rows
 from epr_assets.data.example import Example, Split
 from epr_assets.errors import EprError
 
@@ -32,13 +34,16 @@ class SplitFile:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Benchmark(Dataset):
     name: str
     files: Mapping[Split, SplitFile]
     parse: Callable[[TextIO], Iterator[Example]]
     """Raises ValueError, naming the line, where the file is not in its makers' format."""
+    dev_metric: str = "em"
+    test_metric: str = "em"
+    numbered_steps: bool = False
 
-    def read(self, split: Split, downloads: Path) -> list[Example]:
+    def read(self, split: Split, settings: Data, downloads: Path) -> Rows:
         if split not in self.files:
             raise EprError(f"{self.name} has no public {split} split. Use evaluation.split=dev.")
         file = self.files[split]
@@ -52,13 +57,9 @@ class Benchmark:
             raise EprError(
                 f"Cannot read {path}: {error}. It may be cut off or damaged; replace it with a whole copy."
             ) from error
-        return examples
-
-    def describe(self, split: Split, rows: int) -> str:
-        official = self.files[split].official_rows
-        if rows == official:
-            return f"the {rows:,} official {split} rows"
-        return f"a stand-in of {rows:,} rows for the {official:,} official {split} rows"
+        official = f"the {file.official_rows:,} official {split} rows"
+        whole = len(examples) == file.official_rows
+        return Rows(examples, official if whole else f"a stand-in of {len(examples):,} rows for {official}")
 
     def _local_copy(self, file: SplitFile) -> Path | None:
         root = os.environ.get("EPR_DATA_DIR")

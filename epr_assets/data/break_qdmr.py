@@ -29,5 +29,10 @@ def _file(name: str, rows: int) -> SplitFile:
 
 
 BREAK = Benchmark(
-    "break", {"train": _file("train", 44_321), "dev": _file("dev", 7_760), "test": _file("test", 8_069)}, _parse
+    "break",
+    {"train": _file("train", 44_321), "dev": _file("dev", 7_760), "test": _file("test", 8_069)},
+    _parse,
+    dev_metric="lf_em",
+    test_metric="nem",
+    numbered_steps=True,
 )

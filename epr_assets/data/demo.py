@@ -5,7 +5,10 @@ that shares many words with an input often shows the wrong call, and the choice 
 """
 
 import random
+from pathlib import Path
 
+from epr_assets.config.settings import Data
+from epr_assets.data.dataset import Dataset, Rows
 from epr_assets.data.example import Example, Split
 
 _CALLS = {
@@ -45,6 +48,13 @@ _TIMINGS = (
 )
 _OPENINGS = ("", "", "please ", "hey house, ", "before I forget, ", "one more thing, ", "do me a favour and ")
 _CLOSINGS = ("", "", " please", ", thanks", " if you can", ", that would be great")
+_EVALUATION_ROWS = 1000
+
+
+class Demo(Dataset):
+    def read(self, split: Split, settings: Data, downloads: Path) -> Rows:
+        rows = settings.demo_rows if split == "train" else _EVALUATION_ROWS
+        return Rows(generate(split, rows), f"{rows:,} synthetic {split} rows")
 
 
 def generate(split: Split, rows: int) -> list[Example]:

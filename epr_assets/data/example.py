@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from epr_assets import hashing
+from epr_assets.rows import read_rows, write_rows
 
 Split = Literal["train", "dev", "test"]
+
+_FIELDS = ("input", "output", "context", "occurrence")
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,8 @@ def number_repeats(examples: Iterable[Example]) -> list[Example]:
 
 
 def write_examples(path: Path, examples: Sequence[Example]) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    columns = ("id", "input", "output", "context", "occurrence")
-    pq.write_table(pa.table({name: [getattr(example, name) for example in examples] for name in columns}), path)
+    write_rows(path, [{"id": example.id} | {name: getattr(example, name) for name in _FIELDS} for example in examples])
 
 
 def read_examples(path: Path) -> list[Example]:
-    import pyarrow.parquet as pq
-
-    table = pq.ParquetFile(path).read(columns=["input", "output", "context", "occurrence"])
-    return [Example(**row) for row in table.to_pylist()]
+    return [Example(*(row[name] for name in _FIELDS)) for row in read_rows(path)]

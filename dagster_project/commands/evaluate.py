@@ -1,0 +1,30 @@
+"""`epr evaluate`."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+
+import click
+
+from epr_assets.data.tables.read import Column, read_table
+from epr_assets.evaluation.metrics import find_metric
+from epr_assets.evaluation.statistics import interval
+
+
+def print_score(file: Path, metric_name: str, as_json: bool) -> None:
+    columns = [
+        Column("question", aliases=("question", "question_text", "input"), required=metric_name == "lf_em"),
+        Column("gold", aliases=("gold",)),
+        Column("prediction", aliases=("prediction",)),
+    ]
+    rows = read_table(file, columns).rows
+    decompositions = all(row["gold"].lstrip().startswith("return ") for row in rows) and any(
+        "#1" in row["gold"] for row in rows
+    )
+    metric = find_metric(metric_name, Path(), decompositions)
+    verdicts = [metric.judge(row.get("question", ""), row["gold"], row["prediction"]) for row in rows]
+    value, (low, high) = fmean(verdicts), interval(verdicts)
+    if as_json:
+        click.echo(json.dumps({"metric": metric.name, "value": value, "n": len(rows), "verdicts": verdicts}))
+    else:
+        click.echo(f"{metric.name}: {value:.1%} (95% interval {low:.1%} to {high:.1%}, n = {len(rows):,})")

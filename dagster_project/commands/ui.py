@@ -1,0 +1,95 @@
+"""`epr ui`."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
+
+from dagster_project.instance import open_instance, prepare_home
+from epr_assets.config.project import FILE_NAME, Project
+from epr_assets.errors import EprError
+from epr_assets.home import Home
+from epr_assets.tracking.server import TrackingServer
+
+_HOST = "127.0.0.1"
+_MODULE = "dagster_project.definitions"
+
+log = logging.getLogger("epr_assets")
+
+
+def serve(port: int, mlflow_port: int) -> None:
+    home, configuration = Home.from_environment(), Project.load().folder / FILE_NAME
+    tracking = TrackingServer(home)
+    _require_free({"--port": port} if tracking.is_remote else {"--port": port, "--mlflow-port": mlflow_port})
+    open_instance(home).dispose()
+    os.environ |= {"EPR_HOME": str(home.root), "DAGSTER_HOME": str(prepare_home(home))}
+    commands = {"Dagster": ["dagster", "dev", "-m", _MODULE, "-h", _HOST, "-p", str(port), "--log-level", "warning"]}
+    if not tracking.is_remote:
+        tracking.prepare_ui(mlflow_port)
+        # MLflow's job runner serves its GenAI features alone, and would start several more processes.
+        os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+        commands["MLflow"] = [
+            *("mlflow", "server", "--backend-store-uri", tracking.uri, "--host", _HOST, "--port", str(mlflow_port)),
+            *("--artifacts-destination", str(home.mlflow / "artifacts"), "--workers", "1"),
+            *("--uvicorn-opts", "--log-level warning"),
+        ]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        servers = {name: stack.enter_context(_running(command)) for name, command in commands.items()}
+        log.info("Dagster: http://%s:%d\nMLflow:  %s\nPress Ctrl-C to stop.", _HOST, port, tracking.link(""))
+        loaded = configuration.exists() and configuration.stat().st_mtime_ns
+        while not (stopped := [name for name, server in servers.items() if server.poll() is not None]):
+            time.sleep(1)
+            saved = configuration.exists() and configuration.stat().st_mtime_ns
+            if saved != loaded and _reload(port):
+                loaded = saved
+        raise EprError(f"{stopped[0]} has stopped. Its output above gives the cause.")
+
+
+def _require_free(ports: dict[str, int]) -> None:
+    with ExitStack() as held:
+        for flag, port in ports.items():
+            try:
+                held.enter_context(socket.create_server((_HOST, port)))
+            except OSError as error:
+                raise EprError(f"Port {port} is taken. Stop what uses it, or choose another with {flag}.") from error
+
+
+@contextmanager
+def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    server = subprocess.Popen([sys.executable, "-m", *command], stdout=sys.stderr)
+    try:
+        yield server
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(server.pid).children(recursive=True)
+            server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(20)
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+        server.kill()
+
+
+def _reload(port: int) -> bool:
+    """Datasets and schedules are part of the definitions, so Dagster must load those again. False: try later."""
+    try:
+        Project.load()
+    except EprError as error:
+        log.warning("%s", error)
+        return True
+    try:
+        DagsterGraphQLClient(_HOST, port).reload_repository_location(_MODULE)
+    except DagsterGraphQLClientError:
+        return False
+    log.info("Loaded the changed %s.", FILE_NAME)
+    return True

@@ -1,0 +1,34 @@
+"""The jobs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import dagster as dg
+
+from dagster_project.assets import asset_key
+from epr_assets.config.project import Project
+from epr_assets.home import Home
+from epr_assets.pipeline.graph import default_methods, open_pipeline, steps_for
+
+COMPARE = "compare"
+
+
+def build_jobs(project: Project) -> list[Any]:
+    runs = [open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names]
+    training = (key for run in runs for key in run.lineage(["promotion"]))
+    comparing = (key for run in runs for key in [*steps_for(run, default_methods(run.settings)), "report"])
+    return [
+        dg.define_asset_job("train", _select(training), description="Train a retriever and register it."),
+        dg.define_asset_job(
+            COMPARE, _select(comparing), description="Train, compare with random and bm25, and report."
+        ),
+        dg.define_asset_job(
+            "paper_tables",
+            dg.AssetSelection.all() - dg.AssetSelection.groups("serving"),
+            description="Every method and analysis. Costly methods run if evaluation.costly_methods names them.",
+        ),
+    ]
+
+
+def _select(keys: Iterable[str]) -> dg.AssetSelection:
+    return dg.AssetSelection.assets(*map(asset_key, sorted(set(keys))))

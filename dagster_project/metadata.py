@@ -1,0 +1,32 @@
+"""An artifact's facts, as Dagster shows them."""
+
+import base64
+from typing import Any
+
+import dagster as dg
+
+from epr_assets.pipeline.store import Artifact
+
+
+def show(artifact: Artifact) -> dict[str, Any]:
+    facts = artifact.facts
+    # Tables, not Markdown, so that text from the data stays text.
+    tables = {name: _table(rows) for name, rows in facts.tables.items() if rows}
+    plots = {
+        plot.stem: dg.MetadataValue.md(
+            f"![{plot.stem}](data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()})"
+        )
+        for plot in artifact.plots
+    }
+    stored = {"seconds": artifact.manifest.seconds, "path": dg.MetadataValue.path(artifact.path)}
+    return {**facts.values, **tables, **plots, **stored}
+
+
+def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    records = [dg.TableRecord({name: _cell(row.get(name)) for name in names}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)[:1000]

@@ -1,0 +1,1 @@
+"""Settings: their schema, the profiles, and epr.toml."""

@@ -1,0 +1,77 @@
+"""Checking a user's files, and writing their dataset into epr.toml."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomlkit
+
+from epr_assets import files
+from epr_assets.config.project import FILE_NAME, DatasetEntry, Project, check_name
+from epr_assets.data.example import Split
+from epr_assets.data.own import OwnDataset
+from epr_assets.errors import EprError
+from epr_assets.evaluation.metrics import find_metric
+from epr_assets.home import Home
+from epr_assets.lm.template import Template
+
+
+def add_dataset(
+    name: str, paths: Mapping[Split, Path | None], columns: Mapping[str, str | None], metric: str | None
+) -> list[str]:
+    """Returns what there is to tell of the data. Nothing is written unless every check passes."""
+    check_name(name)
+    with files.locked(Home.from_environment().lock("epr-toml"), f"another change to {FILE_NAME}"):
+        project = Project.load()
+        if name in project.dataset_names:
+            raise EprError(f"The name {name} is taken. Choose another, or edit the dataset in {FILE_NAME}.")
+        if metric:
+            find_metric(metric, project.folder)
+        given = {split: path for split, path in paths.items() if path}
+        table = {str(split): _relative(path, project.folder) for split, path in given.items()}
+        dataset = OwnDataset(name, DatasetEntry.model_validate({**table, **columns}), project.folder)
+        # Every file must have the columns under the names that the training file gave them.
+        table |= dataset.file("train").columns
+        dataset = OwnDataset(name, DatasetEntry.model_validate(table), project.folder)
+        lines = [f"{split}: {dataset.file(split).describe()}" for split in given]
+        lines += _observations(dataset, project, split_off="dev" not in given)
+        _append(project.folder / FILE_NAME, name, table, metric)
+    return [*lines, f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
+
+
+def _relative(path: Path, folder: Path) -> str:
+    path = folder / path.expanduser()
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+def _observations(dataset: OwnDataset, project: Project, split_off: bool) -> list[str]:
+    train, dev = dataset.rows("train").examples, dataset.rows("dev").examples
+    pattern = project.values.get("prompt.template")
+    template = Template.suited_to(train, str(pattern) if pattern else None, "", numbered_steps=False)
+    inputs = {example.input for example in train}
+    columns = ", ".join(f"{role} = {column!r}" for role, column in dataset.file("train").columns.items())
+    return [
+        f"Columns: {columns}",
+        *([f"Split by a hash of the input: {len(train):,} train, {len(dev):,} dev"] if split_off else []),
+        f"Repeated training rows, which count once: {len(train) - len(set(train)):,}",
+        f"Dev rows whose input is also in train: {sum(example.input in inputs for example in dev):,}",
+        f"Template: {template.pattern!r}",
+    ]
+
+
+def _append(path: Path, name: str, table: Mapping[str, str], metric: str | None) -> None:
+    """As text at the end, so that what is there stays byte for byte."""
+    before = path.read_bytes().decode() if path.exists() else ""
+    added = tomlkit.dumps({"datasets": {name: table}})
+    if metric:
+        added += f"evaluation.metric = {tomlkit.string(metric).as_string()}\n"
+    gap = "" if not before.strip() else "\n" if before.endswith("\n") else "\n\n"
+    text = before + (gap + added).replace("\n", "\r\n" if "\r\n" in before else "\n")
+    try:
+        Project.parse(text.removeprefix("\ufeff"), path.parent)
+    except ValueError as error:
+        raise EprError(f"Cannot add to {path}: {error}. Write its datasets as [datasets.NAME] tables.") from error
+    with files.replacing(path.resolve()) as draft:
+        draft.write_bytes(text.encode())
+        if path.exists():
+            shutil.copymode(path, draft)

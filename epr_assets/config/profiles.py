@@ -1,0 +1,50 @@
+"""The profiles, as changes to the defaults of `Settings`."""
+
+from epr_assets.config.settings import Profile
+
+_FULL: dict[str, object] = {
+    "data.pool_size": "all",
+    "data.demo_rows": 5000,
+    "holdout.size": 500,
+    "labels.queries": "all",
+    "labels.candidates": 50,
+    "labels.positives": 5,
+    "labels.same_output": 5,
+    "training.epochs": 30,
+    "training.batch_size": 120,
+    "retrieval.sbert_model": "sentence-transformers/all-mpnet-base-v2",
+    "prompt.max_examples": "all",
+    "evaluation.size": "all",
+    "evaluation.costly_size": 1000,
+    "lm.scoring": "HuggingFaceTB/SmolLM2-1.7B",
+}
+
+_PAPER: dict[str, object] = _FULL | {
+    "data.merge_repeats": False,
+    "holdout.size": 0,
+    "labels.same_output": "all",
+    "labels.score_stop": False,
+    "training.encoder": "google-bert/bert-base-uncased",
+    "retrieval.lowercase": False,
+    "retrieval.sbert_model": "sentence-transformers/paraphrase-mpnet-base-v2",
+    "evaluation.costly_size": "all",
+    "lm.scoring": "EleutherAI/gpt-neo-2.7B",
+}
+
+PROFILES: dict[Profile, dict[str, object]] = {"quick": {}, "full": _FULL, "paper": _PAPER}
+
+_FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
+    ("quick", "demo"): {
+        "labels.queries": 250,
+        "labels.candidates": 6,
+        "training.epochs": 8,
+        "prompt.max_examples": 4,
+        "evaluation.size": 100,
+    },
+    ("paper", "smcalflow"): {"labels.queries": 44_000},
+}
+
+
+def profile_values(profile: Profile, dataset: str, own: bool) -> dict[str, object]:
+    whole_pool = {"data.pool_size": "all"} if own else {}
+    return {**PROFILES[profile], **_FOR_DATASET.get((profile, dataset), {}), **whole_pool}

@@ -1,0 +1,96 @@
+"""How examples are written for the LM."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from epr_assets.data.example import Example
+from epr_assets.errors import EprError
+from epr_assets.lm.base import Message, Pair
+
+_FIELD = re.compile(r"\{(input|context)\}")
+_STEP_NUMBER = re.compile(r"\s*(?<!\S)\d+#\)\s*")
+
+
+@dataclass(frozen=True)
+class Template:
+    """Only `{input}`, `{context}` and `{output}` are special in a pattern, and nothing is special in the data."""
+
+    pattern: str = "{input}\t{output}\n"
+    instruction: str = ""
+    numbered_steps: bool = False
+
+    def __post_init__(self) -> None:
+        lead, _, stop = self.pattern.partition("{output}")
+        if "{input}" not in lead or not stop or "{output}" in stop or _FIELD.search(stop):
+            raise EprError(
+                f"prompt.template is {self.pattern!r}. It needs {{input}}, then {{output}} once, "
+                'then the text that ends an answer, as in "{input}\\t{output}\\n".'
+            )
+
+    @classmethod
+    def suited_to(cls, pool: Sequence[Example], pattern: str | None, instruction: str, numbered_steps: bool) -> Self:
+        template = cls(pattern or _choose_pattern(pool), instruction, numbered_steps)
+        template.check(pool)
+        return template
+
+    def check(self, examples: Sequence[Example]) -> None:
+        for example in examples:
+            if self.stop in self.show(example.output):
+                raise EprError(
+                    f"The output for {example.input[:60]!r} holds {self.stop!r}, which ends an answer. Train with a "
+                    "prompt.template that ends in something no output holds, or leave it unset to have one chosen."
+                )
+
+    @property
+    def stop(self) -> str:
+        return self.pattern.partition("{output}")[2]
+
+    def show(self, output: str) -> str:
+        if not self.numbered_steps:
+            return output
+        return " ".join(f"{number}#) {step.strip()}" for number, step in enumerate(output.split(";"), 1))
+
+    def read(self, answer: str) -> str:
+        """The inverse of `show`."""
+        if not self.numbered_steps:
+            return answer.strip()
+        return _STEP_NUMBER.sub(" ;", answer.strip()).removeprefix(" ;")
+
+    def query(self, example: Example) -> str:
+        lead = self.pattern.partition("{output}")[0]
+        return _FIELD.sub(lambda field: example.input if field[1] == "input" else example.context, lead)
+
+    def demonstration(self, example: Example) -> str:
+        return self.query(example) + self.show(example.output) + self.stop
+
+    def pair(self, candidate: Example, query: Example, score_stop: bool) -> Pair:
+        target = self.show(query.output) + (self.stop if score_stop else "")
+        return self._opening + self.demonstration(candidate), self.query(query), target
+
+    def text(self, best_first: Sequence[Example], query: Example) -> str:
+        """The prompt, with the best example last, next to the query."""
+        return self._opening + "".join(map(self.demonstration, reversed(best_first))) + self.query(query)
+
+    def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:
+        turns = [("system", self.instruction)] if self.instruction else []
+        for example in reversed(best_first):
+            turns += [("user", self.query(example).strip()), ("assistant", self.show(example.output))]
+        turns.append(("user", self.query(query).strip()))
+        return [{"role": role, "content": content} for role, content in turns]
+
+    @property
+    def _opening(self) -> str:
+        return f"{self.instruction}\n\n" if self.instruction else ""
+
+
+def _choose_pattern(pool: Sequence[Example]) -> str:
+    has_context = any(example.context for example in pool)
+    labelled = ("Context: {context}\n" if has_context else "") + "Input: {input}\nOutput:\n{output}\n"
+    if any("\n" in example.output for example in pool):
+        rule = "###"
+        while any(f"\n{rule}" in example.output for example in pool):
+            rule += "#"
+        return f"{labelled}{rule}\n"
+    return labelled if has_context or any("\t" in example.output for example in pool) else Template.pattern

@@ -1,0 +1,1 @@
+"""The ways of choosing examples that are compared."""

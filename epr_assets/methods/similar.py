@@ -1,0 +1,53 @@
+"""Untrained methods that retrieve the examples with the most similar inputs."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from epr_assets.methods.method import SearchMethod
+from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.step import Step
+from epr_assets.retrieval.searcher import Searcher
+from epr_assets.steps.training import index_step
+
+if TYPE_CHECKING:
+    from epr_assets.retrieval.dense import Embedder
+
+
+class Bm25(SearchMethod):
+    name = "bm25"
+    description = "BM25 of the inputs"
+
+    def searcher(self, run: Pipeline) -> Searcher:
+        from epr_assets.retrieval.lexical import LexicalSearcher
+
+        return LexicalSearcher(run.data.pool, run.settings.retrieval.lowercase)
+
+    def reads(self, run: Pipeline) -> dict[str, object]:
+        return run.settings.pick("retrieval.lowercase")
+
+
+class IndexedMethod(SearchMethod):
+    @abstractmethod
+    def embedder(self, run: Pipeline) -> "Embedder": ...
+
+    def searcher(self, run: Pipeline) -> Searcher:
+        from epr_assets.retrieval.dense import DenseSearcher, read_index
+
+        return DenseSearcher(run.data.pool, self.embedder(run), read_index(run.artifact(self.source).path))
+
+
+class Sbert(IndexedMethod):
+    name = "sbert"
+    description = "the cosine of the inputs under a sentence encoder"
+
+    def steps(self) -> list[Step]:
+        def reads(run: Pipeline) -> dict[str, object]:
+            return {"retrieval.sbert_model": run.models.pinned(run.settings.retrieval.sbert_model)}
+
+        return [index_step(self.name, "examples", self.embedder, reads)]
+
+    def embedder(self, run: Pipeline) -> "Embedder":
+        from epr_assets.retrieval.sbert import SentenceEncoder
+
+        name = run.settings.retrieval.sbert_model
+        return SentenceEncoder(name, run.models.revision(name), run.settings.training.device)

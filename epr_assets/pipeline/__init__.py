@@ -1,0 +1,1 @@
+"""Fingerprinting, storing, planning and cleaning, written once for all steps."""

@@ -1,0 +1,107 @@
+"""Artifacts: folders named by fingerprint, written atomically and never changed."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from epr_assets import files
+
+MANIFEST = "manifest.json"
+
+log = logging.getLogger(__name__)
+
+
+class Facts(BaseModel):
+    """What a person wants to know of an artifact. Dagster shows all of it, with the PNG files in its folder."""
+
+    values: dict[str, int | float | str] = {}
+    tables: dict[str, list[dict[str, Any]]] = {}
+    curves: dict[str, list[float]] = {}
+
+
+class Manifest(BaseModel):
+    dataset: str
+    key: str
+    fingerprint: str
+    reads: dict[str, Any]
+    needs: dict[str, str]
+    """The fingerprint of each upstream artifact."""
+    upstream: dict[str, Any] = {}
+    """What all upstream steps read. With it, an artifact still says what it is once they have been cleaned away."""
+    facts: Facts = Facts()
+    checksums: dict[str, str] = {}
+    seconds: float = 0.0
+    created: float = Field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def facts(self) -> Facts:
+        return self.manifest.facts
+
+    @property
+    def plots(self) -> list[Path]:
+        return sorted(self.path.glob("*.png"))
+
+    def is_whole(self) -> bool:
+        return files.first_damaged(self.path, self.manifest.checksums) is None
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._whole: dict[Path, Artifact] = {}
+
+    def path(self, dataset: str, key: str, fingerprint: str) -> Path:
+        return self._root / dataset / key.replace("/", ".") / fingerprint
+
+    def find(self, dataset: str, key: str, fingerprint: str) -> Artifact | None:
+        """The artifact, unless it is absent or damaged."""
+        path = self.path(dataset, key, fingerprint)
+        if path not in self._whole and path.exists():
+            artifact = _open(path)
+            if artifact and artifact.is_whole():
+                self._whole[path] = artifact
+            else:
+                log.warning("%s of %s is damaged and must be computed again (%s).", key, dataset, path)
+        return self._whole.get(path)
+
+    def stored(self, dataset: str = "*", key: str = "*") -> list[Artifact]:
+        """Artifacts that match the patterns, oldest first. Their files are not checked."""
+        found = (_open(path) for path in self.folders(dataset, key) if not path.name.startswith("."))
+        return sorted(filter(None, found), key=lambda artifact: artifact.manifest.created)
+
+    def folders(self, dataset: str = "*", key: str = "*") -> Iterator[Path]:
+        """With the drafts that killed runs left behind."""
+        return self._root.glob(f"{dataset}/{key.replace('/', '.')}/*")
+
+    def write(self, manifest: Manifest, build: Callable[[Path], Facts]) -> Artifact:
+        """The caller holds this artifact's lock, so any draft of it is that of a killed run."""
+        path = self.path(manifest.dataset, manifest.key, manifest.fingerprint)
+        for abandoned in path.parent.glob(f".{path.name}.*"):
+            files.remove(abandoned)
+        started = time.monotonic()
+        with files.replacing(path) as draft:
+            draft.mkdir()
+            manifest.facts = build(draft)
+            manifest.checksums = files.checksums(draft)
+            manifest.seconds, manifest.created = round(time.monotonic() - started, 2), time.time()
+            files.write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
+        self._whole[path] = Artifact(path, manifest)
+        return self._whole[path]
+
+
+def _open(path: Path) -> Artifact | None:
+    try:
+        return Artifact(path, Manifest.model_validate(files.read_json(path / MANIFEST)))
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,21 @@
+"""Switching off the telemetry and chatter of the libraries. Call it before they are imported."""
+
+import os
+
+_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # With MLflow's own default, a server that is down takes four minutes to be noticed.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+}
+_OTHERS = {"DAGSTER_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error"}
+
+
+def quiet_mlflow() -> None:
+    os.environ.update(_MLFLOW | dict(os.environ))
+
+
+def quiet_libraries() -> None:
+    os.environ.update(_MLFLOW | _OTHERS | dict(os.environ))

@@ -1,0 +1,117 @@
+"""The retriever that an application loads."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from epr_assets.data.example import Example
+from epr_assets.errors import EprError
+from epr_assets.lm.base import Message
+from epr_assets.lm.packing import Packer
+from epr_assets.retrieval.saved import read_retriever, write_retriever
+from epr_assets.retrieval.searcher import Searcher
+
+
+@dataclass(frozen=True)
+class ScoredExample:
+    input: str
+    output: str
+    context: str
+    score: float
+
+
+class PromptRetriever:
+    """Chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
+
+    def __init__(self, searcher: Searcher, packer: Packer) -> None:
+        self._searcher, self._packer = searcher, packer
+        self._adding = threading.Lock()
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Self:
+        """From a folder written by `save`, or from the registry, as in `models:/epr-mtop@champion`."""
+        if not os.fspath(source).startswith("models:/"):
+            return cls(*read_retriever(Path(source).expanduser()))
+        from epr_assets.home import Home
+        from epr_assets.tracking.registry import Registry
+        from epr_assets.tracking.server import TrackingServer
+
+        return cls(*Registry(TrackingServer(Home.from_environment())).load(os.fspath(source)))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """The folder holds all that is needed: it loads on another machine, with no network."""
+        write_retriever(Path(folder).expanduser(), self._searcher, self._packer)
+
+    @property
+    def stop(self) -> str:
+        """The text that ends an answer to one of these prompts."""
+        return self._packer.template.stop
+
+    def select(self, text: str, k: int = 8, *, context: str | None = None) -> list[ScoredExample]:
+        """The k best examples, best first, whatever their length."""
+        return self.select_batch([text], k, contexts=[context])[0]
+
+    def prompt(self, text: str, *, context: str | None = None) -> str:
+        """The prompt for a completion model: as many of the best examples as fit, the best last."""
+        return self.prompt_batch([text], contexts=[context])[0]
+
+    def messages(self, text: str, *, context: str | None = None) -> list[Message]:
+        """The same examples as `prompt`, as the turns of a chat."""
+        return self.messages_batch([text], contexts=[context])[0]
+
+    def select_batch(
+        self, texts: Sequence[str], k: int = 8, *, contexts: Sequence[str | None] | None = None
+    ) -> list[list[ScoredExample]]:
+        if k < 0:
+            raise EprError(f"k is {k}. Ask for 0 examples or more.")
+        searcher, queries = self._searcher, _queries(texts, contexts)
+        if not queries or not k:
+            return [[] for _ in queries]
+        found = ([(searcher.pool[at], score) for at, score in hits] for hits in searcher.search(queries, k))
+        return [[ScoredExample(hit.input, hit.output, hit.context, score) for hit, score in hits] for hits in found]
+
+    def prompt_batch(self, texts: Sequence[str], *, contexts: Sequence[str | None] | None = None) -> list[str]:
+        return [self._packer.template.text(self._choose(query), query) for query in _queries(texts, contexts)]
+
+    def messages_batch(
+        self, texts: Sequence[str], *, contexts: Sequence[str | None] | None = None
+    ) -> list[list[Message]]:
+        return [self._packer.template.messages(self._choose(query), query) for query in _queries(texts, contexts)]
+
+    def add(self, input: str, output: str, *, context: str | None = None) -> None:
+        """Make an example retrievable without retraining. It lasts beyond this object only if you `save`."""
+        self.add_batch([input], [output], contexts=[context])
+
+    def add_batch(
+        self, inputs: Sequence[str], outputs: Sequence[str], *, contexts: Sequence[str | None] | None = None
+    ) -> None:
+        queries = _queries(inputs, contexts)
+        answers = _texts(outputs, len(queries))
+        examples = [Example(query.input, answer, query.context) for query, answer in zip(queries, answers, strict=True)]
+        if not all(example.input and example.output for example in examples):
+            raise EprError("An example needs both an input and an output. Nothing was added.")
+        self._packer.template.check(examples)
+        with self._adding:
+            known = set(self._searcher.pool)
+            if new := [example for example in dict.fromkeys(examples) if example not in known]:
+                self._searcher = self._searcher.over([*self._searcher.pool, *new])
+
+    def _choose(self, query: Example) -> list[Example]:
+        searcher = self._searcher
+        return self._packer.choose(lambda depth: searcher.top(query, depth), query)
+
+
+def _queries(texts: Sequence[str], contexts: Sequence[str | None] | None) -> list[Example]:
+    inputs = _texts(texts, len(texts))
+    beside = [""] * len(inputs) if contexts is None else _texts([context or "" for context in contexts], len(inputs))
+    return [Example(text, context=context) for text, context in zip(inputs, beside, strict=True)]
+
+
+def _texts(texts: Sequence[str], count: int) -> list[str]:
+    """Trimmed, as the examples of a file are."""
+    if isinstance(texts, str) or len(texts) != count or not all(isinstance(text, str) for text in texts):
+        raise EprError("Give texts as strings, and a batch as lists of strings of equal length.")
+    return [text.replace("\r\n", "\n").strip() for text in texts]

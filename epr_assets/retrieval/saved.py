@@ -1,0 +1,64 @@
+"""The folder that a retriever is saved in."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from epr_assets import files
+from epr_assets.data.example import Example, read_examples, write_examples
+from epr_assets.errors import EprError
+from epr_assets.lm.packing import Packer
+from epr_assets.lm.template import Template
+from epr_assets.lm.tokens import Tokens
+from epr_assets.retrieval.searcher import Searcher
+
+MANIFEST = "retriever.json"
+_ENTRIES = {MANIFEST, "pool.parquet", "tokenizer.json", "index.faiss", "encoders"}
+_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat")
+
+
+def write_retriever(folder: Path, searcher: Searcher, packer: Packer) -> None:
+    if folder.exists():
+        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
+        if names and not (MANIFEST in names and names <= _ENTRIES):
+            raise EprError(f"{folder} holds something other than a retriever. Save to a new or empty folder.")
+    with files.replacing(folder.resolve()) as draft:
+        draft.mkdir()
+        write_examples(draft / "pool.parquet", searcher.pool)
+        packer.tokens.save(draft / "tokenizer.json")
+        manifest = {
+            "searcher": {"kind": searcher.kind} | searcher.save(draft),
+            "template": asdict(packer.template),
+            "limits": {name: getattr(packer, name) for name in _LIMITS},
+        }
+        files.write_json(draft / MANIFEST, manifest | {"checksums": files.checksums(draft)})
+
+
+def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
+    try:
+        manifest = files.read_json(folder / MANIFEST)
+    except (OSError, ValueError) as error:
+        raise EprError(
+            f"{folder} holds no readable {MANIFEST}. Give a folder written by save(), or models:/epr-NAME@champion."
+        ) from error
+    if damaged := files.first_damaged(folder, manifest["checksums"]):
+        raise EprError(f"{damaged} is missing or damaged. Copy or save the retriever again.")
+    packer = Packer(Template(**manifest["template"]), Tokens.from_file(folder / "tokenizer.json"), **manifest["limits"])
+    return _read_searcher(folder, read_examples(folder / "pool.parquet"), manifest["searcher"]), packer
+
+
+def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any]) -> Searcher:
+    # Each kind imports only what it needs: a BM25 retriever loads without torch.
+    if description["kind"] == "bm25":
+        from epr_assets.retrieval.lexical import LexicalSearcher
+
+        return LexicalSearcher(pool, description["lowercase"])
+    from epr_assets.retrieval.dense import DenseSearcher, read_index
+
+    if description["kind"] == "sentence_encoder":
+        from epr_assets.retrieval.sbert import SentenceEncoder
+
+        return DenseSearcher(pool, SentenceEncoder(str(folder / "encoders")), read_index(folder))
+    from epr_assets.training.encoder import DualEncoder
+
+    return DenseSearcher(pool, DualEncoder.load(folder / "encoders"), read_index(folder))

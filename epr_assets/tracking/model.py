@@ -1,0 +1,72 @@
+"""The retriever as an MLflow model. It carries this package's source, because no package index has it."""
+
+import shutil
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from epr_assets.errors import EprError
+from epr_assets.retrieval.retriever import PromptRetriever
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RETRIEVER_PATH = "data/retriever"
+
+_ALWAYS_NEEDED = ("mlflow", "pandas", "pyarrow", "numpy", "tokenizers", "filelock", "tqdm")
+_NEEDED_BY_KIND = {
+    "bm25": ("rank-bm25", "scipy", "regex"),
+    "dual_encoder": ("torch", "transformers", "faiss-cpu"),
+    "sentence_encoder": ("torch", "transformers", "faiss-cpu", "sentence-transformers"),
+}
+
+
+def save_model(folder: Path, retriever: Path, kind: str) -> None:
+    """Wrap a saved retriever, whose folder must be called `retriever`."""
+    from mlflow import pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    # A local build's suffix, as in 2.13.0+cpu, is on no public index.
+    needed = [f"{name}=={version(name).partition('+')[0]}" for name in (*_ALWAYS_NEEDED, *_NEEDED_BY_KIND[kind])]
+    inputs = Schema([ColSpec("string", "input"), ColSpec("string", "context", required=False)])
+    with warnings.catch_warnings():
+        # Given an example, MLflow would load the model's copy of this package into the running process.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        pyfunc.save_model(
+            folder,
+            loader_module=__name__,
+            data_path=str(retriever),
+            code_paths=[str(Path(__file__).parents[1])],
+            pip_requirements=needed,
+            signature=ModelSignature(inputs),
+        )
+    for compiled in list(folder.rglob("__pycache__")):
+        shutil.rmtree(compiled)
+
+
+class _Model:
+    def __init__(self, retriever: PromptRetriever) -> None:
+        self._retriever = retriever
+
+    def predict(self, rows: "pd.DataFrame") -> list[dict[str, object]]:
+        from mlflow.exceptions import MlflowException
+
+        contexts = rows["context"].fillna("") if "context" in rows else [""] * len(rows)
+        try:
+            return [self._answer(text, context) for text, context in zip(rows["input"], contexts, strict=True)]
+        except EprError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+    def _answer(self, text: str, context: str) -> dict[str, object]:
+        return {
+            "prompt": self._retriever.prompt(text, context=context),
+            "messages": self._retriever.messages(text, context=context),
+            "stop": self._retriever.stop,
+        }
+
+
+def _load_pyfunc(path: str) -> _Model:
+    """MLflow calls this by name."""
+    return _Model(PromptRetriever.load(path))

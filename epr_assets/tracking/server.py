@@ -1,0 +1,105 @@
+"""The MLflow that is in use: the one at MLFLOW_TRACKING_URI, else SQLite in EPR_HOME."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from epr_assets import files, hashing
+from epr_assets.errors import EprError, explaining_storage_faults
+from epr_assets.home import Home
+from epr_assets.quiet import quiet_mlflow
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+DEFAULT_PORT = 5000
+
+
+class TrackingServer:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._external = os.environ.get("MLFLOW_TRACKING_URI")
+        self.uri = self._external or f"sqlite:///{home.mlflow / 'mlflow.db'}"
+
+    @property
+    def is_remote(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._external) or (self.home.mlflow / "mlflow.db").exists()
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes when MLflow starts afresh or another is used, so that all is logged and registered there again."""
+        if self._external:
+            return hashing.fingerprint(_without_login(self._external))
+        marker = self.home.mlflow / "identity.json"
+        with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+            with suppress(FileNotFoundError, ValueError):
+                return str(files.read_json(marker)["id"])
+            files.write_json(marker, {"id": (fresh := uuid.uuid4().hex[:16])})
+            return fresh
+
+    def link(self, path: str) -> str:
+        """The address of a page of MLflow's UI."""
+        if self.is_remote:
+            return f"{_without_login(self.uri).rstrip('/')}/#/{path}"
+        port = DEFAULT_PORT
+        with suppress(FileNotFoundError, ValueError):
+            port = files.read_json(self.home.mlflow / "ui.json")["port"]
+        return f"http://127.0.0.1:{port}/#/{path}"
+
+    def prepare_ui(self, port: int) -> None:
+        """Create the database, and note the port for the links of all later runs."""
+        with self.connected():
+            files.write_json(self.home.mlflow / "ui.json", {"port": port})
+
+    @contextmanager
+    def connected(self) -> Iterator["MlflowClient"]:
+        quiet_mlflow()
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import SQLAlchemyError
+
+        try:
+            with explaining_storage_faults("to MLflow"):
+                yield self._client
+        except (MlflowException, SQLAlchemyError, ConnectionError) as error:
+            # Not chained: the cause may quote the address with its password.
+            raise EprError(
+                f"MLflow at {_without_login(self.uri)} failed: {_without_login(str(error))[:300]}\n"
+                "Check that it is running and that MLFLOW_TRACKING_URI is right, then run again; finished work is kept."
+            ) from None
+
+    def experiment(self, client: "MlflowClient", name: str) -> str:
+        with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+            if found := client.get_experiment_by_name(name):
+                if found.lifecycle_stage == "deleted":
+                    client.restore_experiment(found.experiment_id)
+                return str(found.experiment_id)
+            # MLflow's own default for a database is a folder under whatever the working directory happens to be.
+            location = None if self.is_remote else (self.home.mlflow / "artifacts" / name).as_uri()
+            return client.create_experiment(name, location)
+
+    @cached_property
+    def _client(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
+        if self._external:
+            return MlflowClient(self.uri, self.uri)
+        # Two first starts at once crash in MLflow's migrations, and a killed one leaves them half applied.
+        database = self.home.mlflow / "mlflow.db"
+        if not database.exists():
+            with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+                if not database.exists():
+                    with files.replacing(database) as draft:
+                        MlflowClient(f"sqlite:///{draft}").search_experiments()
+        return MlflowClient(self.uri, self.uri)
+
+
+def _without_login(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -1,0 +1,20 @@
+"""How well an encoder finds the positives of queries that it was not trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from epr_assets.data.example import Example
+from epr_assets.labelling.labels import Label
+from epr_assets.retrieval.dense import Embedder
+
+
+def recall_at(
+    k: int, model: Embedder, examples: Sequence[Example], labels: Sequence[Label], among: Sequence[int]
+) -> float:
+    """The mean share of a query's positives in its top k, searching the examples at the positions `among`."""
+    similarities = model.embed_queries([examples[label.query] for label in labels]) @ (
+        model.embed_pool([examples[position] for position in among]).T
+    )
+    tops = np.asarray(among)[np.argsort(-similarities, axis=1, kind="stable")[:, :k]]
+    return float(np.mean([np.isin(label.positives, top).mean() for label, top in zip(labels, tops, strict=True)]))
