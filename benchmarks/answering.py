@@ -15,7 +15,7 @@ from epr_assets.lm.local import LocalLM
 def rows(options: Options) -> list[Row]:
     device = pick_device(options.device)
     dtype = pick_dtype("auto", device)
-    count, sizes = (4, (2, 4)) if options.toy else (256, (64, 256)) if device.type == "cuda" else (16, (8, 16))
+    count, sizes = (4, (2, 4)) if options.toy else (256, (64, 256)) if device.type == "cuda" else (16, (4, 8, 16))
     room = 8 if options.toy else 128
     prompts = lm_inputs.few_shot_prompts(
         lm_inputs.examples(options, "train"), lm_inputs.examples(options, "dev"), count

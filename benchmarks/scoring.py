@@ -87,9 +87,9 @@ def _beside_the_matrix_rate(
 ) -> Row:
     size = 8192 if device.type == "cuda" else 2048
     square = torch.randn(size, size, dtype=dtype, device=device)
-    peak = 2 * size**3 / timed(lambda: float((square @ square)[0, 0]), repeats=8).seconds / 1e9
+    peak = 2 * size**3 / timed(lambda: float((square @ square)[0, 0]), repeats=40).seconds / 1e9
     ours = _needed_operations(name, pairs) / seconds / 1e9
-    note = f"needed operations only, beside the fastest of 8 products of two {size} x {size} matrices"
+    note = f"needed operations only, beside the fastest of 40 products of two {size} x {size} matrices"
     return Row(work, "the machine's matrix rate", ours, peak, "GFLOPS", ours / peak, target, note)
 
 

@@ -18,8 +18,8 @@ from epr_assets.lm.fast.tree import common_length
 logger = logging.getLogger(__name__)
 
 PASS_TOKENS = {"cpu": 768, "cuda": 8192}
-PASS_COST = {"cpu": 20, "cuda": 400}
-ROW_COST = {"cpu": 1.5, "cuda": 40}
+PASS_COST = {"cpu": 15, "cuda": 400}
+ROW_COST = {"cpu": 0.7, "cuda": 40}
 """What a pass, and each row in it, costs beyond its tokens, as a number of tokens."""
 MOST_ROWS = 64
 CPU_CACHE_BYTES = 768 * 2**20

@@ -96,7 +96,7 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def _take(rows: Tensor, indices: Tensor) -> Tensor:
-    return rows.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return rows.index_select(0, indices.flatten()).view(*indices.shape, *rows.shape[1:])
 
 
 def _shape(branches: Sequence[Branch]) -> tuple[int, int]:
