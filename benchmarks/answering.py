@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks import lm_inputs
+from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
 from epr_assets.lm.hardware import pick_device, pick_dtype
 from epr_assets.lm.local import LocalLM
@@ -17,13 +17,11 @@ def rows(options: Options) -> list[Row]:
     dtype = pick_dtype("auto", device)
     count, sizes = (4, (2, 4)) if options.toy else (256, (64, 256)) if device.type == "cuda" else (16, (4, 8, 16))
     room = 8 if options.toy else 128
-    prompts = lm_inputs.few_shot_prompts(
-        lm_inputs.examples(options, "train"), lm_inputs.examples(options, "dev"), count
-    )
-    with lm_inputs.model_name(options) as name:
+    prompts = inputs.few_shot_prompts(inputs.examples(options, "train"), inputs.examples(options, "dev"), count)
+    with inputs.model_name(options) as name:
         lm = LocalLM(name, device=options.device)
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-        model = lm_inputs.transformers_model(name, dtype, device)
+        model = inputs.transformers_model(name, dtype, device)
     tokenizer.pad_token = tokenizer.eos_token
     # End tokens stop a row as `stop_strings` would, without its look at the text after every step.
     texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])

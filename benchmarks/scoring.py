@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks import lm_inputs
+from benchmarks import inputs
 from benchmarks.measure import Options, Row, Timing, timed
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.example import Example
@@ -26,8 +26,8 @@ MOST_LABELLED = {SMCALFLOW.name: 44_000}
 def rows(options: Options) -> list[Row]:
     device = pick_device(options.device)
     dtype = pick_dtype("auto", device)
-    pairs = _slice(options, lm_inputs.examples(options, "train"))
-    with lm_inputs.model_name(options) as name:
+    pairs = _slice(options, inputs.examples(options, "train"))
+    with inputs.model_name(options) as name:
         lm = LocalLM(name, device=options.device)
         ours = timed(lambda: lm.score(pairs), repeats=2, warm_up=lambda: lm.score(pairs[:8]))
         found = [
@@ -40,13 +40,13 @@ def rows(options: Options) -> list[Row]:
 
 def _slice(options: Options, pool: Sequence[Example]) -> list[Pair]:
     demonstrations = 1 if options.toy else 40 if pick_device(options.device).type == "cuda" else 3
-    return lm_inputs.scoring_slice(pool, CANDIDATES, demonstrations)
+    return inputs.scoring_slice(pool, CANDIDATES, demonstrations)
 
 
 def _beside_one_pair_a_pass(
     name: str, device: torch.device, dtype: torch.dtype, pairs: list[Pair], ours: Timing[list[float]]
 ) -> Row:
-    tokenizer, model = AutoTokenizer.from_pretrained(name), lm_inputs.transformers_model(name, torch.float32, device)
+    tokenizer, model = AutoTokenizer.from_pretrained(name), inputs.transformers_model(name, torch.float32, device)
 
     @torch.inference_mode()
     def score(pair: Pair) -> float:
@@ -95,10 +95,10 @@ def _beside_the_matrix_rate(
 
 def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -> list[Row]:
     found = []
-    with lm_inputs.paper_sized_model(options, device, dtype) as name:
+    with inputs.paper_sized_model(options, device, dtype) as name:
         lm = LocalLM(name, device=options.device)
         for dataset in (BREAK, MTOP, SMCALFLOW):
-            pool = lm_inputs.examples(options, "train", dataset)
+            pool = inputs.examples(options, "train", dataset)
             labelled = random.Random(0).sample(pool, min(len(pool), MOST_LABELLED.get(dataset.name, len(pool))))
             pairs = _slice(options, labelled)
             seconds = timed(partial(lm.score, pairs), repeats=2, warm_up=partial(lm.score, pairs[:8])).seconds

@@ -4,12 +4,10 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging as transformers_logging
 
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM, Pair, Precision, Prompt
@@ -18,7 +16,7 @@ from epr_assets.lm.fast.architectures import obstacle, take_apart
 from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.hardware import pick_device, pick_dtype
-from epr_assets.lm.hub import loading
+from epr_assets.lm.hub import loading, no_progress_bars
 from epr_assets.lm.plain import PlainPath
 from epr_assets.lm.tokens import Tokens
 
@@ -39,7 +37,7 @@ class LocalLM(LM):
     ) -> None:
         self._device = pick_device(device)
         self._dtype = pick_dtype(dtype, self._device)
-        with loading(model), _no_progress_bars():
+        with loading(model), no_progress_bars():
             tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model, revision=revision, dtype=self._dtype, trust_remote_code=False
@@ -100,14 +98,3 @@ def _codec(model: Any, tokenizer: Any) -> Codec:
     # Models without position embeddings state no limit.
     context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
     return Codec(Tokens(tokenizer.backend_tokenizer), context, blank, ends)
-
-
-@contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    shown = transformers_logging.is_progress_bar_enabled()
-    transformers_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if shown:
-            transformers_logging.enable_progress_bar()

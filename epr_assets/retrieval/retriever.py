@@ -62,6 +62,10 @@ class PromptRetriever:
         """The same examples as `prompt`, as the turns of a chat."""
         return self.messages_batch([text], contexts=[context])[0]
 
+    def demonstrations(self, text: str, *, context: str | None = None) -> list[Example]:
+        """The examples of `prompt`, in its order, for a prompt that you write yourself."""
+        return self._choose(_queries([text], [context])[0])[::-1]
+
     def select_batch(
         self, texts: Sequence[str], k: int = 8, *, contexts: Sequence[str | None] | None = None
     ) -> list[list[ScoredExample]]:

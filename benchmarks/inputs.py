@@ -1,4 +1,4 @@
-"""The model and the texts on which scoring and answering are measured."""
+"""The models and the texts on which everything is measured."""
 
 import random
 from collections import defaultdict
@@ -14,13 +14,14 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPTNeoConfig
 
 from benchmarks.measure import Options
-from epr_assets.config.settings import Data
+from epr_assets.config.settings import Data, Training
 from epr_assets.data import demo
 from epr_assets.data.benchmark import Benchmark
 from epr_assets.data.example import Example, Split
 from epr_assets.data.mtop import MTOP
 from epr_assets.lm.base import Pair
 from epr_assets.retrieval.bm25 import BM25
+from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
 
 
@@ -28,6 +29,12 @@ from tests.tiny_models import save_tiny_lm
 def model_name(options: Options) -> Iterator[str]:
     with TemporaryDirectory() as folder:
         yield save_tiny_lm(Path(folder), context=2048) if options.toy else options.model
+
+
+@contextmanager
+def encoder_name(options: Options) -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        yield save_tiny_encoder(Path(folder)) if options.toy else Training().encoder
 
 
 @contextmanager

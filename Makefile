@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo install test test-all lint bench docs
+
+demo: .venv/installed
+	$(BIN)/epr run demo
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/pytest -m "not slow"
+
+test-all: test .venv/installed-bench
+	$(BIN)/pytest -m slow
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/installed
+	$(BIN)/python docs/settings_page.py > docs/settings.md
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(PIP) --editable ".[$*]"
+	touch $@

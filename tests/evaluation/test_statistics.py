@@ -1,0 +1,62 @@
+import json
+
+import pytest
+from scipy.stats import binomtest
+
+from epr_assets import EprError
+from epr_assets.evaluation.copying import copied_from
+from epr_assets.evaluation.metrics import METRICS, find_metric
+from epr_assets.evaluation.statistics import compare, interval
+
+
+@pytest.mark.parametrize(("right", "n"), [(0, 10), (1, 1), (37, 200), (200, 200)])
+def test_the_interval_is_wilsons(right, n):
+    assert interval([1] * right + [0] * (n - right)) == pytest.approx(
+        tuple(binomtest(right, n).proportion_ci(method="wilson"))
+    )
+
+
+def test_right_or_wrong_is_compared_by_mcnemars_test_on_the_shared_examples():
+    ours, theirs = dict(enumerate([1] * 9 + [0] + [1] * 10 + [0])), dict(enumerate([0] * 9 + [1] + [1] * 10))
+    found = compare(ours, theirs)
+    assert (found.difference, found.p, found.n) == (pytest.approx(0.4), pytest.approx(2 * 11 / 1024), 20)
+    assert found.verdict.startswith("better")
+    assert compare(theirs, ours).verdict.startswith("worse")
+    assert compare(ours, ours).verdict.startswith("n is too small")
+
+
+def test_partial_credit_is_compared_by_flipping_signs():
+    # Of the 16 ways to sign four gains, two reach their sum.
+    assert compare(dict(enumerate([0.1, 0.2, 0.3, 0.4])), dict.fromkeys(range(4), 0)).p == pytest.approx(
+        2 / 16, abs=0.01
+    )
+
+
+def test_f1_counts_words():
+    assert METRICS["f1"]("", "a b b c", "B a") == pytest.approx(2 * (1 * 0.5) / 1.5)
+
+
+@pytest.mark.parametrize(("body", "message"), [("return 2", "0 to 1"), ("return 1 / 0", "ZeroDivisionError")])
+def test_a_faulty_metric_of_ones_own_is_named(tmp_path, body, message):
+    (tmp_path / "mine.py").write_text(f"def judge(input, gold, prediction):\n    {body}\n")
+    with pytest.raises(EprError, match=message):
+        find_metric("mine.py:judge", tmp_path).judge("a", "b", "c")
+
+
+def test_a_copy_is_exact_or_the_same_but_for_the_inputs_words():
+    inputs = ["hello", "weather in New York", "weather for Rome"]
+    outputs = ["[IN:HI ]", "[IN:GET_WEATHER [SL:LOCATION New York ] ]", "[IN:GET_WEATHER [SL:LOCATION Rome ] ]"]
+    assert copied_from("rain at Rome", outputs[2], inputs, outputs, abstract=False) == 2
+    assert copied_from("rain at Rome", outputs[2], inputs, outputs, abstract=True) == 1
+    assert copied_from("rain at Oslo", "[IN:GET_WEATHER [SL:LOCATION Oslo ] ]", inputs, outputs, abstract=False) is None
+    assert copied_from("rain at Oslo", "[IN:GET_NEWS [SL:LOCATION Oslo ] ]", inputs, outputs, abstract=True) is None
+
+
+@pytest.mark.parametrize(("metric", "verdicts"), [("em", [True, False, False]), ("lf_em", [True, True, False])])
+def test_a_file_is_scored_row_by_row(workspace, metric, verdicts):
+    gold = "return flights ;return #1 from denver ;return #2 to boston"
+    predictions = ["Flights; #1 from denver; #2 to boston", "flights; #1 to boston; #2 from denver", "#2; #1"]
+    rows = [{"question": "flights from denver to boston", "gold": gold, "prediction": text} for text in predictions]
+    (workspace.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    found = workspace.json("evaluate", "rows.jsonl", "--metric", metric)
+    assert found == {"metric": metric, "value": pytest.approx(sum(verdicts) / 3), "n": 3, "verdicts": verdicts}

@@ -1,0 +1,156 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from epr_assets import EprError, PromptRetriever
+from epr_assets.methods.table import METHODS
+from epr_assets.steps.prompts import stored_prompts
+from tests.workspace import demo_rows
+
+CHAMPION = "models:/epr-demo@champion"
+
+
+@pytest.fixture
+def retriever(finished):
+    return PromptRetriever.load(CHAMPION)
+
+
+@pytest.mark.parametrize("method", ["epr", "bm25", "sbert"])
+def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated(finished, method, tmp_path):
+    run, _ = finished.compute("demo", f"{method}/prompts", "registered_model", overrides={"registry.method": method})
+    evaluated = [row["prompt"] for row in stored_prompts(run, METHODS[method])]
+    inputs = [example.input for example in run.data.evaluation_set]
+    registered = PromptRetriever.load(run.artifact("registered_model").facts.values["model_uri"])
+    registered.save(tmp_path / "saved")
+    assert [registered.prompt(text) for text in inputs] == evaluated
+    assert PromptRetriever.load(tmp_path / "saved").prompt_batch(inputs) == evaluated
+
+
+def test_select_is_best_first_and_prompts_are_best_last(retriever):
+    hits = retriever.select("light up the hall", k=3)
+    assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
+    shown = "".join(f"{hit.input}\t{hit.output}\n" for hit in reversed(hits))
+    assert retriever.prompt("light up the hall") == f"{shown}light up the hall\t"
+    assert retriever.messages("light up the hall")[-2] == {"role": "assistant", "content": hits[0].output}
+    assert [hit.input for hit in retriever.select_batch(["x", "light up the hall"], k=3)[1]] == [h.input for h in hits]
+
+
+def test_examples_added_from_many_threads_are_all_found_and_saved(retriever, tmp_path):
+    before = len(retriever.select("x", k=1000))
+
+    def work(number):
+        retriever.add(f"new {number}", f"call({number})")
+        return retriever.prompt(f"new {number}")
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(prompt.count("\n") == 3 for prompt in threads.map(work, [*range(24), 0]))
+    retriever.save(tmp_path / "saved")
+    retriever.save(tmp_path / "saved")
+    assert len(PromptRetriever.load(tmp_path / "saved").select("x", k=1000)) == before + 24
+
+
+def test_an_added_example_scores_as_it_would_in_a_fresh_index(finished):
+    run = finished.pipeline()
+    searcher = METHODS["epr"].searcher(run)
+    grown = searcher.over(run.data.pool[:50]).over(run.data.pool)
+    expected = dict(searcher.search(run.data.holdout[:1], 1000)[0])
+    assert dict(grown.search(run.data.holdout[:1], 1000)[0]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_mistakes_are_named_and_lose_nothing(retriever, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for call, message in [
+        (lambda: retriever.save(tmp_path), "something other"),
+        (lambda: PromptRetriever.load(tmp_path), "retriever.json"),
+        (lambda: PromptRetriever.load("models:/epr-other@champion"), "not in the registry"),
+        (lambda: retriever.add("a", "two\nlines"), "ends an answer"),
+        (lambda: retriever.prompt("word " * 5000), "Shorten the input"),
+        (lambda: retriever.prompt_batch("one text"), "lists of strings"),
+    ]:
+        with pytest.raises(EprError, match=message):
+            call()
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_damaged_or_newer_folder_is_refused_by_name(retriever, tmp_path):
+    retriever.save(tmp_path / "saved")
+    (tmp_path / "saved/index.faiss").write_bytes(b"cut")
+    with pytest.raises(EprError, match=r"index\.faiss is missing or damaged"):
+        PromptRetriever.load(tmp_path / "saved")
+    (tmp_path / "saved/retriever.json").write_text('{"format": 2}')
+    with pytest.raises(EprError, match=r"retriever\.json has format 2"):
+        PromptRetriever.load(tmp_path / "saved")
+
+
+def test_a_moved_folder_needs_no_network_home_dagster_or_lm(retriever, tmp_path):
+    retriever.save(tmp_path / "saved")
+    shutil.move(tmp_path / "saved", tmp_path / "moved")
+    program = (
+        "import json, sys; from epr_assets import PromptRetriever;"
+        "print(json.dumps([PromptRetriever.load('moved').prompt('lock the shed'), list(sys.modules)]))"
+    )
+    environment = {"HF_HUB_OFFLINE": "1", "HOME": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, check=True
+    )
+    prompt, modules = json.loads(done.stdout)
+    assert prompt == retriever.prompt("lock the shed")
+    assert not {"dagster", "mlflow", "epr_assets.lm.local"} & set(modules)
+    assert not (tmp_path / ".epr").exists()
+
+
+BRACES = ("remove {all} logs", "find . -name '*.log' -exec rm {} \\;")
+
+
+@pytest.fixture
+def lexical(tiny_lm):
+    from epr_assets.data.example import Example
+    from epr_assets.lm.packing import Packer
+    from epr_assets.lm.template import Template
+    from epr_assets.lm.tokens import Tokens
+    from epr_assets.retrieval.lexical import LexicalSearcher
+
+    pool = [Example(*row) for row in demo_rows(20)]
+    return PromptRetriever(
+        LexicalSearcher(pool, True), Packer(Template(), Tokens.from_model(tiny_lm), 999, 9, 2, False)
+    )
+
+
+def test_langchains_text_template_gives_our_prompt_with_braces_intact(lexical):
+    from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
+
+    from epr_assets.langchain import EprExampleSelector
+
+    selector = EprExampleSelector(lexical, escape_braces=True)
+    selector.add_example(dict(zip(("input", "output"), BRACES, strict=True)))
+    template = FewShotPromptTemplate(
+        example_selector=selector,
+        example_prompt=PromptTemplate.from_template("{input}\t{output}"),
+        example_separator="\n",
+        suffix="{input}\t",
+        input_variables=["input"],
+    )
+    assert template.format(input="remove {old} logs") == lexical.prompt("remove {old} logs")
+    assert BRACES[1] in lexical.prompt("remove {old} logs")
+
+
+def test_langchains_chat_template_gives_our_messages_with_braces_intact(lexical):
+    from langchain_core.prompts import ChatPromptTemplate, FewShotChatMessagePromptTemplate
+
+    from epr_assets.langchain import EprExampleSelector
+
+    lexical.add(*BRACES)
+    examples = FewShotChatMessagePromptTemplate(
+        example_selector=EprExampleSelector(lexical, input_key="question", output_key="answer"),
+        example_prompt=ChatPromptTemplate([("human", "{question}"), ("ai", "{answer}")]),
+        input_variables=["question"],
+    )
+    messages = ChatPromptTemplate([examples, ("human", "{question}")]).format_messages(question="remove {old} logs")
+    assert [message.content for message in messages] == [
+        turn["content"] for turn in lexical.messages("remove {old} logs")
+    ]
+    assert messages[-2].content == BRACES[1]

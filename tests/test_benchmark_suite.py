@@ -1,0 +1,16 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.servers import ROOT
+
+
+@pytest.mark.slow
+def test_every_benchmark_runs_at_toy_size_and_agrees_with_its_peer():
+    parts = ["scoring", "answering", "retrieval", "training", "unchanged", "scale"]
+    command = [sys.executable, "-m", "benchmarks", *parts, "--toy", "--paper-size"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for work in ("lm-evaluation-harness", "generate", "bm25s", "trainer", "nothing changed", "2.7B", "peak memory"):
+        assert work in done.stdout
