@@ -1,4 +1,4 @@
-"""Every step of `epr_assets` as an asset with one partition a dataset, and the report over all of them."""
+"""Every step of `epr_assets` as an asset with one partition a dataset, and the report."""
 
 import logging
 import warnings
@@ -34,7 +34,7 @@ def build_assets(project: Project) -> list[dg.AssetsDefinition]:
     steps = all_steps(served[0])
     needs = {"registered_model": [SERVABLE[method].source for method in served]}
     assets = [_asset(step, needs.get(key, step.needs), partitions) for key, step in steps.items()]
-    return [*assets, _report()]
+    return [*assets, _report(partitions)]
 
 
 def _group(step: Step) -> str:
@@ -122,14 +122,16 @@ def _materialize(run: Pipeline, step: Step) -> dg.MaterializeResult[None]:
     return dg.MaterializeResult(metadata=metadata, data_version=version, check_results=checks)
 
 
-def _report() -> dg.AssetsDefinition:
+def _report(partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
     # Dagster skips an asset whose upstream was skipped, so the costly methods are not among its deps. It runs last
     # instead, and reads whatever is stored.
     shown = [f"{name}/evaluation" for name in METHODS if name not in COSTLY] + [step.key for step in ANALYSES]
 
-    @dg.asset(deps=map(asset_key, shown), group_name="report", op_tags={"dagster/priority": "-2"})
+    @dg.asset(
+        deps=map(asset_key, shown), group_name="report", partitions_def=partitions, op_tags={"dagster/priority": "-2"}
+    )
     def report() -> dg.MaterializeResult[None]:
-        """One HTML page and a CSV file with every stored evaluation of every dataset."""
+        """One HTML page and a CSV file with every stored evaluation. Each partition writes the same one."""
         home = Home.from_environment()
         with _failing_plainly():
             fingerprint, link = write_report(home)

@@ -65,7 +65,7 @@ def _require_free(ports: dict[str, int]) -> None:
 
 @contextmanager
 def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-    server = subprocess.Popen([sys.executable, "-m", *command], stdout=sys.stderr)
+    server = subprocess.Popen([sys.executable, "-W", "ignore", "-m", *command], stdout=sys.stderr)
     try:
         yield server
     finally:

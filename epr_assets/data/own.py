@@ -59,7 +59,9 @@ class OwnDataset(Dataset):
         columns = example_columns(entry.input, entry.output, entry.context)
         # A context column counts only once it is named: one that appears later must not change every prompt.
         table = read_table(path, [column for column in columns if column.required or column.name])
-        rows = [Example(**{role: cell.strip() for role, cell in row.items()}) for row in table.rows]
+        rows = [
+            Example(row["input"].strip(), row["output"].strip(), row.get("context", "").strip()) for row in table.rows
+        ]
         left_out = {
             "blank": table.blank_rows,
             "with no input": sum(not row.input for row in rows),

@@ -13,13 +13,15 @@ from epr_assets import files
 
 MANIFEST = "manifest.json"
 
+Values = dict[str, int | float | str]
+
 log = logging.getLogger(__name__)
 
 
 class Facts(BaseModel):
     """What a person wants to know of an artifact. Dagster shows all of it, with the PNG files in its folder."""
 
-    values: dict[str, int | float | str] = {}
+    values: Values = {}
     tables: dict[str, list[dict[str, Any]]] = {}
     curves: dict[str, list[float]] = {}
 

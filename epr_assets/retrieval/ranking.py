@@ -30,7 +30,7 @@ class TieBreaker:
         return positions[order[:k]]
 
     def _draws(self, query: str, positions: Positions) -> NDArray[np.uint64]:
-        mixed = self._keys[positions] ^ np.uint64(hashing.number(query))
+        mixed: NDArray[np.uint64] = self._keys[positions] ^ np.uint64(hashing.number(query))
         mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
         return mixed ^ (mixed >> np.uint64(29))
 

@@ -7,7 +7,7 @@ from epr_assets.errors import EprError
 from epr_assets.labelling.candidates import CandidateSet, choose_queries, find_candidates
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.pipeline.store import Facts, Values
 from epr_assets.retrieval.ranking import Scores
 from epr_assets.rows import read_rows, write_rows
 
@@ -70,8 +70,8 @@ def _build(run: Pipeline, folder: Path) -> Facts:
         raise EprError(f"A pool of {len(run.data.pool)} is too small to learn from. Raise data.pool_size, or add rows.")
     sets = compute_sets(run)
     write_rows(folder / SETS_FILE, map(vars, sets))
-    values = {"queries": len(sets), "candidate_pairs": sum(len(found.candidates) for found in sets)}
-    return Facts(values={**values}, tables={"sample": show_set(run, sets[0])})
+    values: Values = {"queries": len(sets), "candidate_pairs": sum(len(found.candidates) for found in sets)}
+    return Facts(values=values, tables={"sample": show_set(run, sets[0])})
 
 
 CANDIDATE_SETS = Step(

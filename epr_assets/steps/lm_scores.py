@@ -8,7 +8,7 @@ from epr_assets.labelling.candidates import CandidateSet
 from epr_assets.lm.base import Pair
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step, Work
-from epr_assets.pipeline.store import Facts
+from epr_assets.pipeline.store import Facts, Values
 from epr_assets.rows import write_rows
 from epr_assets.steps.candidates import SETS_FILE, compute_sets, queries_of, show_set, stored_sets
 
@@ -37,7 +37,7 @@ def _build(run: Pipeline, folder: Path) -> Facts:
         kept = {at: score for at in found.candidates if (score := next(scores)) is not None}
         scored.append(CandidateSet(found.query, list(kept), list(kept.values())))
     write_rows(folder / SETS_FILE, map(vars, scored))
-    values = {
+    values: Values = {
         "scoring_lm": name,
         "pairs": len(pairs),
         "pairs_sent_to_lm": lm.sent["pairs"],

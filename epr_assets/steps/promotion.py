@@ -105,6 +105,7 @@ def promotion_step(method: SearchMethod) -> Step:
     def build(run: Pipeline, folder: Path) -> Facts:
         registry, name, facts = Registry(run.tracking), model_name(run.dataset), Facts()
         version, champion = int(run.artifact("registered_model").facts.values["version"]), registry.champion(name)
+        winner: int | None
         if champion == version:
             winner, decision = champion, f"Version {version} is the champion."
         elif run.identity("promotion").reads["experiment"]:

@@ -10,7 +10,7 @@ from epr_assets.lm.packing import Packer, answer_room
 from epr_assets.methods.method import Method, fixed
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.pipeline.store import Facts, Values
 from epr_assets.progress import progress
 from epr_assets.rows import read_rows, write_rows
 
@@ -69,13 +69,13 @@ def prompts_step(method: Method) -> Step:
         packers = {lm: make_packer(run, lm) for lm in run.settings.inference_lms}
         rows = [row for lm, packer in packers.items() for row in _make_prompts(run, method, lm, packer)]
         write_rows(folder / "prompts.parquet", rows)
-        values = {
+        values: Values = {
             "prompts": len(rows),
             "mean_examples": round(sum(len(row["demonstrations"]) for row in rows) / len(rows), 2),
             "mean_tokens": round(sum(row["tokens"] for row in rows) / len(rows), 1),
             "examples_too_long": max(packer.count_too_long(run.data.pool) for packer in packers.values()),
         }
-        return Facts(values={**values}, tables={"sample": [{"line": line} for line in rows[0]["prompt"].splitlines()]})
+        return Facts(values=values, tables={"sample": [{"line": line} for line in rows[0]["prompt"].splitlines()]})
 
     def over_budget(run: Pipeline) -> int:
         return sum(row["tokens"] + row["answer_tokens"] > row["context_tokens"] for row in stored_prompts(run, method))

@@ -11,7 +11,7 @@ from epr_assets.labelling.candidates import CandidateSet
 from epr_assets.labelling.labels import Label, make_labels
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.pipeline.store import Facts, Values
 from epr_assets.rows import read_rows, write_rows
 from epr_assets.steps.candidates import show_set, stored_sets
 
@@ -46,8 +46,8 @@ def labels_step(method: str, teacher: Teacher) -> Step:
             )
         write_rows(folder / _LABELS_FILE, map(vars, labels))
         shown = next(found for found in sets if found.query == labels[0].query)
-        values = {"labelled_queries": len(labels), "queries_without_label": len(sets) - len(labels)}
-        return Facts(values={**values}, tables={"sample": show_set(run, shown)})
+        values: Values = {"labelled_queries": len(labels), "queries_without_label": len(sets) - len(labels)}
+        return Facts(values=values, tables={"sample": show_set(run, shown)})
 
     return Step(
         f"{method}/labels",
@@ -99,7 +99,7 @@ def encoders_step(method: str) -> Step:
         losses = Trainer(model, pool, taught, settings, run.settings.labels.same_output != "all").fit(checkpoint)
         model.save(folder)
         plot_loss(losses, folder / "loss_curve.png")
-        values = {"training_queries": len(taught), "held_out_queries": len(unseen), "device": str(device)}
+        values: Values = {"training_queries": len(taught), "held_out_queries": len(unseen), "device": str(device)}
         facts = Facts(values=values | before | recall("recall_at_5"), curves={"loss": losses})
         files.remove(checkpoint)
         return facts

@@ -83,7 +83,7 @@ class DualEncoder(nn.Module):
     def load(cls, folder: Path) -> Self:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         max_tokens = tokenizer.truncation["max_length"]
         with loading(str(folder)), no_progress_bars():
             models = [AutoModel.from_pretrained(folder / side, local_files_only=True) for side in ("input", "prompt")]

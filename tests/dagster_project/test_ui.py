@@ -1,0 +1,126 @@
+"""The real UI, with its daemon, in a real browser."""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+
+import dagster as dg
+import psutil
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from dagster_project.instance import open_instance
+from epr_assets.tracking.registry import Registry
+from epr_assets.tracking.server import TrackingServer
+from tests.servers import ROOT, free_port
+from tests.workspace import answers_http, demo_rows, wait_for
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=90_000)
+
+
+def graphql(url, query):
+    return requests.post(f"{url}/graphql", json={"query": query}, timeout=60).json()["data"]
+
+
+def partitions(url):
+    node = graphql(url, '{ assetNodeOrError(assetKey: {path: ["examples"]}) { ... on AssetNode { partitionKeys } } }')
+    return node["assetNodeOrError"].get("partitionKeys", [])
+
+
+@contextlib.contextmanager
+def ui(workspace):
+    ports = free_port(), free_port()
+    with workspace.started("ui", "--port", str(ports[0]), "--mlflow-port", str(ports[1])) as process:
+        url = f"http://127.0.0.1:{ports[0]}"
+        wait_for(lambda: answers_http(f"{url}/server_info") and answers_http(f"http://127.0.0.1:{ports[1]}"), "the UI")
+        family = psutil.Process(process.pid).children(recursive=True)
+        sockets = [found for found in psutil.net_connections() if found.laddr and found.laddr.port in ports]
+        assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+        with open_instance(workspace.home) as instance:
+            yield url, instance
+    wait_for(lambda: not any(_alive(child) for child in family), "the servers to stop", 60)
+
+
+def _alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def finished_runs(instance, count):
+    runs = instance.get_runs()
+    return runs if len(runs) == count and all(run.is_finished for run in runs) else None
+
+
+def test_materializing_a_partition_shows_its_metrics_while_a_command_runs_too(workspace, browser):
+    with ui(workspace) as (url, instance), browser.new_page(viewport={"width": 1500, "height": 950}) as page:
+        page.set_default_timeout(90_000)
+        page.goto(f"{url}/locations/dagster_project.definitions/jobs/compare")
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_text("Select a partition or create one").click()
+        page.get_by_role("menuitem", name="demo").click()
+        page.get_by_text("Launch runs to").click()
+        page.get_by_role("button", name="Launch 1 run").click()
+        wait_for(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])), "a run")
+        results = workspace.json("run")["results"]
+        assert all(run.is_success for run in wait_for(lambda: finished_runs(instance, 2), "both runs"))
+        with TrackingServer(workspace.home).connected() as client:
+            assert len(client.search_model_versions("name = 'epr-demo'")) == 1
+
+        page.goto(f"{url}/assets/epr/evaluation?view=partitions&partition=demo")
+        expect(page.get_by_role("row", name=re.compile(r"^em_.*_high"))).to_contain_text(
+            f"{results[2]['high']:.5f}"[:5]
+        )
+        expect(page.get_by_role("row", name=re.compile("^mlflow_run"))).to_contain_text(results[2]["run_id"])
+        page.goto(f"{url}/assets/report?view=partitions&partition=demo")
+        page.goto(page.locator("a[href$='report.html'][href^='http']").first.get_attribute("href"))
+        expect(page.frame_locator("iframe").get_by_text("8 shown, from 8 predictions")).to_be_visible()
+
+
+def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspace):
+    workspace.configure({"registry.method": "bm25"})
+    workspace.write_table("own.csv", demo_rows(40))
+    with ui(workspace) as (url, instance):
+
+        def skipped_because(reason, after):
+            states = [state for state in instance.all_instigator_state() if state.instigator_name == "own_watch"]
+            ticks = [
+                tick for state in states for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id)
+            ]
+            return max(
+                (tick.tick_id for tick in ticks if tick.tick_id > after and reason in (tick.skip_reason or "")),
+                default=0,
+            )
+
+        workspace.epr("add", "own", "own.csv")
+        wait_for(lambda: "own" in partitions(url), "the new partition")
+        workspace.epr("run", "own")
+        with (workspace.folder / "epr.toml").open("a") as file:
+            file.write("watch = true\n")
+        tick = wait_for(lambda: skipped_because("Nothing has changed", 0), "a first tick")
+        tick = wait_for(lambda: skipped_because("have not changed", tick), "a tick on the same file")
+        workspace.write_table("own.csv", demo_rows(40)[::-1])
+        wait_for(lambda: skipped_because("Nothing has changed", tick), "a tick on the reordered file")
+        assert len(instance.get_runs()) == 1
+
+        workspace.write_table("own.csv", demo_rows(50))
+        assert wait_for(lambda: finished_runs(instance, 2), "the sensor's run")[0].is_success
+        assert Registry(TrackingServer(workspace.home)).champion("epr-own") == 2
+
+        with (workspace.folder / "own.csv").open("a") as file:
+            file.write('half,"saved')
+        failed = wait_for(lambda: finished_runs(instance, 3), "the run on the cut-off file")[0]
+        (failure, *_) = instance.all_logs(failed.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
+        assert "line 52" in failure.dagster_event.step_failure_data.error.message
+        assert Registry(TrackingServer(workspace.home)).champion("epr-own") == 2
+
+
+def test_dagster_dev_loads_the_workspace_file(workspace):
+    port, program = free_port(), str(Path(sys.executable).with_name("dagster"))
+    with workspace.started("dev", "-w", str(ROOT / "workspace.yaml"), "-p", str(port), program=program):
+        url = f"http://127.0.0.1:{port}"
+        wait_for(lambda: answers_http(f"{url}/server_info"), "Dagster")
+        assert wait_for(lambda: partitions(url), "the assets") == ["demo", "break", "mtop", "smcalflow"]
