@@ -33,7 +33,7 @@ _PAPER: dict[str, object] = _FULL | {
 
 PROFILES: dict[Profile, dict[str, object]] = {"quick": {}, "full": _FULL, "paper": _PAPER}
 
-_FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
+FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
     ("quick", "demo"): {
         "labels.queries": 250,
         "labels.candidates": 6,
@@ -47,4 +47,4 @@ _FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
 
 def profile_values(profile: Profile, dataset: str, own: bool) -> dict[str, object]:
     whole_pool = {"data.pool_size": "all"} if own else {}
-    return {**PROFILES[profile], **_FOR_DATASET.get((profile, dataset), {}), **whole_pool}
+    return {**PROFILES[profile], **FOR_DATASET.get((profile, dataset), {}), **whole_pool}

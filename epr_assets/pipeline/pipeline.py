@@ -12,6 +12,7 @@ from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home
 from epr_assets.lm.models import Models
 from epr_assets.lm.template import Template
+from epr_assets.pipeline.memory import release_memory
 from epr_assets.pipeline.step import Step
 from epr_assets.pipeline.store import Artifact, Manifest, Store
 from epr_assets.tracking.server import TrackingServer
@@ -75,6 +76,7 @@ class Pipeline:
                 self.artifact(need)
             if step.uses_models:
                 locks.enter_context(files.locked(self.home.lock("models"), "another run to finish with its model"))
+                locks.callback(release_memory)
             return self.store.write(self.identity(key).model_copy(), lambda folder: step.build(self, folder)), True
 
     def close(self) -> None:

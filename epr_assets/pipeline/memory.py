@@ -1,0 +1,12 @@
+"""Giving a finished step's memory back."""
+
+import ctypes
+import gc
+import platform
+
+
+def release_memory() -> None:
+    """glibc keeps what each thread has freed, so an LM's gigabytes would otherwise add to those of training."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
