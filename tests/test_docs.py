@@ -7,10 +7,14 @@ from tests.servers import ROOT, answer, mock_server
 
 
 def test_the_settings_page_is_what_the_code_gives():
-    assert (ROOT / "docs/settings.md").read_text() == runpy.run_path(str(ROOT / "docs/settings_page.py"))["page"]() + "\n"
+    assert (ROOT / "docs/settings.md").read_text() == runpy.run_path(str(ROOT / "docs/settings_page.py"))[
+        "page"
+    ]() + "\n"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

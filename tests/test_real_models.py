@@ -28,7 +28,12 @@ def test_a_local_lm_scores_and_a_real_chat_server_answers(workspace):
     colours = {"grass": "green", "snow": "white", "coal": "black"}
     workspace.own([(f"Colour of {thing} number {n}?", colour) for thing, colour in colours.items() for n in range(15)])
     with transformers_server(model) as url:
-        served = {"lm.inference": f"chat:{model}", "server.url": url, "prompt.tokenizer": model, "server.concurrency": 1}
+        served = {
+            "lm.inference": f"chat:{model}",
+            "server.url": url,
+            "prompt.tokenizer": model,
+            "server.concurrency": 1,
+        }
         workspace.configure(served | {"evaluation.metric": "f1", "evaluation.size": 3})
         first = workspace.json("run", "--method", "bm25", "--method", "epr")
     assert [row["lm"] for row in first["results"]] == [f"chat:{model}"] * 2

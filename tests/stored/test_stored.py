@@ -1,0 +1,49 @@
+"""What users stored with each format must open in every later release.
+
+An archive holds a project with tiny models and synthetic data, its home, saved retrievers, and what they gave when they
+were written. MLflow's store is left out: it holds absolute paths, and has migrations of its own.
+"""
+
+import json
+import shutil
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from epr_assets import PromptRetriever
+from epr_assets.config.project import Project
+from epr_assets.home import Home
+from epr_assets.pipeline.graph import open_pipeline
+from epr_assets.pipeline.store import Store
+from epr_assets.report.contents import collect
+
+
+@pytest.fixture(params=["format-1"])
+def expected(request, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("method", ["epr", "bm25", "sbert"])
+def test_a_saved_retriever_makes_the_prompt_that_it_made(expected, method):
+    assert PromptRetriever.load(f"saved-{method}").prompt("lock the shed") == expected["prompts"][method]
+
+
+def test_a_home_opens_whole_and_reports_its_results(expected):
+    store = Store(Home.from_environment().artifacts)
+    assert [artifact.is_whole() for artifact in store.stored()] == [True] * expected["artifacts"]
+    assert [entry.row for group in collect(store) for entry in group.entries] == expected["results"]
+
+
+def test_its_scores_are_not_paid_for_again(expected):
+    home = Home.from_environment()
+    shutil.rmtree(home.artifacts / "own" / "lm_scores")
+    with closing(open_pipeline(Project.load(), "own", {}, home)) as run:
+        for key in run.lineage(["lm_scores"]):
+            artifact, _ = run.materialize(key)
+    assert artifact.facts.values["pairs"] > 100
+    assert run.models.pairs_scored == 0
