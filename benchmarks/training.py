@@ -12,7 +12,7 @@ from benchmarks.measure import Options, Row, timed
 from epr_assets.config.settings import Training
 from epr_assets.labelling.candidates import find_candidates
 from epr_assets.labelling.labels import make_labels
-from epr_assets.lm.hardware import pick_device
+from epr_assets.lm.hardware import pick_device, pick_dtype
 from epr_assets.retrieval.bm25 import BM25
 from epr_assets.training.encoder import DualEncoder
 from epr_assets.training.loop import Trainer
@@ -54,6 +54,7 @@ def rows(options: Options) -> list[Row]:
                 learning_rate=SETTINGS.learning_rate,
                 max_grad_norm=2.0,
                 optim="adamw_torch_fused",
+                bf16=pick_dtype("auto", device) == torch.bfloat16,
                 use_cpu=device.type == "cpu",
                 save_strategy="no",
                 report_to="none",

@@ -67,6 +67,8 @@ class Training(Section):
     """The encoders read no more of a text than this."""
     seed: NonNegativeInt = 0
     """Seeds the order of batches, the draws and dropout."""
+    dtype: Precision = "auto"
+    """Precision of the products in training; weights stay float32. `auto` is bfloat16 where the hardware has it."""
     device: Device = "auto"
     """Where encoders train and index: `auto`, `cpu`, `cuda` or `cuda:N`."""
 

@@ -72,7 +72,7 @@ def encoders_step(method: str) -> Step:
     key = f"{method}/encoders"
 
     def reads(run: Pipeline) -> dict[str, object]:
-        names = ("epochs", "batch_size", "learning_rate", "max_tokens", "seed")
+        names = ("epochs", "batch_size", "learning_rate", "max_tokens", "seed", "dtype")
         encoder = run.models.pinned(run.settings.training.encoder)
         return run.settings.pick(*(f"training.{name}" for name in names)) | {"training.encoder": encoder}
 

@@ -17,7 +17,7 @@ class Batch:
     ignored: Tensor | None
 
 
-def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int) -> float:
+def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtype: torch.dtype) -> float:
     """Add the batch's gradients to the model's and return its loss, keeping activations for `budget` tokens at most.
 
     Chunks past the budget use gradient caching (Gao et al. 2021): they are encoded without activations, and once the
@@ -32,9 +32,8 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int) -> f
         for chunk in chunks_by_length(texts, min(encoder.chunk_tokens, budget)):
             seed += 1
             held += len(chunk) * len(chunk[-1])
-            torch.manual_seed(seed)
             with torch.set_grad_enabled(held <= budget):
-                vectors = encoder(chunk)
+                vectors = _encode(encoder, chunk, seed, dtype)
             if held > budget:
                 vectors = vectors.clone().requires_grad_()
                 again.append((encoder, chunk, seed, vectors))
@@ -44,6 +43,11 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int) -> f
     loss = contrastive_loss(embedded[0], embedded[1], batch.ignored)
     loss.backward()
     for encoder, chunk, chunk_seed, vectors in again:
-        torch.manual_seed(chunk_seed)
-        encoder(chunk).backward(vectors.grad)
+        torch.autograd.backward(_encode(encoder, chunk, chunk_seed, dtype), vectors.grad)
     return loss.item()
+
+
+def _encode(encoder: Encoder, chunk: list[Ids], seed: int, dtype: torch.dtype) -> Tensor:
+    torch.manual_seed(seed)
+    with torch.autocast(encoder.model.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+        return encoder.forward(chunk).float()

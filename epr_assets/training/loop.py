@@ -12,7 +12,7 @@ from epr_assets.config.settings import Training
 from epr_assets.data.example import Example
 from epr_assets.errors import EprError
 from epr_assets.labelling.labels import Label
-from epr_assets.lm.hardware import is_out_of_memory
+from epr_assets.lm.hardware import is_out_of_memory, pick_dtype
 from epr_assets.progress import progress
 from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
 from epr_assets.training.encoder import DualEncoder
@@ -44,6 +44,7 @@ class Trainer:
         self._inputs = {label.query: ids for label, ids in zip(labels, inputs, strict=True)}
         self._optimizer = torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
         self._device, config = model.input_encoder.model.device, model.input_encoder.model.config
+        self._dtype = pick_dtype(settings.dtype, self._device)
         # A GPU says when it is full, and the budget then shrinks. A CPU's host would kill the process instead.
         per_token = config.num_hidden_layers * config.hidden_size
         self._budget = _CPU_ACTIVATIONS // per_token if self._device.type == "cpu" else 1 << 17
@@ -94,7 +95,7 @@ class Trainer:
         while True:
             self._optimizer.zero_grad(set_to_none=False)
             try:
-                loss = backpropagate(self._model, batch, self._budget, seed)
+                loss = backpropagate(self._model, batch, self._budget, seed, self._dtype)
                 break
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):

@@ -19,7 +19,8 @@ TURN = {"user_utterance": {"original_text": "am I free"}, "lispress": "(Yield (F
 FILES = {
     "mtop": ('1\tIN:A\t\tsay "hi\tx\ten_XX\t[IN:A [SL:B hi ] ]\t{}\n', Example('say "hi', "[IN:A [SL:B hi ] ]")),
     "break": (
-        'question_id,question_text,decomposition,operators,split\nq,how many  cats ,"return  cats ;return #1 , #1",o,t\n',
+        "question_id,question_text,decomposition,operators,split\n"
+        'q,how many  cats ,"return  cats ;return #1 , #1",o,t\n',
         Example("how many cats", "return cats ;return #1 , #1"),
     ),
     "smcalflow": (json.dumps({"turns": [TURN]}) + "\n", Example("am I free", "(Yield (Free))")),

@@ -63,7 +63,7 @@ def test_embedding_equals_a_plain_padded_pass(tiny_encoder):
 def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, tmp_path):
     name, examples = save_tiny_encoder(tmp_path, dropout=0.0), POOL[:30] + POOL[:2]
     model = DualEncoder.pretrained(name, None, 256).train()
-    loss = backpropagate(model, batch_of(model, examples), budget, seed=0)
+    loss = backpropagate(model, batch_of(model, examples), budget, 0, torch.float32)
     plain = torch.nn.ModuleList(AutoModel.from_pretrained(name) for _ in range(2))
     inputs = plain_vectors(plain[0], name, [example.input for example in examples[:16]])
     expected = contrastive_loss(inputs, plain_vectors(plain[1], name, [example.pair_text for example in examples]))
@@ -72,13 +72,24 @@ def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, tmp
     torch.testing.assert_close(gradients(model), gradients(plain), atol=1e-4, rtol=1e-3)
 
 
-def test_gradient_caching_replays_the_same_dropout(tiny_encoder):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gradient_caching_replays_the_same_dropout(tiny_encoder, dtype):
     found = []
     for budget in (10**6, 768):
         model = DualEncoder.pretrained(tiny_encoder, None, 256).train()
-        backpropagate(model, batch_of(model, POOL[:100]), budget, seed=0)
+        backpropagate(model, batch_of(model, POOL[:100]), budget, 0, dtype)
         found.append(gradients(model))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
+
+
+def test_bfloat16_gradients_point_the_way_of_float32_ones(tmp_path):
+    name, found = save_tiny_encoder(tmp_path, dropout=0.0), []
+    for dtype in (torch.float32, torch.bfloat16):
+        model = DualEncoder.pretrained(name, None, 256).train()
+        backpropagate(model, batch_of(model, POOL[:30]), 10**6, 0, dtype)
+        found.append(gradients(model))
+    assert not torch.equal(*found)
+    assert torch.cosine_similarity(*found, dim=0) > 0.99
 
 
 def labels_by_call(queries):
@@ -95,7 +106,7 @@ def labels_by_call(queries):
 
 def train(name, epochs, queries=40, checkpoint=None):
     model = DualEncoder.pretrained(name, None, 256)
-    settings = Training(epochs=epochs, batch_size=20, learning_rate=3e-3)
+    settings = Training(epochs=epochs, batch_size=20, learning_rate=3e-3, dtype="float32")
     return model, Trainer(model, POOL, labels_by_call(range(queries)), settings, True).fit(checkpoint)
 
 
@@ -133,8 +144,8 @@ def test_running_out_of_memory_halves_the_budget_and_goes_on(tmp_path, monkeypat
     name = save_tiny_encoder(tmp_path, dropout=0.0)
     expected = train(name, 1)[1]
 
-    def cramped(model, batch, budget, seed):
-        loss = backpropagate(model, batch, budget, seed)
+    def cramped(model, batch, budget, *rest):
+        loss = backpropagate(model, batch, budget, *rest)
         if budget > 200:
             raise torch.OutOfMemoryError
         return loss

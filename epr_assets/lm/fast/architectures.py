@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from epr_assets.lm.fast.linear import Linear, Vocabulary
+from epr_assets.lm.fast.linear import Vocabulary, side_by_side
 from epr_assets.lm.fast.network import Layer, Network, Step
 
 
@@ -48,16 +48,16 @@ def _llama(model: Any) -> Network:
 
 def _llama_layer(index: int, block: Any) -> Layer:
     attention, config = block.self_attn, block.self_attn.config
-    gate, up = Linear(block.mlp.gate_proj), Linear(block.mlp.up_proj)
+    gate, up = side_by_side(block.mlp.gate_proj), side_by_side(block.mlp.up_proj)
     activation = _activation(config.hidden_act, block.mlp.act_fn)
     return Layer(
         index=index,
         attention_norm=_rms_norm(block.input_layernorm),
-        query_key_value=Linear(attention.q_proj, attention.k_proj, attention.v_proj),
-        attention_output=Linear(attention.o_proj),
+        query_key_value=side_by_side(attention.q_proj, attention.k_proj, attention.v_proj),
+        attention_output=side_by_side(attention.o_proj),
         feed_forward_norm=_rms_norm(block.post_attention_layernorm),
-        expand=lambda x: activation(gate(x)).mul_(up(x)),
-        contract=Linear(block.mlp.down_proj),
+        expand=lambda x: up.times(x, activation(gate(x))),
+        contract=side_by_side(block.mlp.down_proj),
         scale=attention.scaling,
         window=getattr(config if config.model_type == "mistral" else attention, "sliding_window", None),
         head_norms=(attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None,
@@ -84,13 +84,16 @@ def _gpt(model: Any) -> Network:
 def _gpt_layer(index: int, block: Any, config: Any) -> Layer:
     if config.model_type == "gpt_neo":
         attention = block.attn.attention
-        inputs, output = Linear(attention.q_proj, attention.k_proj, attention.v_proj), Linear(attention.out_proj)
+        inputs, output = (
+            side_by_side(attention.q_proj, attention.k_proj, attention.v_proj),
+            side_by_side(attention.out_proj),
+        )
         # GPT-Neo was trained without the usual division by the root of the head size.
         scale, window = 1.0, config.window_size if attention.attention_type == "local" else None
     else:
-        inputs, output = Linear(block.attn.c_attn), Linear(block.attn.c_proj)
+        inputs, output = side_by_side(block.attn.c_attn), side_by_side(block.attn.c_proj)
         scale, window = block.attn.scaling, None
-    up, down = Linear(block.mlp.c_fc), Linear(block.mlp.c_proj)
+    up, down = side_by_side(block.mlp.c_fc), side_by_side(block.mlp.c_proj)
     activation = _activation(config.activation_function, block.mlp.act)
     return Layer(index, block.ln_1, inputs, output, block.ln_2, lambda x: activation(up(x)), down, scale, window)
 

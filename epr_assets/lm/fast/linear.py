@@ -4,29 +4,65 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 VOCABULARY_BLOCK = {"cpu": 1024, "cuda": 32768}
 
+_TYPICAL_ROWS = 256
+
 
 class Linear:
-    """One product that gives the outputs of several modules side by side."""
+    """The weight is [outputs, inputs]."""
 
-    def __init__(self, *modules: Any) -> None:
-        # A CPU multiplies faster by [inputs, outputs] than by torch's usual layout, most of all with few rows.
-        self._weight = torch.cat(
-            [part.weight if isinstance(part, Conv1D) else part.weight.T for part in modules], 1
-        ).contiguous()
-        self._bias = None if modules[0].bias is None else torch.cat([part.bias for part in modules])
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight, self._bias = weight.T, bias
 
     def __call__(self, x: Tensor) -> Tensor:
         return x @ self._weight if self._bias is None else torch.addmm(self._bias, x, self._weight)
 
-    def add_to(self, total: Tensor, x: Tensor) -> None:
-        total.addmm_(x, self._weight)
-        if self._bias is not None:
-            total += self._bias
+    def plus(self, x: Tensor, addend: Tensor) -> Tensor:
+        """The product plus `addend`, which may be overwritten."""
+        addend.addmm_(x, self._weight)
+        return addend if self._bias is None else addend.add_(self._bias)
+
+    def times(self, x: Tensor, factor: Tensor) -> Tensor:
+        """The product times `factor`, element by element. `factor` may be overwritten."""
+        return factor.mul_(self(x))
+
+
+class PackedLinear(Linear):
+    """Holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        return product
+
+    def plus(self, x: Tensor, addend: Tensor) -> Tensor:
+        return self._with(x, addend, "add")
+
+    def times(self, x: Tensor, factor: Tensor) -> Tensor:
+        return self._with(x, factor, "mul")
+
+    def _with(self, x: Tensor, other: Tensor, operation: str) -> Tensor:
+        result: Tensor = torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, operation)
+        return result
+
+
+def packs(weight: Tensor) -> bool:
+    """In float32, torch's usual library is the faster one."""
+    in_bfloat16 = weight.is_cpu and weight.dtype == torch.bfloat16
+    return in_bfloat16 and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def side_by_side(*modules: Any) -> Linear:
+    """One product that gives the outputs of several modules."""
+    weight = torch.cat([part.weight.T if isinstance(part, Conv1D) else part.weight for part in modules])
+    bias = None if modules[0].bias is None else torch.cat([part.bias for part in modules])
+    # A CPU multiplies faster by memory laid out as [inputs, outputs], most of all with few rows.
+    return PackedLinear(weight, bias) if packs(weight) else Linear(weight.T.contiguous().T, bias)
 
 
 class Vocabulary:
@@ -34,15 +70,15 @@ class Vocabulary:
 
     def __init__(self, weight: Tensor) -> None:
         self._size = VOCABULARY_BLOCK["cuda" if weight.is_cuda else "cpu"]
-        self._blocks = weight.split(self._size)
+        self._blocks = [(PackedLinear if packs(weight) else Linear)(block) for block in weight.split(self._size)]
 
     def log_probabilities(self, hidden: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
         """For each i, log P(tokens[i]) after the state hidden[rows[i]], in float32."""
         columns = tokens % self._size
         chosen, totals = [], []
         for block in self._blocks:
-            logits = functional.linear(hidden, block).float()
-            chosen.append(logits[rows, columns.clamp(max=len(block) - 1)])
+            logits = block(hidden).float()
+            chosen.append(logits[rows, columns.clamp(max=logits.shape[1] - 1)])
             peak = logits.amax(1, keepdim=True)
             totals.append(logits.sub_(peak).exp_().sum(1).log_() + peak[:, 0])
         target = torch.stack(chosen).gather(0, tokens[None] // self._size)[0]
@@ -50,6 +86,6 @@ class Vocabulary:
 
     def likeliest(self, hidden: Tensor) -> Tensor:
         """The greedy token after each state. A tie goes to the lowest id, as in a plain argmax."""
-        peaks, columns = zip(*(functional.linear(hidden, block).max(1) for block in self._blocks), strict=True)
+        peaks, columns = zip(*(block(hidden).max(1) for block in self._blocks), strict=True)
         best = torch.stack(peaks).argmax(0)
         return best * self._size + torch.stack(columns).gather(0, best[None])[0]

@@ -65,8 +65,8 @@ class Network:
             if layer is self.layers[-1]:
                 # The other tokens were needed only for their keys and values.
                 hidden, attended = hidden[wanted], attended[wanted]
-            layer.attention_output.add_to(hidden, attended)
-            layer.contract.add_to(hidden, layer.expand(layer.feed_forward_norm(hidden)))
+            hidden = layer.attention_output.plus(attended, hidden)
+            hidden = layer.contract.plus(layer.expand(layer.feed_forward_norm(hidden)), hidden)
         return self.final_norm(hidden)
 
     def _project(self, layer: Layer, hidden: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:

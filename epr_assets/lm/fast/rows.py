@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from epr_assets.lm.fast.attention import attend_causally
 from epr_assets.lm.fast.network import Layer, Network, visible
 
 
@@ -42,11 +42,7 @@ class RowAttention:
                 row.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
             end = row.read + count
             positions = torch.arange(row.read, end, device=network.device)
-            masks = {
-                window: visible(positions, end, window, network.dtype)
-                for window in windows
-                if row.read or (window and window < end)
-            }
+            masks = {window: visible(positions, end, window, network.dtype) for window in windows}
             self._rows.append((row.cache[:, :, :, :end], row.read, masks))
 
     def __call__(self, layer: Layer, queries: Tensor, keys_values: Tensor) -> Tensor:
@@ -56,10 +52,8 @@ class RowAttention:
             keys_values.permute(1, 2, 0, 3).split(self._counts, 2),
         )
         for (caches, read, masks), asking, new in zip(self._rows, *pieces, strict=True):
-            cache, mask = caches[layer.index], masks.get(layer.window)
+            cache = caches[layer.index]
             cache[:, :, read:] = new
-            attended = scaled_dot_product_attention(
-                asking, cache[:1], cache[1:], mask, is_causal=mask is None, scale=layer.scale, enable_gqa=True
-            )
+            attended = attend_causally(asking, cache[:1], cache[1:], masks[layer.window], layer.scale)
             outputs.append(attended[0].transpose(0, 1))
         return torch.cat(outputs)

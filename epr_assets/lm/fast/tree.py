@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from epr_assets.lm.fast.attention import attend
 from epr_assets.lm.fast.network import Layer, Network, visible
 
 BUCKET_COST = {"cpu": 4_000, "cuda": 1_000_000}
@@ -78,14 +78,8 @@ class TreeAttention:
         outputs = []
         for bucket in self._buckets:
             keys, values = _take(keys_values, bucket.keys).permute(2, 0, 3, 1, 4)
-            attended = scaled_dot_product_attention(
-                _take(queries, bucket.queries).transpose(1, 2),
-                keys,
-                values,
-                bucket.masks[layer.window],
-                scale=layer.scale,
-                enable_gqa=True,
-            )
+            asking = _take(queries, bucket.queries).transpose(1, 2)
+            attended = attend(asking, keys, values, bucket.masks[layer.window], layer.scale)
             outputs.append(attended.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self._places)
 

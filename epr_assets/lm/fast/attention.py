@@ -1,0 +1,34 @@
+"""Attention, by the quickest way for the device and precision."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+QUERY_BLOCK = 128
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """All are [texts, heads, tokens, head size], with fewer heads for keys and values where they are shared."""
+    # Unscaled scores, as in GPT-Neo, are too large to be rounded to bfloat16.
+    if queries.is_cpu and queries.dtype == torch.bfloat16 and scale < 1:
+        return by_products(queries, keys, values, mask, scale)
+    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+
+
+def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """For queries at the last positions of the keys. On a CPU, each block of them skips the keys that follow it."""
+    if not queries.is_cpu or queries.shape[2] <= QUERY_BLOCK:
+        return attend(queries, keys, values, mask, scale)
+    parts, end = [], keys.shape[2] - queries.shape[2]
+    for asking, seen in zip(queries.split(QUERY_BLOCK, 2), mask.split(QUERY_BLOCK, -2), strict=True):
+        end += asking.shape[2]
+        parts.append(attend(asking, keys[:, :, :end], values[:, :, :end], seen[..., :end], scale))
+    return torch.cat(parts, 2)
+
+
+def by_products(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Twice as fast as torch's fused kernel, in bfloat16 on a CPU."""
+    grouped = (queries * scale).reshape(len(keys) * keys.shape[1], -1, keys.shape[3])
+    scores = torch.bmm(grouped, keys.flatten(0, 1).mT)
+    scores.view(*queries.shape[:3], -1).add_(mask)
+    return torch.bmm(scores.softmax(-1), values.flatten(0, 1)).view(queries.shape)
