@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo install test test-all lint bench docs
+.PHONY: demo install test test-all lint bench docs results
 
 demo: .venv/installed
 	$(BIN)/epr run demo
@@ -25,6 +25,9 @@ bench: .venv/installed-bench
 
 docs: .venv/installed
 	$(BIN)/python docs/settings_page.py > docs/settings.md
+
+results: .venv/installed
+	$(BIN)/python docs/results_page.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

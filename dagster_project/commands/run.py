@@ -11,12 +11,12 @@ from tabulate import tabulate
 
 from dagster_project.assets import asset_key, build_assets
 from dagster_project.commands.request import Request
+from dagster_project.commands.results import HEADERS, comparison_rows, stored_results
 from dagster_project.instance import open_instance
 from dagster_project.resources import settings_resource
 from epr_assets.config.layers import nest
 from epr_assets.errors import EprError
-from epr_assets.evaluation.results import BASELINE, Result, results_of
-from epr_assets.methods.table import METHODS
+from epr_assets.evaluation.results import Result
 from epr_assets.report.write import PAGE
 from epr_assets.tracking.runs import track
 
@@ -58,19 +58,13 @@ def _execute(request: Request, assets: Sequence[dg.AssetsDefinition], instance: 
         raise click.Abort from interruption
 
 
-def _results(request: Request) -> list[Result]:
-    return [
-        result for name in request.methods for result in results_of(request.pipeline.artifact(f"{name}/evaluation"))
-    ]
-
-
 def _json_rows(request: Request) -> list[dict[str, Any]]:
-    rows = [result.row for result in _results(request)]
+    rows = [result.row for result in stored_results(request)]
     return [row | {"run_id": track(request.pipeline, row["method"], []).run_id} for row in rows]
 
 
 def _describe(request: Request) -> str:
-    run, results = request.pipeline, _results(request)
+    run, results = request.pipeline, stored_results(request)
     lines = [
         _table([result for result in results if result.row["lm"] == lm]) for lm in run.settings.inference_lms if results
     ]
@@ -87,16 +81,8 @@ def _describe(request: Request) -> str:
 
 def _table(results: Sequence[Result]) -> str:
     first, about = results[0].row, results[0].artifact.facts.values
-    baseline = next((result for result in results if result.row["method"] == BASELINE), None)
-    rows = []
-    for result in results:
-        row = result.row
-        comparison = result.against(baseline) if baseline and result is not baseline else None
-        name = row["method"] + (" (oracle)" if METHODS[row["method"]].oracle else "")
-        span = f"{row['low'] * 100:.1f} to {row['high'] * 100:.1f}"
-        rows.append((name, row["value"] * 100, span, row["n"], comparison.verdict if comparison else ""))
-    headers = ("method", f"{first['metric']} %", "95% interval", "n", f"against {BASELINE}")
+    table = tabulate(comparison_rows(results), ("method", f"{first['metric']} %", *HEADERS), floatfmt=".1f")
     return (
         f"\n{first['dataset']}, {first['split']} split, answered by {first['lm']} (profile {first['profile']})\n"
-        f"Pool: {about['pool']}.\n\n{tabulate(rows, headers, floatfmt='.1f')}\n"
+        f"Pool: {about['pool']}.\n\n{table}\n"
     )

@@ -1,0 +1,27 @@
+"""The results of a request, each beside the baseline."""
+
+from collections.abc import Sequence
+
+from dagster_project.commands.request import Request
+from epr_assets.evaluation.results import BASELINE, Result, results_of
+from epr_assets.methods.table import METHODS
+
+HEADERS = ("95% interval", "n", f"against {BASELINE}")
+
+
+def stored_results(request: Request) -> list[Result]:
+    evaluations = (request.pipeline.artifact(f"{name}/evaluation") for name in request.methods)
+    return [result for evaluation in evaluations for result in results_of(evaluation)]
+
+
+def comparison_rows(results: Sequence[Result]) -> list[tuple[str, float, str, int, str]]:
+    """For results of one dataset and LM: the method, its figure in percent, and the columns of `HEADERS`."""
+    baseline = next((result for result in results if result.row["method"] == BASELINE), None)
+    rows = []
+    for result in results:
+        row = result.row
+        comparison = result.against(baseline) if baseline and result is not baseline else None
+        name = row["method"] + (" (oracle)" if METHODS[row["method"]].oracle else "")
+        span = f"{row['low'] * 100:.1f} to {row['high'] * 100:.1f}"
+        rows.append((name, row["value"] * 100, span, row["n"], comparison.verdict if comparison else ""))
+    return rows
