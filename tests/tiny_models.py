@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 START, END = "<s>", "<|endoftext|>"
 WINDOW = 8
@@ -60,6 +61,12 @@ def save_tiny_lm(folder: Path, architecture: str = "llama", context: int = 512, 
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+@cache
+def load(name: str) -> tuple[Any, Any]:
+    """The tokenizer and the model, as transformers itself runs them."""
+    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 def _tokenizer(adds_start: bool) -> PreTrainedTokenizerFast:

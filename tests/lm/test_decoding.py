@@ -7,13 +7,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import GenerationConfig
 
 from epr_assets.lm.fast import decoding, linear
 from epr_assets.lm.fast.guessing import Guesser
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
-from tests.tiny_models import save_tiny_lm, threads
+from tests.tiny_models import load, save_tiny_lm, threads
 
 PROMPTS = [
     "wake me up at six\t[IN:CREATE_ALARM [SL:DATE_TIME at six ] ]\nwake me up tomorrow\t",
@@ -22,22 +22,6 @@ PROMPTS = [
     "play some music play some music play",
     "call",
 ]
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threads(1):
-        yield
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    return cache(lambda architecture: save_tiny_lm(tmp_path_factory.mktemp(architecture), architecture))
-
-
-@cache
-def load(name):
-    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 @cache

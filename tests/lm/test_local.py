@@ -14,12 +14,6 @@ from epr_assets.lm.tokens import Tokens
 from tests.tiny_models import save_tiny_lm, threads
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threads(1):
-        yield
-
-
 @pytest.fixture(scope="module")
 def name(tmp_path_factory):
     return save_tiny_lm(tmp_path_factory.mktemp("lm"), context=32)

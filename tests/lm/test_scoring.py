@@ -1,17 +1,14 @@
 """The scorer against one pair a pass through transformers' own forward."""
 
-from functools import cache
-
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from epr_assets.lm.fast import linear, scoring
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
-from tests.tiny_models import WINDOW, save_tiny_lm, threads
+from tests.tiny_models import WINDOW, load, threads
 
 FAST = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo"]
 EXAMPLES = [
@@ -22,22 +19,6 @@ EXAMPLES = [
     ("call", "电话"),
 ]
 PAIRS = [(f"{a}\t{b}\n", f"{x}\t", f"{y}\n") for a, b in EXAMPLES for x, y in EXAMPLES]
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threads(1):
-        yield
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    return cache(lambda architecture: save_tiny_lm(tmp_path_factory.mktemp(architecture), architecture))
-
-
-@cache
-def load(name):
-    return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
 @torch.inference_mode()
