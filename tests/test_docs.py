@@ -31,10 +31,9 @@ def test_the_python_of_the_retriever_page_runs_and_dspy_sends_the_demonstrations
     assert names["prompt"].endswith("lock the shed at 9\t")
 
     dspy, reply = names["dspy"], answer("[[ ## answer ## ]]\ndone\n\n[[ ## completed ## ]]")
-    reply.body["choices"][0]["message"]["role"] = "assistant"
     with mock_server(lambda request: reply) as server:
-        lm = dspy.LM("openai/any", api_base=server.url, api_key="none", cache=False)
-        with dspy.context(lm=lm):
+        lm = dspy.LM("openai/any", api_base=server.url, api_key="none", cache=False, model_type="chat")
+        with dspy.context(lm=lm, adapter=dspy.ChatAdapter()):
             assert names["ask"]("open the {attic}") == "done"
     said = [turn["content"] for turn in server.requests[0].body["messages"] if turn["role"] == "assistant"]
     chosen = names["retriever"].demonstrations("open the {attic}")
