@@ -13,7 +13,7 @@ from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.methods.table import METHODS, SERVABLE
-from epr_assets.pipeline.graph import COSTLY, all_steps, is_allowed
+from epr_assets.pipeline.graph import COSTLY, all_steps, default_methods, is_allowed, open_pipeline, steps_for
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import make_plan, summarize
 from epr_assets.pipeline.step import Step
@@ -34,7 +34,14 @@ def build_assets(project: Project) -> list[dg.AssetsDefinition]:
     steps = all_steps(served[0])
     needs = {"registered_model": [SERVABLE[method].source for method in served]}
     assets = [_asset(step, needs.get(key, step.needs), partitions) for key, step in steps.items()]
-    return [*assets, _report(partitions)]
+    compared = {key for key in compared_keys(project) if key.endswith("/evaluation") or steps[key] in ANALYSES}
+    return [*assets, _report(sorted(compared), partitions)]
+
+
+def compared_keys(project: Project) -> set[str]:
+    """The steps of a plain `epr run`, for any of the datasets."""
+    runs = (open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names)
+    return {key for run in runs for key in steps_for(run, default_methods(run.settings))}
 
 
 def _group(step: Step) -> str:
@@ -122,13 +129,11 @@ def _materialize(run: Pipeline, step: Step) -> dg.MaterializeResult[None]:
     return dg.MaterializeResult(metadata=metadata, data_version=version, check_results=checks)
 
 
-def _report(partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
-    # Dagster skips an asset whose upstream was skipped, so the costly methods are not among its deps. It runs last
-    # instead, and reads whatever is stored.
-    shown = [f"{name}/evaluation" for name in METHODS if name not in COSTLY] + [step.key for step in ANALYSES]
-
+def _report(needs: Iterable[str], partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
+    # Optional methods are not among its deps: Dagster skips an asset whose upstream was skipped, and its UI warns of
+    # failure where one was never materialized. It runs last instead, and reads whatever is stored.
     @dg.asset(
-        deps=map(asset_key, shown), group_name="report", partitions_def=partitions, op_tags={"dagster/priority": "-2"}
+        deps=map(asset_key, needs), group_name="report", partitions_def=partitions, op_tags={"dagster/priority": "-2"}
     )
     def report() -> dg.MaterializeResult[None]:
         """One HTML page and a CSV file with every stored evaluation. Each partition writes the same one."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_project.assets import asset_key
+from dagster_project.assets import asset_key, compared_keys
 from epr_assets.config.project import Project
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import default_methods, open_pipeline, steps_for
+from epr_assets.pipeline.graph import open_pipeline
 
 COMPARE = "compare"
 
@@ -16,7 +16,7 @@ COMPARE = "compare"
 def build_jobs(project: Project) -> list[Any]:
     runs = [open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names]
     training = (key for run in runs for key in run.lineage(["promotion"]))
-    comparing = (key for run in runs for key in [*steps_for(run, default_methods(run.settings)), "report"])
+    comparing = [*compared_keys(project), "report"]
     return [
         dg.define_asset_job("train", _select(training), description="Train a retriever and register it."),
         dg.define_asset_job(

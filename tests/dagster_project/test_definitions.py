@@ -9,10 +9,10 @@ from epr_assets.rows import read_rows, write_rows
 from tests.workspace import demo_rows
 
 
-def upstream(key):
+def upstream(*keys):
     graph = defs().resolve_asset_graph()
     return {
-        found.to_user_string() for found in dg.AssetSelection.assets(key).upstream(include_self=False).resolve(graph)
+        found.to_user_string() for found in dg.AssetSelection.assets(*keys).upstream(include_self=False).resolve(graph)
     }
 
 
@@ -22,6 +22,14 @@ def test_lineage_is_true(workspace):
     assert {"lm_scores", "epr/labels", "epr/encoders", "epr/faiss_index"} < upstream("promotion")
     workspace.configure({"registry.method": "bm25"})
     assert upstream("promotion") == {"examples", "registered_model"}
+
+
+@pytest.mark.parametrize("method", ["epr", "sbert"])
+@pytest.mark.parametrize("job", ["train", "compare", "paper_tables"])
+def test_a_job_needs_no_asset_outside_itself(workspace, job, method):
+    workspace.configure({"registry.method": method})
+    keys = {key.to_user_string() for key in defs().resolve_job_def(job).asset_layer.selected_asset_keys}
+    assert upstream(*keys) <= keys
 
 
 def test_a_users_dataset_is_a_partition_with_its_schedule_and_sensor(workspace):

@@ -60,7 +60,7 @@ def test_materializing_a_partition_shows_its_metrics_while_a_command_runs_too(wo
         page.set_default_timeout(90_000)
         page.goto(f"{url}/locations/dagster_project.definitions/jobs/compare")
         # The button is there before the graph has loaded, and does nothing until then.
-        expect(page.get_by_text("serving")).to_be_visible()
+        expect(page.get_by_text("data", exact=True)).to_be_visible()
         page.get_by_role("button", name="Materialize all…").click()
         page.get_by_text("Select a partition or create one").click()
         page.get_by_role("menuitem", name="demo").click()
