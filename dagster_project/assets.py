@@ -12,7 +12,7 @@ from dagster_project.resources import RunState
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.methods.table import METHODS, SERVABLE
+from epr_assets.methods.table import SERVABLE
 from epr_assets.pipeline.graph import COSTLY, all_steps, default_methods, is_allowed, open_pipeline, steps_for
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import make_plan, summarize
@@ -51,8 +51,7 @@ def _group(step: Step) -> str:
         return "analyses"
     if step.method is None:
         return "data"
-    method = METHODS[step.method]
-    return "costly" if method.costly else "oracles" if method.oracle else "epr" if method.name == "epr" else "baselines"
+    return "costly" if step.method in COSTLY else step.method
 
 
 def _asset(step: Step, needs: Iterable[str], partitions: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
@@ -73,6 +72,8 @@ def _asset(step: Step, needs: Iterable[str], partitions: dg.StaticPartitionsDefi
                 deps=map(asset_key, needs),
                 description=step.description,
                 group_name=_group(step),
+                # The graph shows only a key's last part, and the costly methods share a group.
+                kinds={step.method} if step.method in COSTLY else None,
                 partitions_def=partitions,
                 code_version=str(step.version),
                 skippable=step.method in COSTLY,

@@ -59,7 +59,8 @@ def track_report(server: TrackingServer, fingerprint: str, folder: Path) -> Trac
         with server.connected() as client:
             experiment = server.experiment(client, "epr.reports")
             earlier = client.search_runs([experiment], "tags.epr_home = '" + server.identity + "'", max_results=1)
-            made = earlier[0] if earlier else client.create_run(experiment, tags={"epr_home": server.identity})
+            tags = {"epr_home": server.identity}
+            made = earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name="report")
             client.log_artifacts(made.info.run_id, str(folder))
             client.set_terminated(made.info.run_id)
         receipt = {"run": vars(TrackedRun(experiment, made.info.run_id))}
