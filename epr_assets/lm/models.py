@@ -12,6 +12,7 @@ from epr_assets.home import Home
 from epr_assets.lm import hub
 from epr_assets.lm.base import LM, Pair
 from epr_assets.lm.cache import CachedLM, ResultCache
+from epr_assets.lm.served_url import checked_url
 from epr_assets.lm.tokens import Tokens
 
 
@@ -38,7 +39,7 @@ class Models:
     def identity(self, name: str) -> dict[str, str]:
         """All that an LM's results depend on. The precision is the one asked for, so new hardware rescores nothing."""
         if served_api(name):
-            return {"model": name, "url": self._server_url(name)}
+            return {"model": name, "url": checked_url(self._settings.server.url or "")}
         return self.pinned(name) | {"dtype": self._settings.lm.dtype}
 
     def tokenizer_name(self, name: str) -> str:
@@ -85,16 +86,6 @@ class Models:
     @cached_property
     def _cache(self) -> ResultCache:
         return self._open.enter_context(closing(ResultCache(self._home.lm_cache)))
-
-    def _server_url(self, name: str) -> str:
-        url = self._settings.server.url
-        if not url:
-            raise EprError(f"{name} is a served LM. Set server.url, as in http://127.0.0.1:8000/v1.")
-        if "@" in url or "?" in url:
-            raise EprError(
-                "server.url is stored with results, so it may hold no login or query. Use server.key_variable."
-            )
-        return url.rstrip("/")
 
     def _load(self, name: str, step: ExitStack) -> LM:
         if api := served_api(name):

@@ -4,13 +4,13 @@ import logging
 import os
 import re
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 import openai
 from pydantic import ValidationError
 
 from epr_assets.errors import EprError
 from epr_assets.lm.served_replies import Reply
+from epr_assets.lm.served_url import checked_url
 
 Api = Literal["chat", "completions"]
 
@@ -30,8 +30,7 @@ class ServerClient:
     """The `openai` client, which does the retrying, with failures turned into messages that never hold the key."""
 
     def __init__(self, url: str, key_variable: str, timeout: float, retries: int) -> None:
-        _check_url(url)
-        self.url = url
+        self.url = checked_url(url)
         self._key_variable = key_variable
         self._key = _read_key(key_variable)
         # Given no key, the client would fall back on OPENAI_API_KEY, which may be meant for another server.
@@ -103,21 +102,6 @@ class ServerClient:
     def _redact_record(self, record: logging.LogRecord) -> bool:
         record.msg, record.args = self._redact(record.getMessage()), ()
         return True
-
-
-def _check_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = url.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise EprError("A served LM needs its server's address. Set server.url, such as 'http://127.0.0.1:8000/v1'.")
-    if "@" in parts.netloc or parts.query:
-        raise EprError(
-            "server.url is shown and stored, so it may hold no login or query. "
-            "Put the key in the environment variable that server.key_variable names."
-        )
 
 
 def _read_key(variable: str) -> str:
