@@ -1,4 +1,4 @@
-"""Switching off the telemetry and chatter of the libraries. Call it before they are imported."""
+"""Our defaults for the libraries: no telemetry, no chatter and small caches. Call it before they are imported."""
 
 import os
 
@@ -11,6 +11,8 @@ _MLFLOW = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }
 _OTHERS = {"DAGSTER_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error"}
+# In bfloat16 on a CPU, torch keeps a kernel for each shape of product. Ours seldom repeat, and would fill a gigabyte.
+_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
 
 
 def quiet_mlflow() -> None:
@@ -18,4 +20,4 @@ def quiet_mlflow() -> None:
 
 
 def quiet_libraries() -> None:
-    os.environ.update(_MLFLOW | _OTHERS | dict(os.environ))
+    os.environ.update(_MLFLOW | _OTHERS | _KERNELS | dict(os.environ))
