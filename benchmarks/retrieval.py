@@ -19,7 +19,7 @@ from epr_assets.retrieval.bm25 import BM25
 from epr_assets.retrieval.dense import DenseSearcher
 from epr_assets.retrieval.ranking import TieBreaker
 from epr_assets.retrieval.words import split_words
-from epr_assets.training.encoder import DualEncoder
+from epr_assets.training.dual_encoder import DualEncoder
 
 TOP = 50
 WORK = f"BM25 top {TOP} for a whole pool"

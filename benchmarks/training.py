@@ -14,9 +14,10 @@ from epr_assets.labelling.candidates import find_candidates
 from epr_assets.labelling.labels import make_labels
 from epr_assets.lm.hardware import pick_device, pick_dtype
 from epr_assets.retrieval.bm25 import BM25
-from epr_assets.training.encoder import DualEncoder
+from epr_assets.training.dual_encoder import DualEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import contrastive_loss
+from epr_assets.training.triples import Triples
 
 SETTINGS = Training(epochs=1)
 
@@ -64,7 +65,7 @@ def rows(options: Options) -> list[Row]:
             SentenceTransformerTrainer(theirs, arguments, data, loss=loss).train()
 
     def train_ours(count: int) -> None:
-        Trainer(ours, pool, labels[:count], SETTINGS, spare_same_output=False).fit()
+        Trainer(ours, Triples(ours, pool, labels[:count], spare_same_output=False), SETTINGS).fit()
 
     fast, peer = (
         timed(lambda train=train: train(len(labels)), repeats=2, warm_up=lambda train=train: train(4)).seconds
@@ -81,8 +82,8 @@ def rows(options: Options) -> list[Row]:
 
 @torch.no_grad()
 def _loss_gap(ours: DualEncoder, theirs: Any, loss: Any, batch: dict[str, list[str]]) -> float:
-    queries = ours.input_encoder(ours.tokenize(batch["input"]))
-    own = contrastive_loss(queries, ours.prompt_encoder(ours.tokenize(batch["positive"] + batch["negative"])))
+    queries = ours.encoders[0](ours.tokenize(batch["input"]))
+    own = contrastive_loss(queries, ours.encoders[1](ours.tokenize(batch["positive"] + batch["negative"])))
     vectors = [theirs.encode(texts, convert_to_tensor=True) for texts in batch.values()]
     gap = abs(float(own - loss.compute_loss_from_embeddings(vectors, None)))
     if gap > 1e-3:

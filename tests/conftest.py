@@ -50,6 +50,7 @@ def tiny_settings(tiny_lm, tiny_encoder):
         "labels.queries": 30,
         "labels.candidates": 4,
         "training.epochs": 2,
+        "training.plus_epochs": 2,
         "prompt.max_examples": 3,
         "prompt.answer_tokens": 12,
         "evaluation.size": 8,

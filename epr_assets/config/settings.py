@@ -60,9 +60,13 @@ class Training(Section):
     epochs: PositiveInt = 6
     """Passes over the labelled queries."""
     batch_size: PositiveInt = 32
-    """Queries in a batch. Each brings one positive and one hard negative."""
+    """Queries in a batch. Each brings two more examples, such as a positive and a hard negative."""
     learning_rate: PositiveFloat = 1e-4
     """Adam's peak rate, reached after a tenth of the steps and then lowered linearly to zero."""
+    plus_epochs: PositiveInt = 4
+    """The epochs of `epr_plus`. Each passes over the whole pool."""
+    plus_learning_rate: PositiveFloat = 3e-4
+    """The peak rate of `epr_plus`."""
     max_tokens: Annotated[int, Field(ge=8)] = 256
     """The encoders read no more of a text than this."""
     seed: NonNegativeInt = 0
@@ -141,7 +145,7 @@ class Server(Section):
 
 
 class Registry(Section):
-    method: Literal["epr", "bm25", "sbert", "dr_bm25", "cbr"] = "epr"
+    method: Literal["epr", "epr_plus", "bm25", "sbert", "dr_bm25", "cbr"] = "epr"
     """The method that is registered and served."""
 
 

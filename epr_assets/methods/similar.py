@@ -7,7 +7,7 @@ from epr_assets.methods.method import SearchMethod
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
 from epr_assets.retrieval.searcher import Searcher
-from epr_assets.steps.training import index_step
+from epr_assets.steps.index import index_step
 
 if TYPE_CHECKING:
     from epr_assets.retrieval.dense import Embedder

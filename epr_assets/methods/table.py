@@ -4,7 +4,7 @@ from epr_assets.methods.method import Method, SearchMethod
 from epr_assets.methods.oracles import AnyCorrectOracle, Bm25Oracle, LmOracle
 from epr_assets.methods.sampled import BruteForce, Random
 from epr_assets.methods.similar import Bm25, Sbert
-from epr_assets.methods.trained import CBR, DR_BM25, EPR
+from epr_assets.methods.trained import CBR, DR_BM25, EPR, EprPlus
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -16,6 +16,7 @@ METHODS: dict[str, Method] = {
         DR_BM25,
         CBR,
         EPR,
+        EprPlus(),
         Bm25Oracle(),
         LmOracle(),
         AnyCorrectOracle(),

@@ -1,35 +1,91 @@
-"""Methods that train a dual encoder. They differ only in what scores the candidates."""
+"""Methods that train encoders. The paper's three differ only in what scores the candidates."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from epr_assets.labelling.candidates import CandidateSet
+from epr_assets.labelling.labels import Label, make_labels
 from epr_assets.labelling.overlap import output_overlap
 from epr_assets.methods.similar import IndexedMethod
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
 from epr_assets.steps.candidates import similarities, stored_sets
-from epr_assets.steps.training import Teacher, encoders_step, index_step, labels_step
+from epr_assets.steps.encoders import Recipe, encoders_step
+from epr_assets.steps.index import index_step
+from epr_assets.steps.labels import Teacher, labels_step, stored_labels
+from epr_assets.steps.surrogate import SURROGATE, stored_weights
 
 if TYPE_CHECKING:
     from epr_assets.retrieval.dense import Embedder
+    from epr_assets.training.dual_encoder import DualEncoder
+    from epr_assets.training.loop import Lessons
 
 
-class Trained(IndexedMethod):
+class Trained(IndexedMethod, Recipe):
+    @abstractmethod
+    def teaching(self) -> Step:
+        """The asset that its encoders learn from."""
+
+    def steps(self) -> list[Step]:
+        teaching = self.teaching()
+        encoders = encoders_step(self, teaching.key)
+        return [teaching, encoders, index_step(self.name, encoders.key, self.embedder)]
+
+    def embedder(self, run: Pipeline) -> "Embedder":
+        from epr_assets.lm.hardware import pick_device
+
+        model = self.architecture().load(run.artifact(f"{self.name}/encoders").path)
+        return model.to(pick_device(run.settings.training.device))
+
+
+class Contrastive(Trained):
+    prefix = ""
+
     def __init__(self, name: str, teacher: Teacher) -> None:
         self.name, self._teacher = name, teacher
         self.description = f"a dual encoder trained on {teacher.description}"
 
-    def steps(self) -> list[Step]:
-        encoders = encoders_step(self.name)
-        return [labels_step(self.name, self._teacher), encoders, index_step(self.name, encoders.key, self.embedder)]
+    def teaching(self) -> Step:
+        return labels_step(self.name, self._teacher)
 
-    def embedder(self, run: Pipeline) -> "Embedder":
-        from epr_assets.lm.hardware import pick_device
-        from epr_assets.training.encoder import DualEncoder
+    def architecture(self) -> type["DualEncoder"]:
+        from epr_assets.training.dual_encoder import DualEncoder
 
-        model = DualEncoder.load(run.artifact(f"{self.name}/encoders").path)
-        return model.to(pick_device(run.settings.training.device))
+        return DualEncoder
+
+    def labels(self, run: Pipeline) -> list[Label]:
+        return stored_labels(run, self.name)
+
+    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons":
+        from epr_assets.training.triples import Triples
+
+        taught = [label for label in self.labels(run) if label.query < len(run.data.pool)]
+        return Triples(model, run.data.pool, taught, run.settings.labels.same_output != "all")
+
+
+class EprPlus(Trained):
+    name = "epr_plus"
+    description = "one encoder trained on a surrogate of the LM's scores, over the whole pool"
+    prefix = "plus_"
+
+    def teaching(self) -> Step:
+        return SURROGATE
+
+    def architecture(self) -> type["DualEncoder"]:
+        from epr_assets.training.dual_encoder import SharedEncoder
+
+        return SharedEncoder
+
+    def labels(self, run: Pipeline) -> list[Label]:
+        settings = run.settings.labels
+        sets = stored_sets(run, "lm_scores")
+        return make_labels(sets, run.data.training, settings.positives, settings.same_output != "all")
+
+    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons":
+        from epr_assets.training.neighbourhoods import Neighbourhoods
+
+        return Neighbourhoods(model, run.data.pool, stored_weights(run))
 
 
 def _bm25_scores(run: Pipeline) -> list[CandidateSet]:
@@ -46,6 +102,6 @@ def _overlap_scores(run: Pipeline) -> list[CandidateSet]:
     ]
 
 
-EPR = Trained("epr", Teacher("the LM's scores", "lm_scores", lambda run: stored_sets(run, "lm_scores")))
-DR_BM25 = Trained("dr_bm25", Teacher("BM25 scores", "candidate_sets", _bm25_scores, ("retrieval.lowercase",)))
-CBR = Trained("cbr", Teacher("the overlap of outputs", "candidate_sets", _overlap_scores))
+EPR = Contrastive("epr", Teacher("the LM's scores", "lm_scores", lambda run: stored_sets(run, "lm_scores")))
+DR_BM25 = Contrastive("dr_bm25", Teacher("BM25 scores", "candidate_sets", _bm25_scores, ("retrieval.lowercase",)))
+CBR = Contrastive("cbr", Teacher("the overlap of outputs", "candidate_sets", _overlap_scores))

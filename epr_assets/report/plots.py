@@ -28,7 +28,7 @@ def plot_loss(losses: Sequence[float], path: Path) -> None:
         steps, window = np.arange(1, len(losses) + 1), max(1, len(losses) // 20)
         axes.plot(steps, losses, color=_BLUE, alpha=0.25, linewidth=1, marker="." if len(losses) < 20 else "")
         axes.plot(steps[window - 1 :], np.convolve(losses, np.ones(window) / window, "valid"), color=_BLUE)
-        axes.set(xlabel="step", ylabel="negative log likelihood", ylim=(0, None))
+        axes.set(xlabel="step", ylabel="loss", ylim=(0, None))
 
 
 def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: Path) -> None:

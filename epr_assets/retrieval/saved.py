@@ -59,6 +59,7 @@ def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any
         from epr_assets.retrieval.sbert import SentenceEncoder
 
         return DenseSearcher(pool, SentenceEncoder(str(folder / "encoders")), read_index(folder))
-    from epr_assets.training.encoder import DualEncoder
+    from epr_assets.training.dual_encoder import DualEncoder, SharedEncoder
 
-    return DenseSearcher(pool, DualEncoder.load(folder / "encoders"), read_index(folder))
+    architecture = SharedEncoder if description["kind"] == SharedEncoder.kind else DualEncoder
+    return DenseSearcher(pool, architecture.load(folder / "encoders"), read_index(folder))

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 RETRIEVER_PATH = "data/retriever"
 
 _ALWAYS_NEEDED = ("mlflow", "pandas", "pyarrow", "numpy", "tokenizers", "filelock", "tqdm")
+_DENSE = ("torch", "transformers", "faiss-cpu")
 _NEEDED_BY_KIND = {
     "bm25": ("rank-bm25", "scipy", "regex"),
-    "dual_encoder": ("torch", "transformers", "faiss-cpu"),
-    "sentence_encoder": ("torch", "transformers", "faiss-cpu", "sentence-transformers"),
+    "dual_encoder": _DENSE,
+    "shared_encoder": _DENSE,
+    "sentence_encoder": (*_DENSE, "sentence-transformers"),
 }
 
 

@@ -1,20 +1,21 @@
 """The gradients of one batch, within a memory budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from epr_assets.training.encoder import DualEncoder, Encoder, Ids, chunks_by_length
-from epr_assets.training.loss import contrastive_loss
+from epr_assets.training.dual_encoder import DualEncoder
+from epr_assets.training.encoder import Encoder, Ids, chunks_by_length
 
 
 @dataclass(frozen=True)
 class Batch:
-    inputs: Sequence[Ids]
-    examples: Sequence[Ids]
-    ignored: Tensor | None
+    texts: Sequence[Sequence[Ids]]
+    """For each of the model's encoders."""
+    loss: Callable[..., Tensor]
+    """Of each encoder's vectors."""
 
 
 def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtype: torch.dtype) -> float:
@@ -23,10 +24,9 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtyp
     Chunks past the budget use gradient caching (Gao et al. 2021): they are encoded without activations, and once the
     loss has given the gradient of their vectors they are encoded again, one at a time and under the same dropout.
     """
-    sides = [(model.input_encoder, batch.inputs), (model.prompt_encoder, batch.examples)]
     again: list[tuple[Encoder, list[Ids], int, Tensor]] = []
     embedded, held = [], 0
-    for encoder, texts in sides:
+    for encoder, texts in zip(model.encoders, batch.texts, strict=True):
         rows: dict[Ids, int] = {}
         parts = []
         for chunk in chunks_by_length(texts, min(encoder.chunk_tokens, budget)):
@@ -40,7 +40,7 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtyp
             parts.append(vectors)
             rows |= {text: row for row, text in enumerate(chunk, len(rows))}
         embedded.append(torch.cat(parts)[[rows[text] for text in texts]])
-    loss = contrastive_loss(embedded[0], embedded[1], batch.ignored)
+    loss = batch.loss(*embedded)
     loss.backward()
     for encoder, chunk, chunk_seed, vectors in again:
         torch.autograd.backward(_encode(encoder, chunk, chunk_seed, dtype), vectors.grad)

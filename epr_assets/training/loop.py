@@ -1,21 +1,20 @@
-"""Training the dual encoder on labelled queries."""
+"""The training loop."""
 
 import logging
 import math
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
 from epr_assets.config.settings import Training
-from epr_assets.data.example import Example
 from epr_assets.errors import EprError
-from epr_assets.labelling.labels import Label
 from epr_assets.lm.hardware import is_out_of_memory, pick_dtype
 from epr_assets.progress import progress
 from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
-from epr_assets.training.encoder import DualEncoder
+from epr_assets.training.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
 
 _WARM_UP_SHARE = 0.1
@@ -26,24 +25,18 @@ _CPU_ACTIVATIONS = 14_000_000
 log = logging.getLogger(__name__)
 
 
+class Lessons(Protocol):
+    """What there is to learn: a number of queries, and the batch for any few of them."""
+
+    def __len__(self) -> int: ...
+    def batch(self, queries: Sequence[int], rng: random.Random) -> Batch: ...
+
+
 class Trainer:
-    def __init__(
-        self,
-        model: DualEncoder,
-        pool: Sequence[Example],
-        labels: Sequence[Label],
-        settings: Training,
-        spare_same_output: bool,
-    ) -> None:
-        """With `spare_same_output`, an example that has a query's output is never one of its negatives."""
-        self._model, self._pool, self._labels, self._settings = model, pool, labels, settings
-        self._spare_same_output = spare_same_output
-        drawable = sorted({position for label in labels for position in (*label.positives, *label.negatives)})
-        self._examples = dict(zip(drawable, model.tokenize([pool[at].pair_text for at in drawable]), strict=True))
-        inputs = model.tokenize([pool[label.query].input_text for label in labels])
-        self._inputs = {label.query: ids for label, ids in zip(labels, inputs, strict=True)}
+    def __init__(self, model: DualEncoder, lessons: Lessons, settings: Training) -> None:
+        self._model, self._lessons, self._settings = model, lessons, settings
         self._optimizer = torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
-        self._device, config = model.input_encoder.model.device, model.input_encoder.model.config
+        self._device, config = model.encoders[0].model.device, model.encoders[0].model.config
         self._dtype = pick_dtype(settings.dtype, self._device)
         # A GPU says when it is full, and the budget then shrinks. A CPU's host would kill the process instead.
         per_token = config.num_hidden_layers * config.hidden_size
@@ -53,7 +46,7 @@ class Trainer:
         """The loss of each step. Every epoch has its own seed, so a resumed run ends where an unbroken one does."""
         settings = self._settings
         losses = restore_checkpoint(checkpoint, self._model, self._optimizer) if checkpoint else []
-        an_epoch = math.ceil(len(self._labels) / settings.batch_size)
+        an_epoch = math.ceil(len(self._lessons) / settings.batch_size)
         total = an_epoch * settings.epochs
         batches = (batch for epoch in range(len(losses) // an_epoch, settings.epochs) for batch in self._batches(epoch))
         self._model.train()
@@ -68,28 +61,16 @@ class Trainer:
 
     def _use_sparse_embedding_gradients(self) -> None:
         """Each chunk then adds its few rows to one dense gradient, instead of making a vocabulary-sized one."""
-        for encoder in (self._model.input_encoder, self._model.prompt_encoder):
+        for encoder in self._model.encoders:
             table = encoder.model.get_input_embeddings()
             if isinstance(table, torch.nn.Embedding):
                 table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
 
     def _batches(self, epoch: int) -> Iterator[tuple[Batch, int]]:
         rng = random.Random(f"{self._settings.seed} {epoch}")
-        shuffled = rng.sample(self._labels, len(self._labels))
+        shuffled = rng.sample(range(len(self._lessons)), len(self._lessons))
         for start in range(0, len(shuffled), self._settings.batch_size):
-            labels = shuffled[start : start + self._settings.batch_size]
-            drawn = [rng.choice(label.positives) for label in labels] + [
-                rng.choice(label.negatives) for label in labels
-            ]
-            inputs, examples = [self._inputs[label.query] for label in labels], [self._examples[at] for at in drawn]
-            yield Batch(inputs, examples, self._ignored(labels, drawn)), rng.getrandbits(48)
-
-    def _ignored(self, labels: Sequence[Label], drawn: Sequence[int]) -> torch.Tensor | None:
-        if not self._spare_same_output:
-            return None
-        outputs = [self._pool[at].output for at in drawn]
-        same = [[self._pool[label.query].output == output for output in outputs] for label in labels]
-        return torch.tensor(same, device=self._device)
+            yield self._lessons.batch(shuffled[start : start + self._settings.batch_size], rng), rng.getrandbits(48)
 
     def _step(self, batch: Batch, seed: int) -> float:
         while True:

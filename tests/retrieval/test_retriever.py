@@ -19,7 +19,7 @@ def retriever(finished):
     return PromptRetriever.load(CHAMPION)
 
 
-@pytest.mark.parametrize("method", ["epr", "bm25", "sbert"])
+@pytest.mark.parametrize("method", ["epr", "epr_plus", "bm25", "sbert"])
 def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated(finished, method, tmp_path):
     run, _ = finished.compute("demo", f"{method}/prompts", "registered_model", overrides={"registry.method": method})
     evaluated = [row["prompt"] for row in stored_prompts(run, METHODS[method])]

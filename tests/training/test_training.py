@@ -9,11 +9,12 @@ from epr_assets.config.settings import Training
 from epr_assets.data.demo import generate
 from epr_assets.labelling.labels import Label
 from epr_assets.training import loop
-from epr_assets.training.encoder import DualEncoder
+from epr_assets.training.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.loop import Trainer, rate_factor
 from epr_assets.training.loss import contrastive_loss
 from epr_assets.training.recall import recall_at
+from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_encoder
 
 POOL = generate("train", 300)
@@ -44,7 +45,7 @@ def plain_vectors(model, name, texts):
 
 def batch_of(model, examples):
     inputs = model.tokenize([example.input for example in examples[: len(examples) // 2]])
-    return Batch(inputs, model.tokenize([example.pair_text for example in examples]), None)
+    return Batch([inputs, model.tokenize([example.pair_text for example in examples])], contrastive_loss)
 
 
 def gradients(model):
@@ -107,7 +108,7 @@ def labels_by_call(queries):
 def train(name, epochs, queries=40, checkpoint=None):
     model = DualEncoder.pretrained(name, None, 256)
     settings = Training(epochs=epochs, batch_size=20, learning_rate=3e-3, dtype="float32")
-    return model, Trainer(model, POOL, labels_by_call(range(queries)), settings, True).fit(checkpoint)
+    return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), settings).fit(checkpoint)
 
 
 def test_training_improves_recall_on_unseen_queries(tmp_path):

@@ -1,0 +1,91 @@
+"""A cheap stand-in for the scoring LM. Fitted on a few of its scores, it scores any pair of training examples.
+
+An LM gains from a demonstration by copying from it, and is misled by the rest. So a score is taken to be linear in how
+much two examples share, and in how much the candidate has besides, under a few views of an example.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import csr_array, hstack
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from epr_assets.data.example import Example
+from epr_assets.evaluation.copying import pattern
+from epr_assets.labelling.candidates import CandidateSet
+from epr_assets.retrieval.ranking import Scores
+from epr_assets.retrieval.words import split_words
+
+Words = Sequence[Hashable]
+
+_READINGS: dict[str, Callable[[Example], Words]] = {
+    "input": lambda example: split_words(example.input_text.lower()),
+    "output": lambda example: split_words(example.output),
+    "pattern": lambda example: pattern(example.input_text, example.output),
+}
+_VIEWS: dict[str, tuple[str, int | None]] = {
+    "input words": ("input", 1),
+    "input word pairs": ("input", 2),
+    "output words": ("output", 1),
+    "output word pairs": ("output", 2),
+    "whole output": ("output", None),
+    "pattern words": ("pattern", 1),
+    "pattern word triples": ("pattern", 3),
+    "whole pattern": ("pattern", None),
+}
+
+Weights = Mapping[str, tuple[float, float]]
+"""For each view: the gain for a unit that is shared, and the cost of one that only the candidate has."""
+
+
+class Overlaps:
+    """Each example's terms under each view. A term weighs its inverse document frequency."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        words = {name: [read(example) for example in examples] for name, read in _READINGS.items()}
+        self.terms = {view: _terms(words[reading], length) for view, (reading, length) in _VIEWS.items()}
+        self.sizes = {view: terms.power(2).sum(axis=1) for view, terms in self.terms.items()}
+
+    def features(self, queries: Sequence[int], candidates: Sequence[int]) -> Scores:
+        """(pairs, 2 x views): what each pair shares, and minus what only its candidate has."""
+        columns = []
+        for view, terms in self.terms.items():
+            shared = (terms[queries] * terms[candidates]).sum(axis=1)
+            columns += [shared, shared - self.sizes[view][candidates]]
+        return np.stack(columns, axis=1)
+
+    def fit(self, sets: Sequence[CandidateSet]) -> Weights:
+        """Non-negative least squares on the differences among each query's candidates."""
+        counts = [len(found.candidates) for found in sets]
+        queries = np.repeat([found.query for found in sets], counts).tolist()
+        features = self.features(queries, [at for found in sets for at in found.candidates])
+        table = np.column_stack([features, np.concatenate([found.scores for found in sets])])
+        centred = np.concatenate([part - part.mean(axis=0) for part in np.split(table, np.cumsum(counts)[:-1])])
+        weights = nnls(centred[:, :-1], centred[:, -1])[0].reshape(-1, 2).tolist()
+        return {view: (gain, cost) for view, (gain, cost) in zip(self.terms, weights, strict=True)}
+
+
+def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
+    """Entries are roots of the weights, so that the product of two rows is the weight that they share."""
+
+    def runs(words: Words) -> list[str]:
+        padded = [0, *words, 1] if length != 1 else list(words) or [0]
+        size = min(length or len(padded), len(padded))
+        return [repr(padded[start : start + size]) for start in range(len(padded) - size + 1)]
+
+    return csr_array(TfidfVectorizer(analyzer=runs, binary=True, norm=None).fit_transform(texts)).sqrt()
+
+
+class Surrogate:
+    """Scores are in the LM's own unit, up to a constant for each query."""
+
+    def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
+        self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")
+        self._by_term = hstack([overlaps.terms[view] for view in weights]).T.tocsr()
+        self._costs = sum(overlaps.sizes[view] * cost for view, (_, cost) in weights.items())
+
+    def scores(self, queries: Sequence[int]) -> Scores:
+        """(queries, examples)"""
+        scores: Scores = (self._queries[queries] @ self._by_term).toarray() - self._costs
+        return scores

@@ -1,0 +1,68 @@
+"""The `encoders` asset of a trained method."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from epr_assets import files
+from epr_assets.labelling.labels import Label
+from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.step import Step
+from epr_assets.pipeline.store import Facts, Values
+from epr_assets.steps.candidates import stored_sets
+
+if TYPE_CHECKING:
+    from epr_assets.training.dual_encoder import DualEncoder
+    from epr_assets.training.loop import Lessons
+
+
+class Recipe(Protocol):
+    """What a method trains, and on what."""
+
+    name: str
+    description: str
+    prefix: str
+    """Of its settings for epochs and learning rate."""
+
+    def architecture(self) -> type["DualEncoder"]: ...
+    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons": ...
+    def labels(self, run: Pipeline) -> list[Label]:
+        """Those of holdout queries measure recall."""
+
+
+def encoders_step(recipe: Recipe, needs: str) -> Step:
+    key = f"{recipe.name}/encoders"
+    own = {name: recipe.prefix + name for name in ("epochs", "learning_rate")}
+
+    def reads(run: Pipeline) -> dict[str, object]:
+        names = (*own.values(), "batch_size", "max_tokens", "seed", "dtype")
+        encoder = run.models.pinned(run.settings.training.encoder)
+        return run.settings.pick(*(f"training.{name}" for name in names)) | {"training.encoder": encoder}
+
+    def build(run: Pipeline, folder: Path) -> Facts:
+        from epr_assets.lm.hardware import pick_device
+        from epr_assets.report.plots import plot_loss
+        from epr_assets.training.loop import Trainer
+        from epr_assets.training.recall import recall_at
+
+        settings, pool = run.settings.training, run.data.pool
+        settings = settings.model_copy(update={name: getattr(settings, source) for name, source in own.items()})
+        unseen = [label for label in recipe.labels(run) if label.query >= len(pool)]
+        among = sorted({at for found in stored_sets(run) if found.query >= len(pool) for at in found.candidates})
+        revision, device = run.models.revision(settings.encoder), pick_device(settings.device)
+        model = recipe.architecture().pretrained(settings.encoder, revision, settings.max_tokens).to(device)
+
+        def recall(name: str) -> dict[str, float]:
+            return {name: round(recall_at(5, model, run.data.training, unseen, among), 4)} if unseen else {}
+
+        before, lessons = recall("recall_at_5_untrained"), recipe.lessons(run, model)
+        checkpoint = run.home.checkpoints / f"{run.fingerprint(key)}.safetensors"
+        losses = Trainer(model, lessons, settings).fit(checkpoint)
+        model.save(folder)
+        plot_loss(losses, folder / "loss_curve.png")
+        values: Values = {"training_queries": len(lessons), "held_out_queries": len(unseen), "device": str(device)}
+        facts = Facts(values=values | before | recall("recall_at_5"), curves={"loss": losses})
+        files.remove(checkpoint)
+        return facts
+
+    description = f"The weights of {recipe.description}."
+    return Step(key, description, build, needs=(needs,), reads=reads, method=recipe.name, uses_models=True)

@@ -1,0 +1,52 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from epr_assets.config.settings import Training
+from epr_assets.data.demo import generate
+from epr_assets.evaluation.copying import pattern
+from epr_assets.training.dual_encoder import SharedEncoder
+from epr_assets.training.loop import Trainer
+from epr_assets.training.loss import COSINE_SCALE, ranking_loss
+from epr_assets.training.neighbourhoods import Neighbourhoods
+from tests.tiny_encoder import save_tiny_encoder
+
+POOL, UNSEEN = generate("train", 300), generate("dev", 100)
+WEIGHTS = {"pattern words": (2.0, 1.0), "whole pattern": (2.0, 0.0)}
+
+
+def test_the_ranking_loss_equals_a_value_worked_out_on_paper():
+    # The vectors are equally far apart, so each gives the other two a half. Only the first text wants otherwise:
+    # (3/4, 1/4), at a cost of 3/4 ln(3/2) + 1/4 ln(1/2) = 0.1308. The diagonal does not count.
+    scores = torch.tensor([[99.0, math.log(3), 0.0], [5.0, 99.0, 5.0], [0.0, 0.0, 99.0]])
+    assert ranking_loss(torch.eye(3), scores).item() == pytest.approx(0.1308 / 3, abs=1e-4)
+
+
+def test_the_ranking_loss_is_zero_where_the_cosines_are_the_scores():
+    vectors = torch.nn.functional.normalize(torch.randn(6, 4, generator=torch.Generator().manual_seed(0)))
+    assert ranking_loss(vectors, COSINE_SCALE * vectors @ vectors.T).item() == pytest.approx(0, abs=1e-5)
+
+
+def test_a_vector_is_the_mean_of_its_input_alone_whatever_the_padding(tiny_encoder):
+    model, tokenizer = AutoModel.from_pretrained(tiny_encoder), AutoTokenizer.from_pretrained(tiny_encoder)
+    means = [model(**tokenizer(e.input, return_tensors="pt")).last_hidden_state[0].mean(0) for e in POOL[:20]]
+    plain = torch.nn.functional.normalize(torch.stack(means)).detach()
+    np.testing.assert_allclose(
+        SharedEncoder.pretrained(tiny_encoder, None, 256).embed_pool(POOL[:20]), plain, atol=1e-4
+    )
+
+
+def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
+    model = SharedEncoder.pretrained(save_tiny_encoder(tmp_path / "start", dropout=0.0), None, 256)
+
+    def right():
+        best = (model.embed_queries(UNSEEN) @ model.embed_pool(POOL).T).argmax(axis=1)
+        pairs = zip(UNSEEN, (POOL[at] for at in best), strict=True)
+        return sum(pattern(a.input, a.output) == pattern(b.input, b.output) for a, b in pairs)
+
+    before, settings = right(), Training(epochs=10, learning_rate=3e-3, dtype="float32")
+    Trainer(model, Neighbourhoods(model, POOL, WEIGHTS), settings).fit(tmp_path / "checkpoint")
+    assert right() > 1.3 * before
