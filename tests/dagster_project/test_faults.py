@@ -19,6 +19,9 @@ from tests.workspace import Workspace, answers_http, wait_for
 
 pytestmark = pytest.mark.slow
 
+# In bfloat16, a score moves with the other pairs of its batch by more than these tests allow.
+PRECISE = {"lm.dtype": "float32"}
+
 
 def cached(home):
     with (
@@ -35,6 +38,7 @@ def scores(workspace):
 
 def test_the_same_command_carries_on_after_a_kill_in_scoring_training_and_registering(workspace, tiny_settings):
     larger = {"data.demo_rows": 400, "labels.queries": 300, "labels.candidates": 20, "training.epochs": 6}
+    larger |= PRECISE
     workspace.configure(larger)
     home, command = workspace.home, ("run", "--method", "epr")
 
@@ -114,10 +118,14 @@ def test_a_real_mlflow_server_gets_the_model_and_its_outage_loses_nothing(worksp
     assert not any(b"hunter2" in path.read_bytes() for path in workspace.home.root.rglob("*") if path.is_file())
 
 
-def test_a_run_on_two_dask_workers_gives_the_local_result(finished, workspace):
+def test_a_run_on_two_dask_workers_gives_the_local_result(workspace, tiny_settings):
+    keys = ("lm_scores", "bm25/predictions")
+    workspace.configure(PRECISE)
     with dask_scheduler() as (address, _), dask_worker(address), dask_worker(address):
-        run, _ = workspace.compute("demo", "lm_scores", "bm25/predictions", overrides={"lm.scheduler": address})
-    assert run.models.pairs_scored == finished.first_run["lm_pairs_scored"]
-    assert scores(workspace) == pytest.approx(scores(finished), abs=1e-3)
-    ours, local = (stored_predictions(one, METHODS["bm25"]) for one in (run, finished.pipeline()))
-    assert ours == local
+        run, _ = workspace.compute("demo", *keys, overrides={"lm.scheduler": address})
+    (workspace.folder / "alone").mkdir()
+    alone = Workspace(workspace.folder / "alone", tiny_settings | PRECISE)
+    local, _ = alone.compute("demo", *keys)
+    assert run.models.pairs_scored == local.models.pairs_scored > 0
+    assert scores(workspace) == pytest.approx(scores(alone), abs=1e-3)
+    assert stored_predictions(run, METHODS["bm25"]) == stored_predictions(local, METHODS["bm25"])
