@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.labelling.labels import Label, make_labels
+from epr_assets.labelling.labels import Label
 from epr_assets.labelling.overlap import output_overlap
 from epr_assets.methods.similar import IndexedMethod
 from epr_assets.pipeline.pipeline import Pipeline
@@ -13,7 +13,7 @@ from epr_assets.pipeline.step import Step
 from epr_assets.steps.candidates import similarities, stored_sets
 from epr_assets.steps.encoders import Recipe, encoders_step
 from epr_assets.steps.index import index_step
-from epr_assets.steps.labels import Teacher, labels_step, stored_labels
+from epr_assets.steps.labels import Teacher, compute_labels, labels_step, stored_labels
 from epr_assets.steps.surrogate import SURROGATE, stored_weights
 
 if TYPE_CHECKING:
@@ -78,9 +78,7 @@ class EprPlus(Trained):
         return SharedEncoder
 
     def labels(self, run: Pipeline) -> list[Label]:
-        settings = run.settings.labels
-        sets = stored_sets(run, "lm_scores")
-        return make_labels(sets, run.data.training, settings.positives, settings.same_output != "all")
+        return compute_labels(run, stored_sets(run, "lm_scores"))
 
     def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons":
         from epr_assets.training.neighbourhoods import Neighbourhoods

@@ -26,14 +26,19 @@ class Teacher:
     settings: tuple[str, ...] = ()
 
 
+def compute_labels(run: Pipeline, sets: list[CandidateSet]) -> list[Label]:
+    settings = run.settings.labels
+    return make_labels(sets, run.data.training, settings.positives, settings.same_output != "all")
+
+
 def stored_labels(run: Pipeline, method: str) -> list[Label]:
     return [Label(**row) for row in read_rows(run.artifact(f"{method}/labels").path / _LABELS_FILE)]
 
 
 def labels_step(method: str, teacher: Teacher) -> Step:
     def build(run: Pipeline, folder: Path) -> Facts:
-        sets, settings = teacher.score(run), run.settings.labels
-        labels = make_labels(sets, run.data.training, settings.positives, settings.same_output != "all")
+        sets = teacher.score(run)
+        labels = compute_labels(run, sets)
         if not any(label.query < len(run.data.pool) for label in labels):
             raise EprError(
                 "No query has both a positive and a negative: the examples share one output, or are too long for the "
