@@ -19,5 +19,10 @@ def quiet_mlflow() -> None:
     os.environ.update(_MLFLOW | dict(os.environ))
 
 
+def cap_kernel_cache() -> None:
+    """Torch reads these at its first product, so this one may follow its import."""
+    os.environ.update(_KERNELS | dict(os.environ))
+
+
 def quiet_libraries() -> None:
     os.environ.update(_MLFLOW | _OTHERS | _KERNELS | dict(os.environ))

@@ -19,6 +19,7 @@ from epr_assets.lm.hardware import pick_device, pick_dtype
 from epr_assets.lm.hub import loading, no_progress_bars
 from epr_assets.lm.plain import PlainPath
 from epr_assets.lm.tokens import Tokens
+from epr_assets.quiet import cap_kernel_cache
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class LocalLM(LM):
     def __init__(
         self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
     ) -> None:
+        cap_kernel_cache()
         self._device = pick_device(device)
         self._dtype = pick_dtype(dtype, self._device)
         with loading(model), no_progress_bars():
