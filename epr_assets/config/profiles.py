@@ -12,6 +12,7 @@ _FULL: dict[str, object] = {
     "labels.same_output": 5,
     "training.epochs": 30,
     "training.batch_size": 120,
+    "training.plus_queries": "all",
     "retrieval.sbert_model": "sentence-transformers/all-mpnet-base-v2",
     "prompt.max_examples": "all",
     "evaluation.size": "all",

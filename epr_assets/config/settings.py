@@ -64,7 +64,9 @@ class Training(Section):
     learning_rate: PositiveFloat = 1e-4
     """Adam's peak rate, reached after a tenth of the steps and then lowered linearly to zero."""
     plus_epochs: PositiveInt = 4
-    """The epochs of `epr_plus`. Each passes over the whole pool."""
+    """The epochs of `epr_plus`."""
+    plus_queries: Size = 2000
+    """Most pool examples that an epoch of `epr_plus` takes as queries. Each epoch draws its own."""
     plus_learning_rate: PositiveFloat = 3e-4
     """The peak rate of `epr_plus`."""
     max_tokens: Annotated[int, Field(ge=8)] = 256

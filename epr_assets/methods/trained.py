@@ -85,6 +85,10 @@ class EprPlus(Trained):
 
         return Neighbourhoods(model, run.data.pool, stored_weights(run))
 
+    def epoch_size(self, run: Pipeline) -> int | None:
+        most = run.settings.training.plus_queries
+        return most if most != "all" and most < len(run.data.pool) else None
+
 
 def _bm25_scores(run: Pipeline) -> list[CandidateSet]:
     sets = stored_sets(run)

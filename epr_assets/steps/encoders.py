@@ -28,6 +28,10 @@ class Recipe(Protocol):
     def labels(self, run: Pipeline) -> list[Label]:
         """Those of holdout queries measure recall."""
 
+    def epoch_size(self, run: Pipeline) -> int | None:
+        """The queries of an epoch, where that is fewer than there are."""
+        return None
+
 
 def encoders_step(recipe: Recipe, needs: str) -> Step:
     key = f"{recipe.name}/encoders"
@@ -35,8 +39,10 @@ def encoders_step(recipe: Recipe, needs: str) -> Step:
 
     def reads(run: Pipeline) -> dict[str, object]:
         names = (*own.values(), "batch_size", "max_tokens", "seed", "dtype")
-        encoder = run.models.pinned(run.settings.training.encoder)
-        return run.settings.pick(*(f"training.{name}" for name in names)) | {"training.encoder": encoder}
+        read = run.settings.pick(*(f"training.{name}" for name in names))
+        if size := recipe.epoch_size(run):
+            read[f"training.{recipe.prefix}queries"] = size
+        return read | {"training.encoder": run.models.pinned(run.settings.training.encoder)}
 
     def build(run: Pipeline, folder: Path) -> Facts:
         from epr_assets.lm.hardware import pick_device
@@ -56,7 +62,7 @@ def encoders_step(recipe: Recipe, needs: str) -> Step:
 
         before, lessons = recall("recall_at_5_untrained"), recipe.lessons(run, model)
         checkpoint = run.home.checkpoints / f"{run.fingerprint(key)}.safetensors"
-        losses = Trainer(model, lessons, settings).fit(checkpoint)
+        losses = Trainer(model, lessons, settings, recipe.epoch_size(run)).fit(checkpoint)
         model.save(folder)
         plot_loss(losses, folder / "loss_curve.png")
         values: Values = {"training_queries": len(lessons), "held_out_queries": len(unseen), "device": str(device)}

@@ -33,8 +33,10 @@ class Lessons(Protocol):
 
 
 class Trainer:
-    def __init__(self, model: DualEncoder, lessons: Lessons, settings: Training) -> None:
+    def __init__(self, model: DualEncoder, lessons: Lessons, settings: Training, queries: int | None = None) -> None:
+        """With `queries`, an epoch is a draw of that many, in place of them all."""
         self._model, self._lessons, self._settings = model, lessons, settings
+        self._queries = queries or len(lessons)
         self._optimizer = torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
         self._device, config = model.encoders[0].model.device, model.encoders[0].model.config
         self._dtype = pick_dtype(settings.dtype, self._device)
@@ -46,7 +48,7 @@ class Trainer:
         """The loss of each step. Every epoch has its own seed, so a resumed run ends where an unbroken one does."""
         settings = self._settings
         losses = restore_checkpoint(checkpoint, self._model, self._optimizer) if checkpoint else []
-        an_epoch = math.ceil(len(self._lessons) / settings.batch_size)
+        an_epoch = math.ceil(self._queries / settings.batch_size)
         total = an_epoch * settings.epochs
         batches = (batch for epoch in range(len(losses) // an_epoch, settings.epochs) for batch in self._batches(epoch))
         self._model.train()
@@ -68,7 +70,7 @@ class Trainer:
 
     def _batches(self, epoch: int) -> Iterator[tuple[Batch, int]]:
         rng = random.Random(f"{self._settings.seed} {epoch}")
-        shuffled = rng.sample(range(len(self._lessons)), len(self._lessons))
+        shuffled = rng.sample(range(len(self._lessons)), self._queries)
         for start in range(0, len(shuffled), self._settings.batch_size):
             yield self._lessons.batch(shuffled[start : start + self._settings.batch_size], rng), rng.getrandbits(48)
 
@@ -86,7 +88,10 @@ class Trainer:
             self._budget //= 2
             log.warning("Out of memory: keeping activations for %d tokens at a time.", self._budget)
         if not math.isfinite(loss):
-            raise EprError("Training diverged: the loss is not a number. Lower training.learning_rate.")
+            raise EprError(
+                "Training diverged: the loss is not a number. "
+                "Lower training.learning_rate or, for epr_plus, training.plus_learning_rate."
+            )
         torch.nn.utils.clip_grad_norm_(self._model.parameters(), _CLIP_NORM, foreach=True)
         self._optimizer.step()
         return loss

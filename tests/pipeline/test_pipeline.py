@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -138,3 +139,14 @@ def test_any_correct_is_one_shot_and_counts_the_best_answer(workspace):
         run.artifact(f"{name}_oracle/evaluation").facts.tables["results"] for name in ("any_correct", "bm25")
     )
     assert (best["value"], best["n"], best["max_examples"], plain["value"]) == (0.5, 2, 1, 0)
+
+
+def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_larger(finished):
+    def trained(most):
+        overrides = {"training.plus_queries": most, "training.plus_epochs": 3, "training.batch_size": 8}
+        return finished.compute("demo", "epr_plus/encoders", overrides=overrides)[0].artifact("epr_plus/encoders")
+
+    pool = len(finished.pipeline().data.pool)
+    assert len(trained(16).facts.curves["loss"]) == 3 * 2
+    assert len(trained("all").facts.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
+    assert trained(pool).path == trained("all").path
