@@ -24,10 +24,10 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/installed
-	$(BIN)/python docs/settings_page.py > docs/settings.md
+	$(BIN)/python docs/scripts/settings_page.py > docs/settings.md
 
 results: .venv/installed
-	$(BIN)/python docs/results_page.py
+	$(BIN)/python docs/scripts/results_page.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -14,6 +14,12 @@ def stored_results(request: Request) -> list[Result]:
     return [result for evaluation in evaluations for result in results_of(evaluation)]
 
 
+def figures(result: Result) -> tuple[float, str, int]:
+    """The figure in percent, its interval and n."""
+    row = result.row
+    return row["value"] * 100, f"{row['low'] * 100:.1f} to {row['high'] * 100:.1f}", row["n"]
+
+
 def comparison_rows(results: Sequence[Result]) -> list[tuple[str, float, str, int, str]]:
     """For results of one dataset and LM: the method, its figure in percent, and the columns of `HEADERS`."""
     baseline = next((result for result in results if result.row["method"] == BASELINE), None)
@@ -22,6 +28,5 @@ def comparison_rows(results: Sequence[Result]) -> list[tuple[str, float, str, in
         row = result.row
         comparison = result.against(baseline) if baseline and result is not baseline else None
         name = row["method"] + (" (oracle)" if METHODS[row["method"]].oracle else "")
-        span = f"{row['low'] * 100:.1f} to {row['high'] * 100:.1f}"
-        rows.append((name, row["value"] * 100, span, row["n"], comparison.verdict if comparison else ""))
+        rows.append((name, *figures(result), comparison.verdict if comparison else ""))
     return rows

@@ -14,7 +14,7 @@ _BLUE, _ORANGE = "#2563a8", "#d9822b"
 
 
 @contextmanager
-def _plot(path: Path, title: str, size: tuple[float, float] = (6, 3.2)) -> Iterator[Axes]:
+def plotting(path: Path, title: str, size: tuple[float, float] = (6, 3.2)) -> Iterator[Axes]:
     figure = Figure(figsize=size, dpi=100, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11)
@@ -24,7 +24,7 @@ def _plot(path: Path, title: str, size: tuple[float, float] = (6, 3.2)) -> Itera
 
 
 def plot_loss(losses: Sequence[float], path: Path) -> None:
-    with _plot(path, "Training loss") as axes:
+    with plotting(path, "Training loss") as axes:
         steps, window = np.arange(1, len(losses) + 1), max(1, len(losses) // 20)
         axes.plot(steps, losses, color=_BLUE, alpha=0.25, linewidth=1, marker="." if len(losses) < 20 else "")
         axes.plot(steps[window - 1 :], np.convolve(losses, np.ones(window) / window, "valid"), color=_BLUE)
@@ -32,7 +32,7 @@ def plot_loss(losses: Sequence[float], path: Path) -> None:
 
 
 def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: Path) -> None:
-    with _plot(path, "Where in the prompt answers are copied from") as axes:
+    with plotting(path, "Where in the prompt answers are copied from") as axes:
         edges = np.linspace(0, 1, 9).tolist()
         axes.hist([abstract, exact], bins=edges, color=[_BLUE, _ORANGE], label=["abstract copy", "exact copy"])
         axes.set(xlabel="rank of the copied example / examples in the prompt (0 is the top hit)", ylabel="answers")
@@ -42,7 +42,7 @@ def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: 
 
 def plot_map(points: NDArray[np.float64], clusters: NDArray[np.int64], named: Sequence[int], path: Path) -> None:
     """`clusters` is negative for a point in none."""
-    with _plot(path, "The pool as the prompt encoder sees it (t-SNE, OPTICS clusters)", (6, 5)) as axes:
+    with plotting(path, "The pool as the prompt encoder sees it (t-SNE, OPTICS clusters)", (6, 5)) as axes:
         loose = clusters < 0
         axes.scatter(points[loose, 0], points[loose, 1], s=5, color="#c4c9d0", linewidths=0)
         colours = colormaps["tab10"](clusters[~loose] % 10)

@@ -22,9 +22,10 @@ DEPTH = 4
 class Neighbourhoods:
     """A query brings one example that should help it, and one whose input looks like its own."""
 
-    def __init__(self, model: DualEncoder, pool: Sequence[Example], weights: Weights) -> None:
+    def __init__(self, model: DualEncoder, pool: Sequence[Example], weights: Weights, look_alikes: bool = True) -> None:
         overlaps = Overlaps(pool)
-        self._helpful, self._alike = Surrogate(overlaps, weights), Surrogate(overlaps, {"input words": (1, 0.3)})
+        self._helpful = Surrogate(overlaps, weights)
+        self._alike = Surrogate(overlaps, {"input words": (1, 0.3)}) if look_alikes else self._helpful
         self._texts = model.tokenize([example.input_text for example in pool])
 
     def __len__(self) -> int:

@@ -1,0 +1,30 @@
+"""The plot of accuracy against LM pairs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from epr_assets.evaluation.results import Result
+from epr_assets.report.plots import plotting
+
+
+def plot_pairs(points: Sequence[tuple[int, Result]], path: Path) -> None:
+    """A method that learns from no pairs is a level line."""
+    curves = defaultdict(list)
+    for pairs, result in points:
+        curves[result.row["method"]].append([pairs, *(100 * result.row[key] for key in ("value", "low", "high"))])
+    first = points[0][1].row
+    with plotting(path, f"{first['dataset']} {first['split']}, n = {first['n']}, with 95% intervals") as axes:
+        for method, curve in curves.items():
+            pairs, value, low, high = np.array(sorted(curve)).T
+            if pairs.any():
+                axes.errorbar(pairs, value, (value - low, high - value), marker="o", capsize=3, label=method)
+            else:
+                axes.axhline(value[0], color="grey", linestyle="--", label=method)
+        ticks = sorted({pairs for pairs, _ in points if pairs})
+        axes.set(xscale="log", xlabel="LM pairs scored", ylabel=f"{first['metric']} %")
+        axes.set_xticks(ticks, [f"{pairs:,}" for pairs in ticks])
+        axes.minorticks_off()
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

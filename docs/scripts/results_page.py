@@ -1,0 +1,88 @@
+"""Fills the tables and the plot of docs/results.md from the evaluations in `EPR_HOME`. `make results` runs it.
+
+Each stands between two comments, and the first of them holds the commands that it reports, one a line. Where they have
+not all been run in this home, it stays as it is.
+"""
+
+import contextlib
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import parts
+from pairs_plot import plot_pairs
+from tabulate import tabulate
+
+from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results
+from epr_assets.errors import EprError
+from epr_assets.evaluation.results import Result
+
+BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
+PARTS = "python docs/scripts/parts.py"
+
+
+def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, int]]:
+    """Each result, with the settings that its command adds to the first, and the LM pairs that it learnt from."""
+    first = shlex.split(commands[0])
+    for command in commands:
+        arguments = shlex.split(command)[2:]
+        added = "".join(f", `{word}`" for word in arguments if "=" in word and word not in first)
+        request = parts.parse(arguments)
+        with contextlib.closing(request.pipeline) as run:
+            for result in stored_results(request):
+                learnt = result.row["scoring_lm"]
+                yield result, added, int(run.artifact("lm_scores").facts.values["pairs"]) if learnt else 0
+
+
+def methods_table(commands: Sequence[str]) -> str:
+    results, added, _ = zip(*read(commands), strict=True)
+    methods = [result.row["method"] for result in results]
+    rows = [
+        [name + more if methods.count(name) > 1 else name, *rest]
+        for (name, *rest), more in zip(comparison_rows(results), added, strict=True)
+    ]
+    headers = ["method", f"{results[0].row['metric']} %", *HEADERS]
+    if {"epr", "epr_plus"} <= set(methods):
+        headers.append("against epr")
+        rivals = {more: result for result, more in zip(results, added, strict=True) if result.row["method"] == "epr"}
+        for row, result, method, more in zip(rows, results, methods, added, strict=True):
+            row.append(verdict(result, rivals.get(more, rivals[""])) if method == "epr_plus" else "")
+    return tabulate(rows, headers, "github", floatfmt=".1f")
+
+
+def parts_table(command: str, parts_command: str) -> str:
+    named = {result.row["method"]: result for result, _, _ in read([command])}
+    variants = parts.results(shlex.split(parts_command.removeprefix(PARTS)), compute=False)
+    named |= {method.description: result for method, result in zip(parts.VARIANTS, variants, strict=True)}
+    whole = named["epr_plus"]
+    rows = [[name, *figures(result), verdict(result, whole)] for name, result in named.items()]
+    headers = ["recipe", f"{whole.row['metric']} %", *HEADERS[:-1], "against epr_plus"]
+    return tabulate(rows, headers, "github", floatfmt=".1f")
+
+
+def verdict(result: Result, rival: Result) -> str:
+    comparison = result.against(rival) if result is not rival else None
+    return comparison.verdict if comparison else ""
+
+
+def fill(page: Path) -> None:
+    def filled(found: re.Match[str]) -> str:
+        commands = found["commands"].splitlines()
+        try:
+            body = parts_table(*commands) if commands[-1].startswith(PARTS) else methods_table(commands)
+        except EprError as error:
+            print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
+            return found[0]
+        if found["plot"]:
+            plot_pairs([(pairs, result) for result, _, pairs in read(commands)], page.with_name(found["plot"]))
+            body += f"\n\n![Accuracy against the LM pairs scored]({found['plot']})"
+        opening = found[0].partition(" -->\n")[0]
+        return f"{opening} -->\n```sh\n{found['commands']}\n```\n\n{body}\n<!-- end -->"
+
+    page.write_text(BLOCK.sub(filled, page.read_text()))
+
+
+if __name__ == "__main__":
+    fill(Path(__file__).parents[1] / "results.md")
