@@ -30,6 +30,7 @@ results: .venv/installed
 	$(BIN)/python docs/scripts/results_page.py
 
 .venv/installed: pyproject.toml constraints.txt
+	@echo 'Installing into .venv, which takes a few minutes.'
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
 	touch $@

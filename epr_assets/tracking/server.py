@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets import files, hashing
@@ -22,8 +23,11 @@ DEFAULT_PORT = 5000
 class TrackingServer:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._external = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = self._external or f"sqlite:///{home.mlflow / 'mlflow.db'}"
+        self._database = home.mlflow / "mlflow.db"
+        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self._database}"
+        # MLflow's own commands need the variable to find the embedded store, which is then no other MLflow.
+        scheme, _, path = self.uri.partition(":///")
+        self._external = scheme != "sqlite" or Path(path).resolve() != self._database.resolve()
 
     @property
     def is_remote(self) -> bool:
@@ -31,13 +35,13 @@ class TrackingServer:
 
     @property
     def exists(self) -> bool:
-        return bool(self._external) or (self.home.mlflow / "mlflow.db").exists()
+        return self._external or self._database.exists()
 
     @cached_property
     def identity(self) -> str:
         """Changes when MLflow starts afresh or another is used, so that all is logged and registered there again."""
         if self._external:
-            return hashing.fingerprint(_without_login(self._external))
+            return hashing.fingerprint(_without_login(self.uri))
         marker = self.home.mlflow / "identity.json"
         with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
             with suppress(FileNotFoundError, ValueError):
@@ -92,11 +96,10 @@ class TrackingServer:
         if self._external:
             return MlflowClient(self.uri, self.uri)
         # Two first starts at once crash in MLflow's migrations, and a killed one leaves them half applied.
-        database = self.home.mlflow / "mlflow.db"
-        if not database.exists():
+        if not self._database.exists():
             with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
-                if not database.exists():
-                    with files.replacing(database) as draft:
+                if not self._database.exists():
+                    with files.replacing(self._database) as draft:
                         MlflowClient(f"sqlite:///{draft}").search_experiments()
         return MlflowClient(self.uri, self.uri)
 

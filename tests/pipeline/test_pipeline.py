@@ -150,3 +150,10 @@ def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_lar
     assert len(trained(16).facts.curves["loss"]) == 3 * 2
     assert len(trained("all").facts.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
     assert trained(pool).path == trained("all").path
+
+
+@pytest.mark.parametrize(("folder", "same"), [("{here}/.epr/mlflow", True), (".epr/mlflow", True), ("{here}", False)])
+def test_naming_the_embedded_mlflow_does_not_register_again(workspace, monkeypatch, folder, same):
+    before = workspace.pipeline().fingerprint("registered_model")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder.format(here=workspace.folder)}/mlflow.db")
+    assert (workspace.pipeline().fingerprint("registered_model") == before) is same
