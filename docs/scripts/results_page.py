@@ -18,6 +18,7 @@ from tabulate import tabulate
 from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results
 from epr_assets.errors import EprError
 from epr_assets.evaluation.results import Result
+from epr_assets.evaluation.statistics import mean_difference
 
 BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
 PARTS = "python docs/scripts/parts.py"
@@ -34,6 +35,10 @@ def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, int]]:
             for result in stored_results(request):
                 learnt = result.row["scoring_lm"]
                 yield result, added, int(run.artifact("lm_scores").facts.values["pairs"]) if learnt else 0
+
+
+def by_method(command: str) -> dict[str, Result]:
+    return {result.row["method"]: result for result, _, _ in read([command])}
 
 
 def methods_table(commands: Sequence[str]) -> str:
@@ -53,13 +58,34 @@ def methods_table(commands: Sequence[str]) -> str:
 
 
 def parts_table(command: str, parts_command: str) -> str:
-    named = {result.row["method"]: result for result, _, _ in read([command])}
+    named = by_method(command)
     variants = parts.results(shlex.split(parts_command.removeprefix(PARTS)), compute=False)
     named |= {method.description: result for method, result in zip(parts.VARIANTS, variants, strict=True)}
     whole = named["epr_plus"]
     rows = [[name, *figures(result), verdict(result, whole)] for name, result in named.items()]
     headers = ["recipe", f"{whole.row['metric']} %", *HEADERS[:-1], "against epr_plus"]
     return tabulate(rows, headers, "github", floatfmt=".1f")
+
+
+def gains_table(commands: Sequence[str]) -> str:
+    """Each command is for another dataset."""
+    gains = {}
+    for command in commands:
+        named = by_method(command)
+        gains[named["epr"].row["dataset"]] = [named["epr_plus"].against(named["epr"])]
+    gains["mean"] = [comparison for (comparison,) in gains.values()]
+    rows = []
+    for name, comparisons in gains.items():
+        mean, low, high = (f"{100 * value:+.1f}" for value in mean_difference(comparisons))
+        rows.append([name, mean, f"{low} to {high}", sum(one.n for one in comparisons)])
+    return tabulate(rows, ["dataset", "epr_plus less epr, points", *HEADERS[:-1]], "github", disable_numparse=True)
+
+
+def table(commands: Sequence[str]) -> str:
+    if commands[-1].startswith(PARTS):
+        return parts_table(*commands)
+    datasets = {command.split()[2] for command in commands}
+    return gains_table(commands) if len(datasets) > 1 else methods_table(commands)
 
 
 def verdict(result: Result, rival: Result) -> str:
@@ -71,7 +97,7 @@ def fill(page: Path) -> None:
     def filled(found: re.Match[str]) -> str:
         commands = found["commands"].splitlines()
         try:
-            body = parts_table(*commands) if commands[-1].startswith(PARTS) else methods_table(commands)
+            body = table(commands)
         except EprError as error:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]

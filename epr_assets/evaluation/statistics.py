@@ -24,6 +24,8 @@ class Comparison:
     difference: float
     p: float
     n: int
+    variance: float
+    """Of the difference, as an estimate."""
 
     @property
     def verdict(self) -> str:
@@ -47,4 +49,11 @@ def compare(scores: Mapping[str, float], baseline: Mapping[str, float]) -> Compa
         rng = np.random.default_rng(0)
         sums = np.array([rng.choice((-1, 1), len(changed)) @ changed for _ in range(_RESAMPLES)])
         p = (1 + int((np.abs(sums) >= abs(changed.sum()) - 1e-9).sum())) / (1 + _RESAMPLES)
-    return Comparison(float(differences.mean()), p, len(differences))
+    return Comparison(float(differences.mean()), p, len(differences), float(differences.var()) / len(differences))
+
+
+def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:
+    """The unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
+    mean = fmean(one.difference for one in comparisons)
+    half = _Z * sum(one.variance for one in comparisons) ** 0.5 / len(comparisons)
+    return mean, mean - half, mean + half

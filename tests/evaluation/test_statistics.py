@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 from epr_assets import EprError
 from epr_assets.evaluation.copying import copied_from
 from epr_assets.evaluation.metrics import METRICS, find_metric
-from epr_assets.evaluation.statistics import compare, interval
+from epr_assets.evaluation.statistics import compare, interval, mean_difference
 
 
 @pytest.mark.parametrize(("right", "n"), [(0, 10), (1, 1), (37, 200), (200, 200)])
@@ -60,3 +60,10 @@ def test_a_file_is_scored_row_by_row(workspace, metric, verdicts):
     (workspace.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     found = workspace.json("evaluate", "rows.jsonl", "--metric", metric)
     assert found == {"metric": metric, "value": pytest.approx(sum(verdicts) / 3), "n": 3, "verdicts": verdicts}
+
+
+def test_the_mean_difference_equals_a_value_worked_out_on_paper():
+    # Differences of (1, 0, 0, 0) and (1, -1): means 1/4 and 0, variances of the means 3/64 and 1/2.
+    first = compare({"a": 1, "b": 0, "c": 0, "d": 1}, {"a": 0, "b": 0, "c": 0, "d": 1})
+    second = compare({"a": 1, "b": 0}, {"a": 0, "b": 1})
+    assert mean_difference([first, second]) == pytest.approx((0.125, 0.125 - 0.7247, 0.125 + 0.7247), abs=1e-4)
