@@ -22,11 +22,21 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         "dev": "dev.csv",
         "input": "Question",
         "output": "ANSWER",
+        "registry": {"method": "epr_plus"},
         "evaluation": {"metric": "f1"},
     }
     assert tomllib.loads(path.read_text()) == {"training": {"epochs": 2}, "datasets": {"faq": entry}}
     for fact in ("1 blank", "1 with no output", "count once: 1", "also in train: 1"):
         assert fact in told
+
+
+def test_only_a_new_dataset_takes_epr_plus_and_only_where_no_method_was_chosen(workspace):
+    workspace.own(ROWS)
+    workspace.epr("add", "new", "own.csv")
+    assert [workspace.pipeline(name).settings.registry.method for name in ("own", "new")] == ["epr", "epr_plus"]
+    workspace.configure({"registry.method": "sbert"})
+    workspace.epr("add", "later", "own.csv")
+    assert workspace.pipeline("later").settings.registry.method == "sbert"
 
 
 def test_a_table_gives_the_same_examples_however_it_was_saved(workspace):
