@@ -30,7 +30,7 @@ def read_request(
         chosen = list(dict.fromkeys(methods or [*default_methods(settings), *settings.evaluation.costly_methods]))
         costly = [name for name in chosen if name in COSTLY]
         own = overrides | ({"evaluation.costly_methods": costly} if methods and costly else {})
-        pipeline = open_pipeline(project, dataset, own, home)
+        pipeline = open_pipeline(project.running(dataset, chosen), dataset, own, home)
         requests.append(Request(pipeline, own, chosen, steps_for(pipeline, chosen)))
     for request in requests:
         for key in request.keys:

@@ -35,9 +35,8 @@ def add_dataset(
         dataset = OwnDataset(name, DatasetEntry.model_validate(table), project.folder)
         lines = [f"{split}: {dataset.file(split).describe()}" for split in given]
         lines += _observations(dataset, project, split_off="dev" not in given)
-        # Written out, and no default in the code, so that a dataset which is already served keeps its method.
-        settings = {} if "registry.method" in project.values else {"registry.method": "epr_plus"}
-        _append(project.folder / FILE_NAME, name, table, settings | ({"evaluation.metric": metric} if metric else {}))
+        # In the file and not in the code, so that a dataset which is already served keeps its method.
+        _append(project.folder / FILE_NAME, name, table | {"default_method": "epr_plus"}, metric)
     return [*lines, f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
 
 
@@ -61,11 +60,12 @@ def _observations(dataset: OwnDataset, project: Project, split_off: bool) -> lis
     ]
 
 
-def _append(path: Path, name: str, table: Mapping[str, str], settings: Mapping[str, str]) -> None:
+def _append(path: Path, name: str, table: Mapping[str, str], metric: str | None) -> None:
     """As text at the end, so that what is there stays byte for byte."""
     before = path.read_bytes().decode() if path.exists() else ""
     added = tomlkit.dumps({"datasets": {name: table}})
-    added += "".join(f"{key} = {tomlkit.string(value).as_string()}\n" for key, value in settings.items())
+    if metric:
+        added += f"evaluation.metric = {tomlkit.string(metric).as_string()}\n"
     gap = "" if not before.strip() else "\n" if before.endswith("\n") else "\n\n"
     text = before + (gap + added).replace("\n", "\r\n" if "\r\n" in before else "\n")
     try:

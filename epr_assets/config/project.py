@@ -2,10 +2,10 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from epr_assets.config.layers import KEYS, build_settings, unknown, validate
 from epr_assets.config.profiles import profile_values
@@ -31,6 +31,8 @@ class DatasetEntry(Section):
     """The output column."""
     context: str | None = None
     """A column that is shown with the input, such as a table's schema."""
+    default_method: Literal["epr", "epr_plus"] = "epr"
+    """What is registered where `registry.method` is not set. `epr add` writes `epr_plus`."""
     schedule: str | None = None
     """When to look for changes and re-run, as a cron line in UTC."""
     watch: bool = False
@@ -80,7 +82,16 @@ class Project:
             raise unknown("dataset", dataset, self.dataset_names, "Add one of your own with `epr add`.")
         values = {**self.values, **self.dataset_values.get(dataset, {}), **(overrides or {})}
         defaults = profile_values(build_settings(values).profile, dataset, own=dataset not in BUILT_IN)
+        if dataset in self.entries:
+            defaults["registry.method"] = self.entries[dataset].default_method
         return build_settings(defaults | values)
+
+    def running(self, dataset: str, methods: Sequence[str]) -> Self:
+        """A run that names `epr`, and not the dataset's default method, registers `epr` in its place."""
+        entry = self.entries.get(dataset)
+        if not entry or "epr" not in methods or entry.default_method in methods:
+            return self
+        return replace(self, entries={**self.entries, dataset: entry.model_copy(update={"default_method": "epr"})})
 
 
 def check_name(name: str) -> None:

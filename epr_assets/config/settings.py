@@ -148,7 +148,7 @@ class Server(Section):
 
 class Registry(Section):
     method: Literal["epr", "epr_plus", "bm25", "sbert", "dr_bm25", "cbr"] = "epr"
-    """The method that is registered and served. `epr add` writes `epr_plus` for a new dataset."""
+    """The method that is registered and served."""
 
 
 class Settings(Section):

@@ -3,6 +3,7 @@ import tomllib
 import openpyxl
 import pytest
 
+from dagster_project.commands.request import read_request
 from tests.workspace import demo_rows
 
 ROWS = [*demo_rows(30), ("007", "1.10"), ("NA", "TRUE"), ('{a} \\ "b"', "<|endoftext|>")]
@@ -22,7 +23,7 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         "dev": "dev.csv",
         "input": "Question",
         "output": "ANSWER",
-        "registry": {"method": "epr_plus"},
+        "default_method": "epr_plus",
         "evaluation": {"metric": "f1"},
     }
     assert tomllib.loads(path.read_text()) == {"training": {"epochs": 2}, "datasets": {"faq": entry}}
@@ -30,13 +31,22 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         assert fact in told
 
 
-def test_only_a_new_dataset_takes_epr_plus_and_only_where_no_method_was_chosen(workspace):
+def test_a_new_dataset_registers_epr_plus_unless_another_method_is_asked_for(workspace):
+    def registered(dataset, *methods):
+        (request,) = read_request([dataset], None, methods, [])
+        return "promotion" in request.keys and request.pipeline.settings.registry.method
+
     workspace.own(ROWS)
     workspace.epr("add", "new", "own.csv")
-    assert [workspace.pipeline(name).settings.registry.method for name in ("own", "new")] == ["epr", "epr_plus"]
-    workspace.configure({"registry.method": "sbert"})
-    workspace.epr("add", "later", "own.csv")
-    assert workspace.pipeline("later").settings.registry.method == "sbert"
+    assert (registered("own"), registered("new"), registered("new", "epr", "epr_plus")) == (
+        "epr",
+        "epr_plus",
+        "epr_plus",
+    )
+    assert (registered("new", "bm25", "epr"), registered("new", "bm25")) == ("epr", False)
+    with (workspace.folder / "epr.toml").open("a") as file:
+        file.write('registry.method = "sbert"\n')
+    assert (registered("new"), registered("new", "epr")) == ("sbert", False)
 
 
 def test_a_table_gives_the_same_examples_however_it_was_saved(workspace):
