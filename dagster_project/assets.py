@@ -72,8 +72,8 @@ def _asset(step: Step, needs: Iterable[str], partitions: dg.StaticPartitionsDefi
                 deps=map(asset_key, needs),
                 description=step.description,
                 group_name=_group(step),
-                # The graph shows only a key's last part, and the costly methods share a group.
-                kinds={step.method} if step.method in COSTLY else None,
+                # The graph shows only a key's last part, and some groups hold several methods.
+                kinds={step.method} if step.method and _group(step) in ("costly", "analyses") else None,
                 partitions_def=partitions,
                 code_version=str(step.version),
                 skippable=step.method in COSTLY,

@@ -42,7 +42,7 @@ def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: 
 
 def plot_map(points: NDArray[np.float64], clusters: NDArray[np.int64], named: Sequence[int], path: Path) -> None:
     """`clusters` is negative for a point in none."""
-    with plotting(path, "The pool as the prompt encoder sees it (t-SNE, OPTICS clusters)", (6, 5)) as axes:
+    with plotting(path, "The pool as its encoder sees it (t-SNE, OPTICS clusters)", (6, 5)) as axes:
         loose = clusters < 0
         axes.scatter(points[loose, 0], points[loose, 1], s=5, color="#c4c9d0", linewidths=0)
         colours = colormaps["tab10"](clusters[~loose] % 10)

@@ -1,6 +1,7 @@
-"""The paper's analyses of `epr`, each an asset."""
+"""The paper's analyses of a trained method, each an asset."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,16 +19,16 @@ _SHOWN_EXAMPLES = 3
 _KINDS = ("exact", "abstract")
 
 
-def _verdicts(run: Pipeline, method: str = "epr") -> list[dict[str, Any]]:
+def _verdicts(run: Pipeline, method: str) -> list[dict[str, Any]]:
     """Those of the first inference LM."""
     results = results_of(run.artifact(f"{method}/evaluation"))
     return results[0].verdicts() if results else []
 
 
-def _copies(run: Pipeline, kind: str) -> Iterator[tuple[dict[str, Any], int | None]]:
+def _copies(run: Pipeline, method: str, kind: str) -> Iterator[tuple[dict[str, Any], int | None]]:
     from epr_assets.evaluation.copying import copied_from
 
-    for row in _verdicts(run):
+    for row in _verdicts(run, method):
         yield row, copied_from(row["input"], row["prediction"], row["hit_inputs"], row["hit_outputs"], kind != "exact")
 
 
@@ -38,10 +39,10 @@ def _figure(scores: list[float]) -> str:
     return f"{fmean(scores):.1%} ({low:.1%} to {high:.1%}, n = {len(scores)})"
 
 
-def _copying(run: Pipeline, folder: Path) -> Facts:
+def _copying(method: str, run: Pipeline, folder: Path) -> Facts:
     facts = Facts(tables={"copying": []})
-    for kind in _KINDS if _verdicts(run) else ():
-        judged = [(row["score"], rank is not None) for row, rank in _copies(run, kind)]
+    for kind in _KINDS if _verdicts(run, method) else ():
+        judged = [(row["score"], rank is not None) for row, rank in _copies(run, method, kind)]
         facts.values[f"{kind}_copy_rate"] = fmean(copied for _, copied in judged)
         facts.tables["copying"].append(
             {
@@ -54,23 +55,25 @@ def _copying(run: Pipeline, folder: Path) -> Facts:
     return facts
 
 
-def _copy_distance(run: Pipeline, folder: Path) -> Facts:
+def _copy_distance(method: str, run: Pipeline, folder: Path) -> Facts:
     from epr_assets.report.plots import plot_copy_distance
 
     exact, abstract = (
-        [rank / len(row["hit_outputs"]) for row, rank in _copies(run, kind) if rank is not None] for kind in _KINDS
+        [rank / len(row["hit_outputs"]) for row, rank in _copies(run, method, kind) if rank is not None]
+        for kind in _KINDS
     )
     plot_copy_distance(exact, abstract, folder / "copy_distance.png")
     return Facts(values={"exact_copies": len(exact), "abstract_copies": len(abstract)})
 
 
-def _embedding_map(run: Pipeline, folder: Path) -> Facts:
+def _embedding_map(method: str, run: Pipeline, folder: Path) -> Facts:
     from epr_assets.evaluation.embedding_map import map_embeddings
     from epr_assets.report.plots import plot_map
     from epr_assets.retrieval.dense import all_vectors, read_index
 
+    vectors = all_vectors(read_index(run.artifact(f"{method}/faiss_index").path))
     # The pool is in hash order, so its head is a random sample.
-    points, clusters = map_embeddings(all_vectors(read_index(run.artifact("epr/faiss_index").path))[:_MAPPED_EXAMPLES])
+    points, clusters = map_embeddings(vectors[:_MAPPED_EXAMPLES])
     mapped = [
         {"cluster": int(cluster) + 1, "input": example.input_text, "output": example.output, "x": x, "y": y}
         for example, cluster, (x, y) in zip(run.data.pool, clusters, points.tolist(), strict=False)
@@ -89,51 +92,56 @@ def _embedding_map(run: Pipeline, folder: Path) -> Facts:
     return Facts(values={"mapped_examples": len(mapped), "clusters": count}, tables={"members": members})
 
 
-def _side_by_side(run: Pipeline, folder: Path) -> Facts:
-    both = list(zip(_verdicts(run), _verdicts(run, BASELINE), strict=True))
+def _side_by_side(method: str, run: Pipeline, folder: Path) -> Facts:
+    both = list(zip(_verdicts(run, method), _verdicts(run, BASELINE), strict=True))
     wins = {
-        "epr": [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
+        method: [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
         BASELINE: [(ours, theirs) for ours, theirs in both if ours["score"] < theirs["score"]],
     }
     rows = []
     for winner, pairs in wins.items():
         for ours, theirs in pairs[:_SHOWN_EXAMPLES]:
             row = {"winner": winner, "input": ours["input"], "gold": ours["gold"]}
-            for method, verdict in (("epr", ours), (BASELINE, theirs)):
+            for name, verdict in ((method, ours), (BASELINE, theirs)):
                 hits = list(map(" → ".join, zip(verdict["hit_inputs"], verdict["hit_outputs"], strict=True)))
-                row |= {f"{method} answer": verdict["prediction"], f"{method} top hits": "\n".join(hits[:3])}
+                row |= {f"{name} answer": verdict["prediction"], f"{name} top hits": "\n".join(hits[:3])}
             rows.append(row)
     return Facts(values={f"{name}_wins": len(pairs) for name, pairs in wins.items()}, tables={"examples": rows})
 
 
-ANALYSES = [
-    Step(
-        "epr/copying",
-        "How often answers copy an output of their prompt, exactly or as a pattern, and how often they are right.",
-        _copying,
-        needs=("epr/evaluation",),
-        method="epr",
-    ),
-    Step(
-        "epr/copy_distance",
-        "How far from the top hit the copied examples stand.",
-        _copy_distance,
-        needs=("epr/evaluation",),
-        method="epr",
-    ),
-    Step(
-        "epr/embedding_map",
-        "A t-SNE map of the learned embeddings, with its clusters and their members.",
-        _embedding_map,
-        needs=("epr/faiss_index",),
-        method="epr",
-        uses_models=True,
-    ),
-    Step(
-        "epr/side_by_side",
-        f"Examples on which epr and {BASELINE} differ, with the top three hits of each.",
-        _side_by_side,
-        needs=("epr/evaluation", f"{BASELINE}/evaluation"),
-        method="epr",
-    ),
-]
+def _analyses(method: str) -> list[Step]:
+    evaluation = f"{method}/evaluation"
+    return [
+        Step(
+            f"{method}/copying",
+            "How often answers copy an output of their prompt, exactly or as a pattern, and how often they are right.",
+            partial(_copying, method),
+            needs=(evaluation,),
+            method=method,
+        ),
+        Step(
+            f"{method}/copy_distance",
+            "How far from the top hit the copied examples stand.",
+            partial(_copy_distance, method),
+            needs=(evaluation,),
+            method=method,
+        ),
+        Step(
+            f"{method}/embedding_map",
+            "A t-SNE map of the learned embeddings, with its clusters and their members.",
+            partial(_embedding_map, method),
+            needs=(f"{method}/faiss_index",),
+            method=method,
+            uses_models=True,
+        ),
+        Step(
+            f"{method}/side_by_side",
+            f"Examples on which {method} and {BASELINE} differ, with the top three hits of each.",
+            partial(_side_by_side, method),
+            needs=(evaluation, f"{BASELINE}/evaluation"),
+            method=method,
+        ),
+    ]
+
+
+ANALYSES = [*_analyses("epr"), *_analyses("epr_plus")]

@@ -3,8 +3,9 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
+from epr_assets.evaluation.results import results_of
 from epr_assets.report.write import write_report
-from tests.workspace import copycat_lm
+from tests.workspace import copycat_lm, demo_rows
 
 HOSTILE = "</script><script>document.title = 'run'</script><img src=x onerror=\"document.title = 'run'\">"
 
@@ -29,6 +30,20 @@ def test_the_csv_has_every_result_with_its_paired_test(report):
     assert list(rows) == ["bm25", "epr", "bm25_oracle"]
     assert (rows["bm25"]["value"], rows["bm25"]["n"], rows["bm25_oracle"]["oracle"]) == ("0.75", "4", "True")
     assert float(rows["epr"]["difference_to_bm25"]) == float(rows["epr"]["value"]) - 0.75
+
+
+def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm25(workspace):
+    workspace.own(demo_rows(80), default_method="epr_plus")
+    with copycat_lm() as server:
+        workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url, "evaluation.metric": "f1"})
+        workspace.epr("run")
+    run = workspace.pipeline("own")
+    ours, theirs = (results_of(run.artifact(f"{name}/evaluation"))[0].verdicts() for name in ("epr_plus", "bm25"))
+    losses = [mine for mine, other in zip(ours, theirs, strict=True) if mine["score"] < other["score"]]
+    page = (workspace.home.report / "report.html").read_text()
+    for shown in ("Analyses of epr_plus", "Training loss by step", "t-SNE map", f"does worse: {len(losses)}."):
+        assert shown in page
+    assert f'<dt>epr_plus</dt><dd class="wrong">{losses[0]["prediction"]}</dd>' in page
 
 
 def test_a_name_that_starts_like_a_formula_stays_text_in_the_csv(workspace, tiny_lm):
