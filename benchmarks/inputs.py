@@ -20,6 +20,7 @@ from epr_assets.data.benchmark import Benchmark
 from epr_assets.data.example import Example, Split
 from epr_assets.data.mtop import MTOP
 from epr_assets.lm.base import Pair
+from epr_assets.lm.template import Template
 from epr_assets.retrieval.bm25 import BM25
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
@@ -78,15 +79,11 @@ def scoring_slice(pool: Sequence[Example], candidates: int, demonstrations: int)
             served[int(candidate)].append(pool[query])
     typical = sorted(served, key=lambda index: (abs(len(served[index]) - candidates), index))
     chosen = random.Random(0).sample(typical[: max(len(pool) // 10, demonstrations)], demonstrations)
-    return [(_shown(pool[i]), f"{query.input}\t", f"{query.output}\n") for i in chosen for query in served[i]]
+    return [Template().pair(pool[i], query, score_stop=True) for i in chosen for query in served[i]]
 
 
 def few_shot_prompts(pool: Sequence[Example], queries: Sequence[Example], count: int, shots: int = 8) -> list[str]:
     """Prompts for a sample of the queries, each with its BM25 hits, the best one last."""
     inputs = [query.input for query in random.Random(0).sample(queries, count)]
-    hits = (np.argsort(scores, kind="stable")[-shots:] for scores in BM25([e.input for e in pool]).scores(inputs))
-    return ["".join(_shown(pool[i]) for i in best) + f"{text}\t" for text, best in zip(inputs, hits, strict=True)]
-
-
-def _shown(example: Example) -> str:
-    return f"{example.input}\t{example.output}\n"
+    hits = (np.argsort(scores, kind="stable")[::-1][:shots] for scores in BM25([e.input for e in pool]).scores(inputs))
+    return [Template().text([pool[i] for i in best], Example(text)) for text, best in zip(inputs, hits, strict=True)]

@@ -10,6 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, Timing, timed
+from epr_assets.config.layers import build_settings
+from epr_assets.config.profiles import profile_values
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.example import Example
 from epr_assets.data.mtop import MTOP
@@ -20,7 +22,6 @@ from epr_assets.lm.local import LocalLM
 
 CANDIDATES = 50
 WORK = f"scoring, {CANDIDATES} candidates a query"
-MOST_LABELLED = {SMCALFLOW.name: 44_000}
 
 
 def rows(options: Options) -> list[Row]:
@@ -99,7 +100,8 @@ def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -
         lm = LocalLM(name, device=options.device)
         for dataset in (BREAK, MTOP, SMCALFLOW):
             pool = inputs.examples(options, "train", dataset)
-            labelled = random.Random(0).sample(pool, min(len(pool), MOST_LABELLED.get(dataset.name, len(pool))))
+            most = build_settings(profile_values("paper", dataset.name, own=False)).labels.queries
+            labelled = random.Random(0).sample(pool, len(pool) if most == "all" else min(len(pool), most))
             pairs = _slice(options, labelled)
             seconds = timed(partial(lm.score, pairs), repeats=2, warm_up=partial(lm.score, pairs[:8])).seconds
             work, total = f"scoring {dataset.name} at GPT-Neo 2.7B's size", len(labelled) * CANDIDATES

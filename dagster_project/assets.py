@@ -40,8 +40,11 @@ def build_assets(project: Project) -> list[dg.AssetsDefinition]:
 
 def compared_keys(project: Project) -> set[str]:
     """The steps of a plain `epr run`, for any of the datasets."""
-    runs = (open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names)
-    return {key for run in runs for key in steps_for(run, default_methods(run.settings))}
+    return {key for run in plain_pipelines(project) for key in steps_for(run, default_methods(run.settings))}
+
+
+def plain_pipelines(project: Project) -> list[Pipeline]:
+    return [open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names]
 
 
 def _group(step: Step) -> str:

@@ -9,6 +9,7 @@ import psutil
 
 from epr_assets import files
 from epr_assets.home import Home
+from epr_assets.locks import locked
 
 _PROCESS_TAG = "epr/process"
 _CONFIGURATION = """\
@@ -34,7 +35,7 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 
     no_copy = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
     # Two first starts at once would both create the tables.
-    with files.locked(home.lock("dagster-setup"), "another run to set Dagster up"):
+    with locked(home.lock("dagster-setup"), "another run to set Dagster up"):
         reference = InstanceRef.from_dir(str(prepare_home(home)), overrides={"compute_logs": no_copy})
         instance = dg.DagsterInstance.from_ref(reference)
         fail_dead_runs(instance)

@@ -5,17 +5,14 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_project.assets import asset_key, compared_keys
+from dagster_project.assets import asset_key, compared_keys, plain_pipelines
 from epr_assets.config.project import Project
-from epr_assets.home import Home
-from epr_assets.pipeline.graph import open_pipeline
 
 COMPARE = "compare"
 
 
 def build_jobs(project: Project) -> list[Any]:
-    runs = [open_pipeline(project, name, {}, Home.from_environment()) for name in project.dataset_names]
-    training = (key for run in runs for key in run.lineage(["promotion"]))
+    training = (key for run in plain_pipelines(project) for key in run.lineage(["promotion"]))
     comparing = [*compared_keys(project), "report"]
     return [
         dg.define_asset_job("train", _select(training), description="Train a retriever and register it."),

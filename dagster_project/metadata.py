@@ -1,23 +1,17 @@
 """An artifact's facts, as Dagster shows them."""
 
-import base64
 from typing import Any
 
 import dagster as dg
 
-from epr_assets.pipeline.store import Artifact
+from epr_assets.pipeline.store import Artifact, png_uri
 
 
 def show(artifact: Artifact) -> dict[str, Any]:
     facts = artifact.facts
     # Tables, not Markdown, so that text from the data stays text.
     tables = {name: _table(rows) for name, rows in facts.tables.items() if rows}
-    plots = {
-        plot.stem: dg.MetadataValue.md(
-            f"![{plot.stem}](data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()})"
-        )
-        for plot in artifact.plots
-    }
+    plots = {plot.stem: dg.MetadataValue.md(f"![{plot.stem}]({png_uri(plot)})") for plot in artifact.plots}
     stored = {"seconds": artifact.manifest.seconds, "path": dg.MetadataValue.path(artifact.path)}
     return {**facts.values, **tables, **plots, **stored}
 

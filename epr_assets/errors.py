@@ -1,8 +1,9 @@
-"""The error that is shown to a person without a traceback."""
+"""The errors that are shown to a person without a traceback."""
 
+import difflib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -11,6 +12,14 @@ _OUT_OF_RIGHTS = (errno.EACCES, errno.EROFS)
 
 class EprError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> EprError:
+    """The error for a mistyped name, suggesting the nearest known one."""
+    known = list(known)
+    near = difflib.get_close_matches(name.lower(), known, n=1) or [key for key in known if key.endswith(f".{name}")]
+    remedy = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known)}."
+    return EprError(f"Unknown {kind} {name!r}. {remedy} {otherwise}".rstrip())
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Writing files so that a kill or a full disk leaves the old state or the new one, and versioned JSON."""
 
 import json
-import logging
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -9,15 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from epr_assets import hashing
 from epr_assets.errors import EprError
 
 FORMAT = 1
 """The version of every stored format."""
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -71,28 +66,3 @@ def read_json(path: Path) -> dict[str, Any]:
 def check_format(version: int, path: Path) -> None:
     if version > FORMAT:
         raise EprError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade EPR Assets.")
-
-
-@contextmanager
-def locked(path: Path, waiting_for: str) -> Iterator[None]:
-    """A lock between processes. The system frees it when its holder dies, so a killed run blocks no other."""
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        log.info("Waiting for %s.", waiting_for)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def any_locked(folder: Path) -> bool:
-    for path in folder.glob("*.lock"):
-        try:
-            with FileLock(path, blocking=False):
-                pass
-        except Timeout:
-            return True
-    return False

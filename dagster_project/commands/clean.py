@@ -10,6 +10,7 @@ from epr_assets import files
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
+from epr_assets.locks import any_locked
 from epr_assets.pipeline.cleaning import find_unneeded
 
 
@@ -25,7 +26,7 @@ def clean_home(yes: bool, reports: bool, lm_cache: bool) -> None:
     if not (yes or (sys.stdin.isatty() and click.confirm(f"Remove these {total}?"))):
         click.echo(f"Nothing was removed. `epr clean --yes` frees these {total}.")
         return
-    if files.any_locked(home.locks):
+    if any_locked(home.locks):
         raise EprError("A run is under way, and may need some of these. Clean once it has ended.")
     for path in unneeded:
         files.remove(path)

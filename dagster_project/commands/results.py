@@ -20,13 +20,12 @@ def figures(result: Result) -> tuple[float, str, int]:
     return row["value"] * 100, f"{row['low'] * 100:.1f} to {row['high'] * 100:.1f}", row["n"]
 
 
+def verdict(result: Result, rival: Result | None) -> str:
+    comparison = result.against(rival) if rival and rival is not result else None
+    return comparison.verdict if comparison else ""
+
+
 def comparison_rows(results: Sequence[Result]) -> list[tuple[str, float, str, int, str]]:
     """For results of one dataset and LM: the method, its figure in percent, and the columns of `HEADERS`."""
     baseline = next((result for result in results if result.row["method"] == BASELINE), None)
-    rows = []
-    for result in results:
-        row = result.row
-        comparison = result.against(baseline) if baseline and result is not baseline else None
-        name = row["method"] + (" (oracle)" if METHODS[row["method"]].oracle else "")
-        rows.append((name, *figures(result), comparison.verdict if comparison else ""))
-    return rows
+    return [(METHODS[one.row["method"]].label, *figures(one), verdict(one, baseline)) for one in results]

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
@@ -45,10 +46,10 @@ def serve(port: int, mlflow_port: int) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         servers = {name: stack.enter_context(_running(command)) for name, command in commands.items()}
         log.info("Dagster: http://%s:%d\nMLflow:  %s\nPress Ctrl-C to stop.", _HOST, port, tracking.link(""))
-        loaded = configuration.exists() and configuration.stat().st_mtime_ns
+        loaded = _saved_at(configuration)
         while not (stopped := [name for name, server in servers.items() if server.poll() is not None]):
             time.sleep(1)
-            saved = configuration.exists() and configuration.stat().st_mtime_ns
+            saved = _saved_at(configuration)
             if saved != loaded and _reload(port):
                 loaded = saved
         raise EprError(f"{stopped[0]} has stopped. Its output above gives the cause.")
@@ -78,6 +79,10 @@ def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
                 with suppress(psutil.NoSuchProcess):
                     process.terminate()
         server.kill()
+
+
+def _saved_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _reload(port: int) -> bool:

@@ -7,12 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from epr_assets.evaluation.results import Result
+from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.report.plots import plotting
 
 
-def plot_pairs(points: Sequence[tuple[int, Result]], path: Path) -> None:
+def pairs_behind(result: Result, run: Pipeline) -> int:
+    return int(run.artifact("lm_scores").facts.values["pairs"]) if result.row["scoring_lm"] else 0
+
+
+def plot_pairs(results: Sequence[tuple[Result, Pipeline]], path: Path) -> None:
     """A method that learns from no pairs is a level line."""
-    curves = defaultdict(list)
+    points, curves = [(pairs_behind(result, run), result) for result, run in results], defaultdict(list)
     for pairs, result in points:
         curves[result.row["method"]].append([pairs, *(100 * result.row[key] for key in ("value", "low", "high"))])
     first = points[0][1].row

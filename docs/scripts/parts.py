@@ -16,12 +16,10 @@ from dagster_project.cli import run as run_command
 from dagster_project.commands.request import Request, read_request
 from epr_assets.evaluation.results import Result, results_of
 from epr_assets.methods.trained import EPR, EprPlus
+from epr_assets.pipeline.graph import chain_of
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.store import Store
 from epr_assets.quiet import quiet_libraries
-from epr_assets.steps.evaluation import evaluation_step
-from epr_assets.steps.predictions import predictions_step
-from epr_assets.steps.prompts import prompts_step
 from epr_assets.steps.surrogate import stored_weights
 from epr_assets.training.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch
@@ -89,9 +87,7 @@ def parse(arguments: Sequence[str]) -> Request:
 def results(arguments: Sequence[str], compute: bool) -> list[Result]:
     with contextlib.closing(parse(arguments).pipeline) as run:
         run.store = Store(run.home.root / "parts")
-        for method in VARIANTS:
-            steps = [*method.steps(), prompts_step(method), predictions_step(method), evaluation_step(method)]
-            run.steps = {**run.steps, **{step.key: step for step in steps}}
+        run.steps = {**run.steps, **{step.key: step for method in VARIANTS for step in chain_of(method)}}
         keys = [f"{method.name}/evaluation" for method in VARIANTS]
         for key in run.lineage(keys) if compute else ():
             run.materialize(key)

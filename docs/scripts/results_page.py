@@ -15,26 +15,25 @@ import parts
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
-from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results
+from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results, verdict
 from epr_assets.errors import EprError
 from epr_assets.evaluation.results import Result
 from epr_assets.evaluation.statistics import mean_difference
+from epr_assets.pipeline.pipeline import Pipeline
 
 BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
 PARTS = "python docs/scripts/parts.py"
 
 
-def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, int]]:
-    """Each result, with the settings that its command adds to the first, and the LM pairs that it learnt from."""
+def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
+    """Each result, with the settings that its command adds to the first, and its pipeline."""
     first = shlex.split(commands[0])
     for command in commands:
         arguments = shlex.split(command)[2:]
         added = "".join(f", `{word}`" for word in arguments if "=" in word and word not in first)
         request = parts.parse(arguments)
         with contextlib.closing(request.pipeline) as run:
-            for result in stored_results(request):
-                learnt = result.row["scoring_lm"]
-                yield result, added, int(run.artifact("lm_scores").facts.values["pairs"]) if learnt else 0
+            yield from ((result, added, run) for result in stored_results(request))
 
 
 def by_method(command: str) -> dict[str, Result]:
@@ -88,11 +87,6 @@ def table(commands: Sequence[str]) -> str:
     return gains_table(commands) if len(datasets) > 1 else methods_table(commands)
 
 
-def verdict(result: Result, rival: Result) -> str:
-    comparison = result.against(rival) if result is not rival else None
-    return comparison.verdict if comparison else ""
-
-
 def fill(page: Path) -> None:
     def filled(found: re.Match[str]) -> str:
         commands = found["commands"].splitlines()
@@ -102,7 +96,7 @@ def fill(page: Path) -> None:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]
         if found["plot"]:
-            plot_pairs([(pairs, result) for result, _, pairs in read(commands)], page.with_name(found["plot"]))
+            plot_pairs([(result, run) for result, _, run in read(commands)], page.with_name(found["plot"]))
             body += f"\n\n![Accuracy against the LM pairs scored]({found['plot']})"
         opening = found[0].partition(" -->\n")[0]
         return f"{opening} -->\n```sh\n{found['commands']}\n```\n\n{body}\n<!-- end -->"

@@ -14,6 +14,7 @@ from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import find_metric
 from epr_assets.home import Home
 from epr_assets.lm.template import Template
+from epr_assets.locks import locked
 
 
 def add_dataset(
@@ -21,7 +22,7 @@ def add_dataset(
 ) -> list[str]:
     """Returns what there is to tell of the data. Nothing is written unless every check passes."""
     check_name(name)
-    with files.locked(Home.from_environment().lock("epr-toml"), f"another change to {FILE_NAME}"):
+    with locked(Home.from_environment().lock("epr-toml"), f"another change to {FILE_NAME}"):
         project = Project.load()
         if name in project.dataset_names:
             raise EprError(f"The name {name} is taken. Choose another, or edit the dataset in {FILE_NAME}.")

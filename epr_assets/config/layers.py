@@ -1,6 +1,5 @@
 """From layers of dotted keys to checked settings."""
 
-import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -8,19 +7,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from epr_assets.config.settings import Settings, flatten
-from epr_assets.errors import EprError
+from epr_assets.errors import EprError, unknown
 
 KEYS = tuple(flatten(Settings().model_dump()))
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> EprError:
-    """The error for a mistyped name, suggesting the nearest known one."""
-    known = list(known)
-    near = difflib.get_close_matches(name.lower(), known, n=1) or [key for key in known if key.endswith(f".{name}")]
-    remedy = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known)}."
-    return EprError(f"Unknown {kind} {name!r}. {remedy} {otherwise}".rstrip())
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:

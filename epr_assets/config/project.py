@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from epr_assets.config.layers import KEYS, build_settings, unknown, validate
+from epr_assets.config.layers import KEYS, build_settings, validate
 from epr_assets.config.profiles import profile_values
 from epr_assets.config.settings import Section, Settings, flatten
 from epr_assets.data.datasets import BUILT_IN
-from epr_assets.errors import EprError
+from epr_assets.errors import EprError, unknown
 
 FILE_NAME = "epr.toml"
 

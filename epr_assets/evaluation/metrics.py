@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from epr_assets import hashing
-from epr_assets.config.layers import unknown
-from epr_assets.errors import EprError
+from epr_assets.errors import EprError, unknown
 
 Judge = Callable[[str, str, str], float]
 """Takes the input, the gold output and the prediction."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from epr_assets import files, hashing
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM, Pair, Prompt
+from epr_assets.locks import locked
 from epr_assets.progress import progress
 
 Kind = Literal["pairs", "answers"]
@@ -21,7 +22,7 @@ class ResultCache:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            with files.locked(path.with_suffix(".lock"), "another run to open the LM cache"):
+            with locked(path.with_suffix(".lock"), "another run to open the LM cache"):
                 self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
                 files.check_format(self._db.execute("PRAGMA user_version").fetchone()[0], path)
                 # In WAL mode a commit outlives a killed process without waiting for the disk.

@@ -39,6 +39,11 @@ class Method(ABC):
         return []
 
     @property
+    def label(self) -> str:
+        """Its name where results are shown."""
+        return f"{self.name} (oracle)" if self.oracle else self.name
+
+    @property
     def source(self) -> str:
         """The asset that it searches."""
         steps = self.steps()

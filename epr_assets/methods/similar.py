@@ -7,6 +7,7 @@ from epr_assets.methods.method import SearchMethod
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
 from epr_assets.retrieval.searcher import Searcher
+from epr_assets.steps.candidates import sentence_encoder, sentence_encoder_reads
 from epr_assets.steps.index import index_step
 
 if TYPE_CHECKING:
@@ -41,13 +42,7 @@ class Sbert(IndexedMethod):
     description = "the cosine of the inputs under a sentence encoder"
 
     def steps(self) -> list[Step]:
-        def reads(run: Pipeline) -> dict[str, object]:
-            return {"retrieval.sbert_model": run.models.pinned(run.settings.retrieval.sbert_model)}
-
-        return [index_step(self.name, "examples", self.embedder, reads)]
+        return [index_step(self.name, "examples", self.embedder, sentence_encoder_reads)]
 
     def embedder(self, run: Pipeline) -> "Embedder":
-        from epr_assets.retrieval.sbert import SentenceEncoder
-
-        name = run.settings.retrieval.sbert_model
-        return SentenceEncoder(name, run.models.revision(name), run.settings.training.device)
+        return sentence_encoder(run)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from epr_assets.config.layers import unknown
 from epr_assets.config.project import Project
 from epr_assets.config.settings import Settings
+from epr_assets.errors import unknown
 from epr_assets.home import Home
+from epr_assets.methods.method import Method
 from epr_assets.methods.table import METHODS, SERVABLE
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
@@ -22,11 +23,16 @@ from epr_assets.steps.registration import registration_step
 COSTLY = [name for name, method in METHODS.items() if method.costly]
 
 
+def chain_of(method: Method) -> list[Step]:
+    """Its steps, down to its evaluation."""
+    return [*method.steps(), prompts_step(method), predictions_step(method), evaluation_step(method)]
+
+
 def all_steps(registered_method: str) -> dict[str, Step]:
     """Upstream first."""
     steps = [EXAMPLES, EVALUATION_SET, CANDIDATE_SETS, LM_SCORES]
     for method in METHODS.values():
-        steps += [*method.steps(), prompts_step(method), predictions_step(method), evaluation_step(method)]
+        steps += chain_of(method)
     served = SERVABLE[registered_method]
     return {step.key: step for step in [*steps, *ANALYSES, registration_step(served), promotion_step(served)]}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 
-from epr_assets import files, hashing
+from epr_assets import hashing
 from epr_assets.config.project import Project
 from epr_assets.config.settings import Settings
 from epr_assets.data.selection import Selection
@@ -12,6 +12,7 @@ from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home
 from epr_assets.lm.models import Models
 from epr_assets.lm.template import Template
+from epr_assets.locks import locked
 from epr_assets.pipeline.memory import release_memory
 from epr_assets.pipeline.step import Step
 from epr_assets.pipeline.store import Artifact, Manifest, Store
@@ -69,13 +70,13 @@ class Pipeline:
             if found := self.find(key):
                 return found, False
             # Always in this order, and never two of a kind, so that runs cannot deadlock.
-            locks.enter_context(files.locked(self.home.lock(f"{self.dataset}.{key}"), f"another run's {key}"))
+            locks.enter_context(locked(self.home.lock(f"{self.dataset}.{key}"), f"another run's {key}"))
             if found := self.find(key):
                 return found, False
             for need in step.needs:
                 self.artifact(need)
             if step.uses_models:
-                locks.enter_context(files.locked(self.home.lock("models"), "another run to finish with its model"))
+                locks.enter_context(locked(self.home.lock("models"), "another run to finish with its model"))
                 locks.callback(release_memory)
             return self.store.write(self.identity(key).model_copy(), lambda folder: step.build(self, folder)), True
 

@@ -1,5 +1,6 @@
 """Artifacts: folders named by fingerprint, written atomically and never changed."""
 
+import base64
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -56,6 +57,11 @@ class Artifact:
 
     def is_whole(self) -> bool:
         return files.first_damaged(self.path, self.manifest.checksums) is None
+
+
+def png_uri(plot: Path) -> str:
+    """The plot itself as an address, for pages that cannot reach its file."""
+    return f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
 
 
 class Store:

@@ -1,6 +1,5 @@
 """Writing the report: one HTML file that needs no network, and the results as CSV."""
 
-import base64
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,9 @@ from epr_assets import files, hashing
 from epr_assets.data.tables.write import write_csv
 from epr_assets.errors import explaining_storage_faults
 from epr_assets.home import Home
+from epr_assets.locks import locked
 from epr_assets.methods.table import METHODS
-from epr_assets.pipeline.store import MANIFEST, Store
+from epr_assets.pipeline.store import MANIFEST, Store, png_uri
 from epr_assets.report import published
 from epr_assets.report.contents import Entry, Group, collect, shown_artifacts
 from epr_assets.tracking.runs import track_report
@@ -27,7 +27,7 @@ _BROWSED_CHARACTERS = 20_000_000
 def write_report(home: Home) -> tuple[str, str]:
     """Bring the report up to date. Returns its fingerprint, and the address at which MLflow shows it."""
     store, server = Store(home.artifacts), TrackingServer(home)
-    with explaining_storage_faults("the report"), files.locked(home.lock("report"), "another run's report"):
+    with explaining_storage_faults("the report"), locked(home.lock("report"), "another run's report"):
         shown = [(artifact.manifest.fingerprint, artifact.manifest.created) for artifact in shown_artifacts(store)]
         fingerprint = hashing.fingerprint(shown, hashing.file_digest(_PAGE_TEMPLATE))
         if not _is_current(home.report, fingerprint):
@@ -52,7 +52,7 @@ def _render(groups: list[Group]) -> str:
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = lambda value: f"{value * 100:.1f}"
-    environment.filters["png"] = lambda path: f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
+    environment.filters["png"] = png_uri
     entries = [entry for group in groups for entry in group.entries]
     browsed = [_browsed(entry, _BROWSED_CHARACTERS // len(entries)) for entry in entries]
     page = environment.from_string(_PAGE_TEMPLATE.read_text(encoding="utf-8"))
@@ -65,8 +65,7 @@ def _browsed(entry: Entry, characters: int) -> dict[str, Any]:
         if (characters := characters - len(str(verdict))) < 0:
             break
         rows.append(verdict)
-    row = entry.row
-    method = row["method"] + (" (oracle)" if entry.oracle else "")
+    row, method = entry.row, METHODS[entry.row["method"]].label
     parts = (row["dataset"], row["split"], method, f"n = {row['n']}", f"{row['max_examples']}-shot", row["lm"])
     return {"name": " · ".join(filter(None, (*parts, entry.variant))), "n": row["n"], "rows": rows}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from epr_assets.errors import EprError
 from epr_assets.labelling.candidates import CandidateSet, choose_queries, find_candidates
@@ -11,11 +12,25 @@ from epr_assets.pipeline.store import Facts, Values
 from epr_assets.retrieval.ranking import Scores
 from epr_assets.rows import read_rows, write_rows
 
+if TYPE_CHECKING:
+    from epr_assets.retrieval.sbert import SentenceEncoder
+
 SETS_FILE = "sets.parquet"
 
 
 def queries_of(run: Pipeline) -> list[int]:
     return choose_queries(len(run.data.pool), len(run.data.holdout), run.settings.labels.queries)
+
+
+def sentence_encoder(run: Pipeline) -> "SentenceEncoder":
+    from epr_assets.retrieval.sbert import SentenceEncoder
+
+    name = run.settings.retrieval.sbert_model
+    return SentenceEncoder(name, run.models.revision(name), run.settings.training.device)
+
+
+def sentence_encoder_reads(run: Pipeline) -> dict[str, object]:
+    return {"retrieval.sbert_model": run.models.pinned(run.settings.retrieval.sbert_model)}
 
 
 def similarities(run: Pipeline, retriever: str, queries: Sequence[int]) -> Iterable[Scores]:
@@ -26,10 +41,7 @@ def similarities(run: Pipeline, retriever: str, queries: Sequence[int]) -> Itera
         from epr_assets.retrieval.bm25 import BM25
 
         return BM25(documents, run.settings.retrieval.lowercase).scores(asked)
-    from epr_assets.retrieval.sbert import SentenceEncoder
-
-    name = run.settings.retrieval.sbert_model
-    return SentenceEncoder(name, run.models.revision(name), run.settings.training.device).similarities(documents, asked)
+    return sentence_encoder(run).similarities(documents, asked)
 
 
 def compute_sets(run: Pipeline) -> list[CandidateSet]:
@@ -62,7 +74,7 @@ def _reads(run: Pipeline) -> dict[str, object]:
     own = settings.pick("labels.candidates", "labels.retriever", "labels.query", "labels.same_output", "labels.queries")
     if settings.labels.retriever == "bm25":
         return own | settings.pick("retrieval.lowercase")
-    return own | {"retrieval.sbert_model": run.models.pinned(settings.retrieval.sbert_model)}
+    return own | sentence_encoder_reads(run)
 
 
 def _build(run: Pipeline, folder: Path) -> Facts:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from epr_assets import files
 from epr_assets.errors import EprError
 from epr_assets.lm.packing import Packer
+from epr_assets.locks import locked
 from epr_assets.retrieval.saved import read_retriever, write_retriever
 from epr_assets.retrieval.searcher import Searcher
 from epr_assets.tracking.model import RETRIEVER_PATH, save_model
@@ -45,7 +45,7 @@ class Registry:
         self, name: str, fingerprint: str, run_id: str, make: Callable[[], tuple[Searcher, Packer]], method: str
     ) -> int:
         """The version that holds this fingerprint. Safe to repeat: a killed call is finished, never doubled."""
-        lock = files.locked(self._server.home.lock(f"registry.{name}"), f"another run to register {name}")
+        lock = locked(self._server.home.lock(f"registry.{name}"), f"another run to register {name}")
         with lock, self._server.connected() as client:
             if not unless_absent(lambda: client.get_registered_model(name)):
                 client.create_registered_model(name, description="Chooses few-shot examples and writes the prompt.")

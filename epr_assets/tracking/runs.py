@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from epr_assets import files
 from epr_assets.config.settings import flatten
+from epr_assets.locks import locked
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.store import Artifact
 from epr_assets.tracking.server import TrackingServer
@@ -33,16 +34,16 @@ def track(run: Pipeline, method: str, keys: Sequence[str]) -> TrackedRun:
     A receipt says what has been logged, so an unchanged run neither imports MLflow nor needs its server.
     """
     path = _receipt_path(run.tracking, run.fingerprint(f"{method}/evaluation"))
-    with files.locked(run.home.lock("mlflow-runs"), "another run to log to MLflow"):
+    with locked(run.home.lock("mlflow-runs"), "another run to log to MLflow"):
         receipt = _read_receipt(path)
-        stored = filter(None, map(run.find, run.lineage(keys)))
+        stored = list(filter(None, map(run.find, run.lineage(keys))))
         new = [artifact for artifact in stored if artifact.manifest.fingerprint not in receipt["logged"]]
         if new or "run" not in receipt:
             with run.tracking.connected() as client:
                 if "run" not in receipt or not _is_active(client, receipt["run"]["run_id"]):
                     receipt = {"run": vars(_start(run, client, method)), "logged": []}
                     files.write_json(path, receipt)
-                    new = list(filter(None, map(run.find, run.lineage(keys))))
+                    new = stored
                 for artifact in new:
                     _log(client, receipt["run"]["run_id"], artifact)
                     receipt["logged"].append(artifact.manifest.fingerprint)

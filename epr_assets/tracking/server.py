@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from epr_assets import files, hashing
 from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home
+from epr_assets.locks import locked
 from epr_assets.quiet import quiet_mlflow
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class TrackingServer:
         if self._external:
             return hashing.fingerprint(_without_login(self.uri))
         marker = self.home.mlflow / "identity.json"
-        with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+        with self._setting_up():
             with suppress(FileNotFoundError, ValueError):
                 return str(files.read_json(marker)["id"])
             files.write_json(marker, {"id": (fresh := uuid.uuid4().hex[:16])})
@@ -80,7 +81,7 @@ class TrackingServer:
             ) from None
 
     def experiment(self, client: "MlflowClient", name: str) -> str:
-        with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+        with self._setting_up():
             if found := client.get_experiment_by_name(name):
                 if found.lifecycle_stage == "deleted":
                     client.restore_experiment(found.experiment_id)
@@ -88,6 +89,9 @@ class TrackingServer:
             # MLflow's own default for a database is a folder under whatever the working directory happens to be.
             location = None if self.is_remote else (self.home.mlflow / "artifacts" / name).as_uri()
             return client.create_experiment(name, location)
+
+    def _setting_up(self) -> AbstractContextManager[None]:
+        return locked(self.home.lock("mlflow-setup"), "another run to set MLflow up")
 
     @cached_property
     def _client(self) -> "MlflowClient":
@@ -97,7 +101,7 @@ class TrackingServer:
             return MlflowClient(self.uri, self.uri)
         # Two first starts at once crash in MLflow's migrations, and a killed one leaves them half applied.
         if not self._database.exists():
-            with files.locked(self.home.lock("mlflow-setup"), "another run to set MLflow up"):
+            with self._setting_up():
                 if not self._database.exists():
                     with files.replacing(self._database) as draft:
                         MlflowClient(f"sqlite:///{draft}").search_experiments()

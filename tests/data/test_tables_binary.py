@@ -77,7 +77,7 @@ def test_the_table_is_found_under_a_title_on_the_one_visible_sheet_that_has_it(t
     book["old"].sheet_state = "hidden"
     table = read_table(saved(book, tmp_path), EVIDENT)
     assert table.rows == [{"input": "a", "output": "b"}, {"input": "c", "output": ""}]
-    assert (table.lines, table.blank_rows) == ([4, 6], 1)
+    assert table.blank_rows == 1
 
 
 def test_rows_beyond_the_declared_size_of_a_sheet_are_read(tmp_path):
@@ -133,13 +133,22 @@ def test_a_parquet_row_is_blank_only_if_all_its_columns_are(tmp_path):
     columns = {"id": [None, 2, 3], "input": [" ", None, "a"], "output": [None, None, "b"]}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
     table = read_table(tmp_path / "t.parquet", EVIDENT)
-    assert (table.lines, table.blank_rows) == ([2, 3], 1)
+    assert (len(table.rows), table.blank_rows) == (2, 1)
 
 
 def test_a_parquet_column_of_bytes_that_are_not_text_is_refused(tmp_path):
     pq.write_table(pa.table({"input": [b"\xff"], "output": ["b"]}), tmp_path / "t.parquet")
     with pytest.raises(EprError, match="column 'input' holds binary"):
         outputs(tmp_path / "t.parquet")
+
+
+def test_a_refusal_counts_rows_as_the_file_does(tmp_path):
+    long = "x" * 100_001
+    pq.write_table(pa.table({"input": [None, "a", "b"], "output": [None, "c", long]}), tmp_path / "t.parquet")
+    with pytest.raises(EprError, match="record 3 has a cell"):
+        outputs(tmp_path / "t.parquet")
+    with pytest.raises(EprError, match="row 5 repeats"):
+        outputs(saved(workbook(data=[["Examples"], [], HEADER, [], HEADER]), tmp_path))
 
 
 def test_files_that_were_cut_off_are_refused(tmp_path):

@@ -8,7 +8,8 @@ from distributed import Client
 from epr_assets.errors import EprError
 from epr_assets.lm import workers
 from epr_assets.lm.local import LocalLM
-from epr_assets.lm.workers import Shards, WorkerLM
+from epr_assets.lm.shards import Shards
+from epr_assets.lm.workers import WorkerLM
 from tests.servers import HOST, dask_scheduler, dask_worker, free_port
 from tests.tiny_models import save_tiny_lm
 

@@ -1,4 +1,5 @@
-from epr_assets import PromptRetriever, files
+from epr_assets import PromptRetriever
+from epr_assets.locks import locked
 
 
 def test_clean_shows_first_and_keeps_what_is_current_reported_registered_or_paid_for(workspace):
@@ -7,7 +8,7 @@ def test_clean_shows_first_and_keeps_what_is_current_reported_registered_or_paid
     workspace.epr("run", "--method", "epr")
     old = workspace.pipeline("demo", {"labels.candidates": 3}).artifact("epr/encoders").path
     assert old.name in workspace.epr("clean").stdout
-    with files.locked(workspace.home.lock("models"), ""):
+    with locked(workspace.home.lock("models"), ""):
         assert "under way" in workspace.epr("clean", "--yes", code=2).stderr
     assert old.exists()
 

@@ -11,11 +11,10 @@ EMPTY = "it is empty. Fill in the column names and at least one row."
 
 @dataclass(frozen=True)
 class Table:
-    """The wanted columns of a file, by role. `lines` holds each row's line, sheet row or record number."""
+    """The wanted columns of a file, by role."""
 
     names: dict[str, str]
     rows: list[dict[str, str]]
-    lines: list[int]
     blank_rows: int
 
 
@@ -28,7 +27,6 @@ def build_table(
 ) -> Table:
     """Gather numbered rows: the cells at `positions`, or None for a blank row. `unit` is what the numbers count."""
     rows: list[dict[str, str]] = []
-    lines: list[int] = []
     blank_rows = 0
     for line, cells in body:
         check_rows(len(rows) + blank_rows + 1)
@@ -38,7 +36,6 @@ def build_table(
         row = {role: cell.replace("\r\n", "\n") for role, cell in zip(positions, cells, strict=True)}
         check_cell(max(row.values(), key=len, default=""), f"{unit} {line}")
         rows.append(row)
-        lines.append(line)
     if not rows:
         raise EprError("it has column names but no rows. Add at least one row.")
-    return Table({role: header[position].strip() for role, position in positions.items()}, rows, lines, blank_rows)
+    return Table({role: header[position].strip() for role, position in positions.items()}, rows, blank_rows)
