@@ -11,7 +11,8 @@ from epr_assets import files
 from epr_assets.config.settings import flatten
 from epr_assets.locks import locked
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.store import Artifact
+from epr_assets.pipeline.store import Artifact, Store
+from epr_assets.tracking.repair import restore_own_figures
 from epr_assets.tracking.server import TrackingServer
 
 if TYPE_CHECKING:
@@ -29,19 +30,21 @@ class TrackedRun:
 
 
 def track(run: Pipeline, method: str, keys: Sequence[str]) -> TrackedRun:
-    """Log the steps and their stored lineage, as far as that is still to do.
+    """Log the steps and their stored lineage, without any other method's, as far as that is still to do.
 
     A receipt says what has been logged, so an unchanged run neither imports MLflow nor needs its server.
     """
     path = _receipt_path(run.tracking, run.fingerprint(f"{method}/evaluation"))
     with locked(run.home.lock("mlflow-runs"), "another run to log to MLflow"):
+        _repair_earlier_runs(run)
         receipt = _read_receipt(path)
-        stored = list(filter(None, map(run.find, run.lineage(keys))))
+        own = [key for key in run.lineage(keys) if run.steps[key].method in (None, method)]
+        stored = list(filter(None, map(run.find, own)))
         new = [artifact for artifact in stored if artifact.manifest.fingerprint not in receipt["logged"]]
         if new or "run" not in receipt:
             with run.tracking.connected() as client:
                 if "run" not in receipt or not _is_active(client, receipt["run"]["run_id"]):
-                    receipt = {"run": vars(_start(run, client, method)), "logged": []}
+                    receipt = {"run": vars(_start(run, client, method)), "logged": [], "own_figures": True}
                     files.write_json(path, receipt)
                     new = stored
                 for artifact in new:
@@ -67,6 +70,25 @@ def track_report(server: TrackingServer, fingerprint: str, folder: Path) -> Trac
         receipt = {"run": vars(TrackedRun(experiment, made.info.run_id))}
         files.write_json(path, receipt)
     return TrackedRun(**receipt["run"])
+
+
+def _repair_earlier_runs(run: Pipeline) -> None:
+    for path in _receipt_path(run.tracking, "any").parent.glob("[0-9a-f]*.json"):
+        receipt = _read_receipt(path)
+        if "run" in receipt and not receipt.get("own_figures"):
+            with run.tracking.connected() as client:
+                if _is_active(client, receipt["run"]["run_id"]):
+                    restore_own_figures(client, receipt["run"]["run_id"], _fingerprints_behind(run.store, path.stem))
+            files.write_json(path, receipt | {"own_figures": True})
+
+
+def _fingerprints_behind(store: Store, evaluation: str) -> dict[str, str]:
+    stored = {artifact.manifest.fingerprint: artifact.manifest for artifact in store.stored()}
+    found = {"evaluation": evaluation}
+    for asset, above in (("evaluation", "predictions"), ("predictions", "prompts")):
+        if manifest := stored.get(found.get(asset, "")):
+            (found[above],) = manifest.needs.values()
+    return found
 
 
 def _receipt_path(server: TrackingServer, name: str) -> Path:
