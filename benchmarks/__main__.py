@@ -41,7 +41,7 @@ def _cells(row: Row) -> list[str]:
 def _machine(asked: str) -> str:
     import torch
 
-    from epr_assets.lm.hardware import pick_device, pick_dtype
+    from epr_assets.hardware import pick_device, pick_dtype
 
     device, description = pick_device(asked), Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", description.read_text()) if description.exists() else None

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
-from epr_assets.lm.hardware import pick_device, pick_dtype
+from epr_assets.hardware import pick_device, pick_dtype
 from epr_assets.lm.local import LocalLM
 
 

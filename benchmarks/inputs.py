@@ -17,11 +17,11 @@ from benchmarks.measure import Options
 from epr_assets.config.settings import Data, Training
 from epr_assets.data import demo
 from epr_assets.data.benchmark import Benchmark
-from epr_assets.data.example import Example, Split
+from epr_assets.data.dataset import Split
 from epr_assets.data.mtop import MTOP
-from epr_assets.lm.base import Pair
-from epr_assets.lm.template import Template
-from epr_assets.retrieval.bm25 import BM25
+from epr_assets.serving.bm25 import BM25
+from epr_assets.serving.example import Example
+from epr_assets.serving.template import Pair, Template
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
 

@@ -11,15 +11,15 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
 from epr_assets import PromptRetriever
-from epr_assets.data.example import Example
-from epr_assets.lm.packing import Packer
-from epr_assets.lm.template import Template
-from epr_assets.lm.tokens import Tokens
-from epr_assets.retrieval.bm25 import BM25
-from epr_assets.retrieval.dense import DenseSearcher
-from epr_assets.retrieval.ranking import TieBreaker
-from epr_assets.retrieval.words import split_words
-from epr_assets.training.dual_encoder import DualEncoder
+from epr_assets.serving.bm25 import BM25
+from epr_assets.serving.dense import DenseSearcher
+from epr_assets.serving.dual_encoder import DualEncoder
+from epr_assets.serving.example import Example
+from epr_assets.serving.packing import Packer
+from epr_assets.serving.ranking import TieBreaker
+from epr_assets.serving.template import Template
+from epr_assets.serving.tokens import Tokens
+from epr_assets.serving.words import split_words
 
 TOP = 50
 WORK = f"BM25 top {TOP} for a whole pool"

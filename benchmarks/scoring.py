@@ -13,12 +13,12 @@ from benchmarks.measure import Options, Row, Timing, timed
 from epr_assets.config.layers import build_settings
 from epr_assets.config.profiles import profile_values
 from epr_assets.data.break_qdmr import BREAK
-from epr_assets.data.example import Example
 from epr_assets.data.mtop import MTOP
 from epr_assets.data.smcalflow import SMCALFLOW
-from epr_assets.lm.base import Pair
-from epr_assets.lm.hardware import pick_device, pick_dtype
+from epr_assets.hardware import pick_device, pick_dtype
 from epr_assets.lm.local import LocalLM
+from epr_assets.serving.example import Example
+from epr_assets.serving.template import Pair
 
 CANDIDATES = 50
 WORK = f"scoring, {CANDIDATES} candidates a query"

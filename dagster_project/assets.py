@@ -19,7 +19,8 @@ from epr_assets.pipeline.plan import make_plan, summarize
 from epr_assets.pipeline.step import Step
 from epr_assets.report.write import PAGE, write_report
 from epr_assets.steps.analyses import ANALYSES
-from epr_assets.tracking.runs import track
+from epr_assets.tracking.runs import track, track_report
+from epr_assets.tracking.server import TrackingServer
 
 log = logging.getLogger("epr_assets")
 
@@ -143,7 +144,8 @@ def _report(needs: Iterable[str], partitions: dg.StaticPartitionsDefinition) -> 
         """One HTML page and a CSV file with every stored evaluation. Each partition writes the same one."""
         home = Home.from_environment()
         with _failing_plainly():
-            fingerprint, link = write_report(home)
+            fingerprint, server = write_report(home), TrackingServer(home)
+            link = server.link(f"{track_report(server, fingerprint, home.report).page}/artifacts/{PAGE}")
         metadata = {"report": dg.MetadataValue.url(link), "path": dg.MetadataValue.path(home.report / PAGE)}
         return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(fingerprint))
 

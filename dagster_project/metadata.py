@@ -1,19 +1,19 @@
-"""An artifact's facts, as Dagster shows them."""
+"""An artifact's summary, as Dagster shows them."""
 
 from typing import Any
 
 import dagster as dg
 
-from epr_assets.pipeline.store import Artifact, png_uri
+from epr_assets.store.store import Artifact, png_uri
 
 
 def show(artifact: Artifact) -> dict[str, Any]:
-    facts = artifact.facts
+    summary = artifact.summary
     # Tables, not Markdown, so that text from the data stays text.
-    tables = {name: _table(rows) for name, rows in facts.tables.items() if rows}
+    tables = {name: _table(rows) for name, rows in summary.tables.items() if rows}
     plots = {plot.stem: dg.MetadataValue.md(f"![{plot.stem}]({png_uri(plot)})") for plot in artifact.plots}
     stored = {"seconds": artifact.manifest.seconds, "path": dg.MetadataValue.path(artifact.path)}
-    return {**facts.values, **tables, **plots, **stored}
+    return {**summary.values, **tables, **plots, **stored}
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:

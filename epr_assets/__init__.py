@@ -1,6 +1,6 @@
 """Learn which few-shot examples help a language model, and retrieve them."""
 
 from epr_assets.errors import EprError
-from epr_assets.retrieval.retriever import PromptRetriever
+from epr_assets.retriever import PromptRetriever
 
 __all__ = ["EprError", "PromptRetriever"]

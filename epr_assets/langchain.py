@@ -4,7 +4,7 @@ from typing import Any
 
 from langchain_core.example_selectors import BaseExampleSelector
 
-from epr_assets.retrieval.retriever import PromptRetriever
+from epr_assets.retriever import PromptRetriever
 
 
 class EprExampleSelector(BaseExampleSelector):

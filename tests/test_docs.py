@@ -36,7 +36,7 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
 
     assert page.read_text().startswith(absent)
     rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in page.read_text().splitlines()]
-    value = run.artifact("epr_plus/evaluation").facts.tables["results"][0]["value"]
+    value = run.artifact("epr_plus/evaluation").summary.tables["results"][0]["value"]
     assert rows.count(["epr_plus", f"{100 * value:.1f}"]) == 2
     for method, result in zip(parts.VARIANTS, variants, strict=True):
         assert [method.description, f"{100 * result.row['value']:.1f}"] in rows

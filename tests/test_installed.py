@@ -77,7 +77,7 @@ def test_installed_with_its_declared_dependencies_alone_it_runs_and_serves_the_u
 @pytest.mark.parametrize("method", ["epr", "bm25"])
 def test_mlflow_serves_the_model_from_an_environment_with_its_requirements_alone(finished, tmp_path, method):
     run, _ = finished.compute("demo", "registered_model", overrides={"registry.method": method})
-    registered, server = run.artifact("registered_model").facts.values, TrackingServer(finished.home)
+    registered, server = run.artifact("registered_model").summary.values, TrackingServer(finished.home)
     with server.connected() as client:
         location = client.get_model_version_download_uri("epr-demo", str(registered["version"]))
     requirements = Path(location.removeprefix("file://"), "requirements.txt").read_text().split()

@@ -16,7 +16,7 @@ def test_a_multilingual_encoder_trains_and_retrieves_on_chinese(workspace):
     workspace.configure({"training.encoder": encoder, "retrieval.sbert_model": encoder, "training.epochs": 1})
     for method in ("epr", "sbert"):
         run, _ = workspace.compute("own", "registered_model", overrides={"registry.method": method})
-        retriever = PromptRetriever.load(run.artifact("registered_model").facts.values["model_uri"])
+        retriever = PromptRetriever.load(run.artifact("registered_model").summary.values["model_uri"])
         assert [retriever.select(text, k=1)[0].output for text in ("会下雨吗", "我想听歌")] == ["weather", "music"]
 
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
 from epr_assets.data.demo import generate
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.words import split_words
 
 
 def save_tiny_encoder(folder: Path, dropout: float = 0.1) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from dagster_project.commands.request import Request
-from epr_assets.evaluation.results import BASELINE, Result, results_of
 from epr_assets.methods.table import METHODS
+from epr_assets.report.results import BASELINE, Result, results_of
 
 HEADERS = ("95% interval", "n", f"against {BASELINE}")
 

@@ -16,7 +16,7 @@ from dagster_project.instance import open_instance
 from dagster_project.resources import settings_resource
 from epr_assets.config.layers import nest
 from epr_assets.errors import EprError
-from epr_assets.evaluation.results import Result
+from epr_assets.report.results import Result
 from epr_assets.report.write import PAGE
 from epr_assets.tracking.runs import track
 
@@ -69,18 +69,18 @@ def _describe(request: Request) -> str:
         _table([result for result in results if result.row["lm"] == lm]) for lm in run.settings.inference_lms if results
     ]
     for name in request.methods:
-        if note := run.artifact(f"{name}/evaluation").facts.values.get("note"):
+        if note := run.artifact(f"{name}/evaluation").summary.values.get("note"):
             lines.append(f"{run.dataset}, {name}: {note}")
     if "promotion" in request.keys:
-        uri, decided = run.artifact("registered_model").facts.values["model_uri"], run.artifact("promotion")
+        uri, decided = run.artifact("registered_model").summary.values["model_uri"], run.artifact("promotion")
         lines.append(
-            f"Registered {run.settings.registry.method} as {uri}. Last decision: {decided.facts.values['decision']}"
+            f"Registered {run.settings.registry.method} as {uri}. Last decision: {decided.summary.values['decision']}"
         )
     return "\n".join(lines)
 
 
 def _table(results: Sequence[Result]) -> str:
-    first, about = results[0].row, results[0].artifact.facts.values
+    first, about = results[0].row, results[0].artifact.summary.values
     table = tabulate(comparison_rows(results), ("method", f"{first['metric']} %", *HEADERS), floatfmt=".1f")
     return (
         f"\n{first['dataset']}, {first['split']} split, answered by {first['lm']} (profile {first['profile']})\n"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from epr_assets.evaluation.results import Result
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.report.plots import plotting
+from epr_assets.report.results import Result
 
 
 def pairs_behind(result: Result, run: Pipeline) -> int:
-    return int(run.artifact("lm_scores").facts.values["pairs"]) if result.row["scoring_lm"] else 0
+    return int(run.artifact("lm_scores").summary.values["pairs"]) if result.row["scoring_lm"] else 0
 
 
 def plot_pairs(results: Sequence[tuple[Result, Pipeline]], path: Path) -> None:

@@ -14,25 +14,25 @@ import torch
 
 from dagster_project.cli import run as run_command
 from dagster_project.commands.request import Request, read_request
-from epr_assets.evaluation.results import Result, results_of
 from epr_assets.methods.trained import EPR, EprPlus
 from epr_assets.pipeline.graph import chain_of
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.store import Store
 from epr_assets.quiet import quiet_libraries
+from epr_assets.report.results import Result, results_of
+from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.steps.surrogate import stored_weights
-from epr_assets.training.dual_encoder import DualEncoder
+from epr_assets.store.store import Store
 from epr_assets.training.gradients import Batch
-from epr_assets.training.loop import Lessons
+from epr_assets.training.loop import Batches
 from epr_assets.training.loss import COSINE_SCALE
 from epr_assets.training.neighbourhoods import Neighbourhoods
 
 
 class ForOneEncoder:
-    """Lessons for two encoders, given to a shared one."""
+    """Batches for two encoders, given to a shared one."""
 
-    def __init__(self, lessons: Lessons) -> None:
-        self._lessons = lessons
+    def __init__(self, batches: Batches) -> None:
+        self._lessons = batches
 
     def __len__(self) -> int:
         return len(self._lessons)
@@ -52,15 +52,15 @@ class NoSurrogate(EprPlus):
     description = "the shared encoder alone, with the labels, loss, epochs and rate of `epr`"
     teaching, labels, epoch_size = EPR.teaching, EPR.labels, EPR.epoch_size
 
-    def lessons(self, run: Pipeline, model: DualEncoder) -> Lessons:
-        return ForOneEncoder(EPR.lessons(run, model))
+    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
+        return ForOneEncoder(EPR.batches(run, model))
 
 
 class NoFit(EprPlus):
     name = "no_fit"
     description = "each of the surrogate's weights set to their mean"
 
-    def lessons(self, run: Pipeline, model: DualEncoder) -> Lessons:
+    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
         weights = stored_weights(run)
         mean = fmean(weight for both in weights.values() for weight in both)
         return Neighbourhoods(model, run.data.pool, dict.fromkeys(weights, (mean, mean)))
@@ -70,7 +70,7 @@ class NoLookAlikes(EprPlus):
     name = "no_look_alikes"
     description = "a second helpful example in place of the one whose input looks alike"
 
-    def lessons(self, run: Pipeline, model: DualEncoder) -> Lessons:
+    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
         return Neighbourhoods(model, run.data.pool, stored_weights(run), look_alikes=False)
 
 

@@ -17,9 +17,9 @@ from tabulate import tabulate
 
 from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results, verdict
 from epr_assets.errors import EprError
-from epr_assets.evaluation.results import Result
 from epr_assets.evaluation.statistics import mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.report.results import Result
 
 BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
 PARTS = "python docs/scripts/parts.py"

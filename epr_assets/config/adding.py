@@ -8,13 +8,13 @@ import tomlkit
 
 from epr_assets import files
 from epr_assets.config.project import FILE_NAME, DatasetEntry, Project, check_name
-from epr_assets.data.example import Split
+from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import find_metric
 from epr_assets.home import Home
-from epr_assets.lm.template import Template
 from epr_assets.locks import locked
+from epr_assets.serving.template import Template
 
 
 def add_dataset(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from epr_assets.lm.base import Precision
+from epr_assets.hardware import Precision
 
 Profile = Literal["quick", "full", "paper"]
 Size = PositiveInt | Literal["all"]

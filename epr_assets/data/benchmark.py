@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TextIO
 
 from epr_assets.config.settings import Data
-from epr_assets.data.dataset import Dataset, Rows
-from epr_assets.data.example import Example, Split
+from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.errors import EprError
+from epr_assets.serving.example import Example
 
 
 @dataclass(frozen=True)

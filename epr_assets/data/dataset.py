@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from epr_assets.config.settings import Data
-from epr_assets.data.example import Example, Split
+from epr_assets.serving.example import Example
+
+Split = Literal["train", "dev", "test"]
 
 
 @dataclass(frozen=True)

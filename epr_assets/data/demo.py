@@ -8,8 +8,8 @@ import random
 from pathlib import Path
 
 from epr_assets.config.settings import Data
-from epr_assets.data.dataset import Dataset, Rows
-from epr_assets.data.example import Example, Split
+from epr_assets.data.dataset import Dataset, Rows, Split
+from epr_assets.serving.example import Example
 
 _CALLS = {
     "lamp.on({room})": ("light up the {room}", "it is too dark in the {room}", "switch the {room} lights on"),

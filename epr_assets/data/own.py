@@ -5,11 +5,11 @@ from pathlib import Path
 
 from epr_assets.config.project import DatasetEntry
 from epr_assets.config.settings import Data
-from epr_assets.data.dataset import Dataset, Rows
-from epr_assets.data.example import Example, Split
+from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.read import example_columns, read_table
 from epr_assets.errors import EprError
+from epr_assets.serving.example import Example
 
 MIN_TRAIN_ROWS = 10
 

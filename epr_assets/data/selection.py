@@ -7,10 +7,10 @@ from epr_assets.config.project import Project
 from epr_assets.config.settings import Settings
 from epr_assets.data.dataset import Rows
 from epr_assets.data.datasets import BUILT_IN
-from epr_assets.data.example import Example, number_repeats
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.splits import cut_pool, sample
 from epr_assets.errors import EprError
+from epr_assets.serving.example import Example, number_repeats
 
 
 class Selection:

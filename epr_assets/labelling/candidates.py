@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epr_assets.data.example import Example
-from epr_assets.retrieval.ranking import Scores, TieBreaker
+from epr_assets.serving.example import Example
+from epr_assets.serving.ranking import Scores, TieBreaker
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,11 @@
 """Positives and hard negatives, from scored candidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from epr_assets import hashing
-from epr_assets.data.example import Example
+from epr_assets.data.label import Label
 from epr_assets.labelling.candidates import CandidateSet
-
-
-@dataclass(frozen=True)
-class Label:
-    query: int
-    positives: list[int]
-    """Best first."""
-    negatives: list[int]
-    """Worst first."""
+from epr_assets.serving.example import Example
 
 
 def best_first(scored: CandidateSet, examples: Sequence[Example]) -> list[int]:

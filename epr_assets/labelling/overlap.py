@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.words import split_words
 
 # The paper gives no list. This one is short because words such as "most" and "not" carry meaning in a program.
 _STOP_WORDS = frozenset(

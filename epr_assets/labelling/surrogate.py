@@ -11,11 +11,11 @@ from scipy.optimize import nnls
 from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from epr_assets.data.example import Example
-from epr_assets.evaluation.copying import pattern
+from epr_assets.data.patterns import pattern
 from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.retrieval.ranking import Scores
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.example import Example
+from epr_assets.serving.ranking import Scores
+from epr_assets.serving.words import split_words
 
 Words = Sequence[Hashable]
 

@@ -2,16 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-Pair = tuple[str, str, str]
-"""A demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
-
-Message = dict[str, str]
-"""One turn of a chat, with the keys `role` and `content`."""
-
-Prompt = str | list[Message]
-Precision = Literal["auto", "float32", "bfloat16"]
+from epr_assets.serving.template import Pair, Prompt
 
 T = TypeVar("T")
 

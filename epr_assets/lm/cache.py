@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeVar
 
 from epr_assets import files, hashing
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Pair, Prompt
+from epr_assets.lm.base import LM
 from epr_assets.locks import locked
 from epr_assets.progress import progress
+from epr_assets.serving.template import Pair, Prompt
 
 Kind = Literal["pairs", "answers"]
 Item = TypeVar("Item")

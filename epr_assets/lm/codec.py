@@ -5,8 +5,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import Pair
-from epr_assets.lm.tokens import Tokens
+from epr_assets.serving.template import Pair
+from epr_assets.serving.tokens import Tokens
 
 
 class Joined(NamedTuple):

@@ -10,16 +10,17 @@ from typing import Any
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Pair, Precision, Prompt
+from epr_assets.hardware import Precision, pick_device, pick_dtype
+from epr_assets.lm.base import LM
 from epr_assets.lm.codec import Codec, Joined
 from epr_assets.lm.fast.architectures import obstacle, take_apart
 from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
-from epr_assets.lm.hardware import pick_device, pick_dtype
-from epr_assets.lm.hub import loading, no_progress_bars
 from epr_assets.lm.plain import PlainPath
-from epr_assets.lm.tokens import Tokens
 from epr_assets.quiet import cap_kernel_cache
+from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.template import Pair, Prompt
+from epr_assets.serving.tokens import Tokens
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,11 @@ from epr_assets.config.settings import Settings
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.lm import hub
-from epr_assets.lm.base import LM, Pair
+from epr_assets.lm.base import LM
 from epr_assets.lm.cache import CachedLM, ResultCache
 from epr_assets.lm.served_url import checked_url
-from epr_assets.lm.tokens import Tokens
+from epr_assets.serving.template import Pair
+from epr_assets.serving.tokens import Tokens
 
 
 def served_api(name: str) -> Literal["chat", "completions"] | None:

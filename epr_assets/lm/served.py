@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Pair, Prompt
+from epr_assets.lm.base import LM
 from epr_assets.lm.served_client import Api, Refused, ServerClient
 from epr_assets.lm.served_replies import Reply, chat_answer, completion_answer
 from epr_assets.lm.served_scores import LOCAL_SCORER, check_not_shifted, target_score
+from epr_assets.serving.template import Pair, Prompt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

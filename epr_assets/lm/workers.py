@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Pair, Precision, Prompt
+from epr_assets.hardware import Precision
+from epr_assets.lm.base import LM
 from epr_assets.lm.shards import Shards
+from epr_assets.serving.template import Pair, Prompt
 
 if TYPE_CHECKING:
     from distributed import Future

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from epr_assets.data.example import Example
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step, Work
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.example import Example
+from epr_assets.serving.searcher import Searcher
 
 Top = Callable[[int], Sequence[Example]]
 """Gives one query's best hits, down to the depth asked for."""

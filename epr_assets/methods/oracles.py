@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from epr_assets.data.example import Example
 from epr_assets.errors import EprError
 from epr_assets.methods.method import Method, Top, by_score, fixed
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Work
+from epr_assets.serving.example import Example
 from epr_assets.steps.lm_scores import scoring_reads
 
 
@@ -17,7 +17,7 @@ class Bm25Oracle(Method):
     oracle = True
 
     def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        from epr_assets.retrieval.lexical import LexicalSearcher
+        from epr_assets.serving.lexical import LexicalSearcher
 
         searcher = LexicalSearcher(run.data.pool, run.settings.retrieval.lowercase, "output")
         return (partial(searcher.top, query) for query in queries)

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from epr_assets.data.example import Example
-from epr_assets.lm.base import Pair
 from epr_assets.methods.method import Method, Top, by_score
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Work
-from epr_assets.retrieval.ranking import TieBreaker
+from epr_assets.serving.example import Example
+from epr_assets.serving.ranking import TieBreaker
+from epr_assets.serving.template import Pair
 
 
 def _samples(run: Pipeline, queries: Sequence[Example]) -> list[Top]:

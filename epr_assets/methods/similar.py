@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from epr_assets.methods.method import SearchMethod
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.searcher import Searcher
 from epr_assets.steps.candidates import sentence_encoder, sentence_encoder_reads
 from epr_assets.steps.index import index_step
 
 if TYPE_CHECKING:
-    from epr_assets.retrieval.dense import Embedder
+    from epr_assets.serving.dense import Embedder
 
 
 class Bm25(SearchMethod):
@@ -19,7 +19,7 @@ class Bm25(SearchMethod):
     description = "BM25 of the inputs"
 
     def searcher(self, run: Pipeline) -> Searcher:
-        from epr_assets.retrieval.lexical import LexicalSearcher
+        from epr_assets.serving.lexical import LexicalSearcher
 
         return LexicalSearcher(run.data.pool, run.settings.retrieval.lowercase)
 
@@ -32,7 +32,7 @@ class IndexedMethod(SearchMethod):
     def embedder(self, run: Pipeline) -> "Embedder": ...
 
     def searcher(self, run: Pipeline) -> Searcher:
-        from epr_assets.retrieval.dense import DenseSearcher, read_index
+        from epr_assets.serving.dense import DenseSearcher, read_index
 
         return DenseSearcher(run.data.pool, self.embedder(run), read_index(run.artifact(self.source).path))
 

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from epr_assets.data.label import Label
 from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.labelling.labels import Label
 from epr_assets.labelling.overlap import output_overlap
 from epr_assets.methods.similar import IndexedMethod
 from epr_assets.pipeline.pipeline import Pipeline
@@ -17,9 +17,9 @@ from epr_assets.steps.labels import Teacher, compute_labels, labels_step, stored
 from epr_assets.steps.surrogate import SURROGATE, stored_weights
 
 if TYPE_CHECKING:
-    from epr_assets.retrieval.dense import Embedder
-    from epr_assets.training.dual_encoder import DualEncoder
-    from epr_assets.training.loop import Lessons
+    from epr_assets.serving.dense import Embedder
+    from epr_assets.serving.dual_encoder import DualEncoder
+    from epr_assets.training.loop import Batches
 
 
 class Trained(IndexedMethod, Recipe):
@@ -33,7 +33,7 @@ class Trained(IndexedMethod, Recipe):
         return [teaching, encoders, index_step(self.name, encoders.key, self.embedder)]
 
     def embedder(self, run: Pipeline) -> "Embedder":
-        from epr_assets.lm.hardware import pick_device
+        from epr_assets.hardware import pick_device
 
         model = self.architecture().load(run.artifact(f"{self.name}/encoders").path)
         return model.to(pick_device(run.settings.training.device))
@@ -50,14 +50,14 @@ class Contrastive(Trained):
         return labels_step(self.name, self._teacher)
 
     def architecture(self) -> type["DualEncoder"]:
-        from epr_assets.training.dual_encoder import DualEncoder
+        from epr_assets.serving.dual_encoder import DualEncoder
 
         return DualEncoder
 
     def labels(self, run: Pipeline) -> list[Label]:
         return stored_labels(run, self.name)
 
-    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons":
+    def batches(self, run: Pipeline, model: "DualEncoder") -> "Batches":
         from epr_assets.training.triples import Triples
 
         taught = [label for label in self.labels(run) if label.query < len(run.data.pool)]
@@ -73,14 +73,14 @@ class EprPlus(Trained):
         return SURROGATE
 
     def architecture(self) -> type["DualEncoder"]:
-        from epr_assets.training.dual_encoder import SharedEncoder
+        from epr_assets.serving.dual_encoder import SharedEncoder
 
         return SharedEncoder
 
     def labels(self, run: Pipeline) -> list[Label]:
         return compute_labels(run, stored_sets(run, "lm_scores"))
 
-    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons":
+    def batches(self, run: Pipeline, model: "DualEncoder") -> "Batches":
         from epr_assets.training.neighbourhoods import Neighbourhoods
 
         return Neighbourhoods(model, run.data.pool, stored_weights(run))

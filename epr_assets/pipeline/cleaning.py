@@ -7,8 +7,8 @@ from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.pipeline.graph import open_pipeline
-from epr_assets.pipeline.store import Store
 from epr_assets.report.contents import shown_artifacts
+from epr_assets.store.store import Store
 
 _RECORDS = ("registered_model", "promotion")
 

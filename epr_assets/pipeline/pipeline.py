@@ -11,11 +11,11 @@ from epr_assets.data.selection import Selection
 from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home
 from epr_assets.lm.models import Models
-from epr_assets.lm.template import Template
 from epr_assets.locks import locked
 from epr_assets.pipeline.memory import release_memory
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Artifact, Manifest, Store
+from epr_assets.serving.template import Template
+from epr_assets.store.store import Artifact, Manifest, Store
 from epr_assets.tracking.server import TrackingServer
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets.lm.cache import Kind
-from epr_assets.pipeline.store import Facts
+from epr_assets.store.store import Summary
 
 if TYPE_CHECKING:
     from epr_assets.pipeline.pipeline import Pipeline
@@ -36,7 +36,7 @@ class Work:
 class Step:
     key: str
     description: str
-    build: Callable[["Pipeline", Path], Facts]
+    build: Callable[["Pipeline", Path], Summary]
     """Writes the artifact into the folder."""
     needs: tuple[str, ...] = ()
     reads: Callable[["Pipeline"], Mapping[str, object]] = lambda _: {}

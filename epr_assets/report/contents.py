@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from epr_assets.evaluation.results import BASELINE, Result, results_of
 from epr_assets.evaluation.statistics import Comparison
 from epr_assets.methods.table import METHODS
-from epr_assets.pipeline.store import Artifact, Manifest, Store
+from epr_assets.report.results import BASELINE, Result, results_of
 from epr_assets.steps.analyses import ANALYSES
+from epr_assets.store.store import Artifact, Manifest, Store
 
 
 @dataclass

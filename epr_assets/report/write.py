@@ -10,11 +10,9 @@ from epr_assets.errors import explaining_storage_faults
 from epr_assets.home import Home
 from epr_assets.locks import locked
 from epr_assets.methods.table import METHODS
-from epr_assets.pipeline.store import MANIFEST, Store, png_uri
 from epr_assets.report import published
 from epr_assets.report.contents import Entry, Group, collect, shown_artifacts
-from epr_assets.tracking.runs import track_report
-from epr_assets.tracking.server import TrackingServer
+from epr_assets.store.store import MANIFEST, Store, png_uri
 
 PAGE = "report.html"
 _PAGE_TEMPLATE = Path(__file__).with_name("page.html")
@@ -24,9 +22,9 @@ _BROWSED_CHARACTERS = 20_000_000
 """The browser of predictions shares this among all results, so that the page stays quick to open."""
 
 
-def write_report(home: Home) -> tuple[str, str]:
-    """Bring the report up to date. Returns its fingerprint, and the address at which MLflow shows it."""
-    store, server = Store(home.artifacts), TrackingServer(home)
+def write_report(home: Home) -> str:
+    """Bring the report up to date. It returns the report's fingerprint."""
+    store = Store(home.artifacts)
     with explaining_storage_faults("the report"), locked(home.lock("report"), "another run's report"):
         shown = [(artifact.manifest.fingerprint, artifact.manifest.created) for artifact in shown_artifacts(store)]
         fingerprint = hashing.fingerprint(shown, hashing.file_digest(_PAGE_TEMPLATE))
@@ -37,7 +35,7 @@ def write_report(home: Home) -> tuple[str, str]:
                 (draft / PAGE).write_text(_render(groups), encoding="utf-8")
                 _write_results(draft / "results.csv", groups)
                 files.write_json(draft / MANIFEST, {"fingerprint": fingerprint, "checksums": files.checksums(draft)})
-        return fingerprint, server.link(f"{track_report(server, fingerprint, home.report).page}/artifacts/{PAGE}")
+        return fingerprint
 
 
 def _is_current(folder: Path, fingerprint: str) -> bool:
@@ -78,8 +76,8 @@ def _write_results(path: Path, groups: list[Group]) -> None:
             "difference_to_bm25": entry.against_baseline and entry.against_baseline.difference,
             "p": entry.against_baseline and entry.against_baseline.p,
             "variant": entry.variant,
-            "pool": entry.result.artifact.facts.values["pool"],
-            "answered": entry.result.artifact.facts.values["answered"],
+            "pool": entry.result.artifact.summary.values["pool"],
+            "answered": entry.result.artifact.summary.values["answered"],
         }
         for group in groups
         for entry in group.entries

@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from epr_assets.evaluation.results import BASELINE, results_of
 from epr_assets.evaluation.statistics import interval
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.report.results import BASELINE, results_of
 from epr_assets.rows import write_rows
+from epr_assets.store.store import Summary
 
 _MAPPED_EXAMPLES = 1500
 _SHOWN_CLUSTERS = 10
@@ -39,12 +39,12 @@ def _figure(scores: list[float]) -> str:
     return f"{fmean(scores):.1%} ({low:.1%} to {high:.1%}, n = {len(scores)})"
 
 
-def _copying(method: str, run: Pipeline, folder: Path) -> Facts:
-    facts = Facts(tables={"copying": []})
+def _copying(method: str, run: Pipeline, folder: Path) -> Summary:
+    summary = Summary(tables={"copying": []})
     for kind in _KINDS if _verdicts(run, method) else ():
         judged = [(row["score"], rank is not None) for row, rank in _copies(run, method, kind)]
-        facts.values[f"{kind}_copy_rate"] = fmean(copied for _, copied in judged)
-        facts.tables["copying"].append(
+        summary.values[f"{kind}_copy_rate"] = fmean(copied for _, copied in judged)
+        summary.tables["copying"].append(
             {
                 "copy": kind,
                 "rate": _figure([float(copied) for _, copied in judged]),
@@ -52,10 +52,10 @@ def _copying(method: str, run: Pipeline, folder: Path) -> Facts:
                 "accuracy when new": _figure([score for score, copied in judged if not copied]),
             }
         )
-    return facts
+    return summary
 
 
-def _copy_distance(method: str, run: Pipeline, folder: Path) -> Facts:
+def _copy_distance(method: str, run: Pipeline, folder: Path) -> Summary:
     from epr_assets.report.plots import plot_copy_distance
 
     exact, abstract = (
@@ -63,13 +63,13 @@ def _copy_distance(method: str, run: Pipeline, folder: Path) -> Facts:
         for kind in _KINDS
     )
     plot_copy_distance(exact, abstract, folder / "copy_distance.png")
-    return Facts(values={"exact_copies": len(exact), "abstract_copies": len(abstract)})
+    return Summary(values={"exact_copies": len(exact), "abstract_copies": len(abstract)})
 
 
-def _embedding_map(method: str, run: Pipeline, folder: Path) -> Facts:
+def _embedding_map(method: str, run: Pipeline, folder: Path) -> Summary:
     from epr_assets.evaluation.embedding_map import map_embeddings
     from epr_assets.report.plots import plot_map
-    from epr_assets.retrieval.dense import all_vectors, read_index
+    from epr_assets.serving.dense import all_vectors, read_index
 
     vectors = all_vectors(read_index(run.artifact(f"{method}/faiss_index").path))
     # The pool is in hash order, so its head is a random sample.
@@ -89,10 +89,10 @@ def _embedding_map(method: str, run: Pipeline, folder: Path) -> Facts:
             {"cluster": cluster + 1, "size": len(rows), "input": row["input"], "output": row["output"]}
             for row in rows[:_SHOWN_EXAMPLES]
         ]
-    return Facts(values={"mapped_examples": len(mapped), "clusters": count}, tables={"members": members})
+    return Summary(values={"mapped_examples": len(mapped), "clusters": count}, tables={"members": members})
 
 
-def _side_by_side(method: str, run: Pipeline, folder: Path) -> Facts:
+def _side_by_side(method: str, run: Pipeline, folder: Path) -> Summary:
     both = list(zip(_verdicts(run, method), _verdicts(run, BASELINE), strict=True))
     wins = {
         method: [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
@@ -106,7 +106,7 @@ def _side_by_side(method: str, run: Pipeline, folder: Path) -> Facts:
                 hits = list(map(" → ".join, zip(verdict["hit_inputs"], verdict["hit_outputs"], strict=True)))
                 row |= {f"{name} answer": verdict["prediction"], f"{name} top hits": "\n".join(hits[:3])}
             rows.append(row)
-    return Facts(values={f"{name}_wins": len(pairs) for name, pairs in wins.items()}, tables={"examples": rows})
+    return Summary(values={f"{name}_wins": len(pairs) for name, pairs in wins.items()}, tables={"examples": rows})
 
 
 def _analyses(method: str) -> list[Step]:

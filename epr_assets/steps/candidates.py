@@ -8,12 +8,12 @@ from epr_assets.errors import EprError
 from epr_assets.labelling.candidates import CandidateSet, choose_queries, find_candidates
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts, Values
-from epr_assets.retrieval.ranking import Scores
 from epr_assets.rows import read_rows, write_rows
+from epr_assets.serving.ranking import Scores
+from epr_assets.store.store import Summary, Values
 
 if TYPE_CHECKING:
-    from epr_assets.retrieval.sbert import SentenceEncoder
+    from epr_assets.serving.sbert import SentenceEncoder
 
 SETS_FILE = "sets.parquet"
 
@@ -23,7 +23,7 @@ def queries_of(run: Pipeline) -> list[int]:
 
 
 def sentence_encoder(run: Pipeline) -> "SentenceEncoder":
-    from epr_assets.retrieval.sbert import SentenceEncoder
+    from epr_assets.serving.sbert import SentenceEncoder
 
     name = run.settings.retrieval.sbert_model
     return SentenceEncoder(name, run.models.revision(name), run.settings.training.device)
@@ -38,7 +38,7 @@ def similarities(run: Pipeline, retriever: str, queries: Sequence[int]) -> Itera
     texts = [example.output if by_output else example.pair_text for example in run.data.training]
     documents, asked = texts[: len(run.data.pool)], [texts[query] for query in queries]
     if retriever == "bm25":
-        from epr_assets.retrieval.bm25 import BM25
+        from epr_assets.serving.bm25 import BM25
 
         return BM25(documents, run.settings.retrieval.lowercase).scores(asked)
     return sentence_encoder(run).similarities(documents, asked)
@@ -77,13 +77,13 @@ def _reads(run: Pipeline) -> dict[str, object]:
     return own | sentence_encoder_reads(run)
 
 
-def _build(run: Pipeline, folder: Path) -> Facts:
+def _build(run: Pipeline, folder: Path) -> Summary:
     if len(run.data.pool) < 3:
         raise EprError(f"A pool of {len(run.data.pool)} is too small to learn from. Raise data.pool_size, or add rows.")
     sets = compute_sets(run)
     write_rows(folder / SETS_FILE, map(vars, sets))
     values: Values = {"queries": len(sets), "candidate_pairs": sum(len(found.candidates) for found in sets)}
-    return Facts(values=values, tables={"sample": show_set(run, sets[0])})
+    return Summary(values=values, tables={"sample": show_set(run, sets[0])})
 
 
 CANDIDATE_SETS = Step(

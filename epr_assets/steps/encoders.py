@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from epr_assets import files
-from epr_assets.labelling.labels import Label
+from epr_assets.data.label import Label
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Facts, Values
 from epr_assets.steps.candidates import stored_sets
+from epr_assets.store.store import Summary, Values
 
 if TYPE_CHECKING:
-    from epr_assets.training.dual_encoder import DualEncoder
-    from epr_assets.training.loop import Lessons
+    from epr_assets.serving.dual_encoder import DualEncoder
+    from epr_assets.training.loop import Batches
 
 
 class Recipe(Protocol):
@@ -24,7 +24,7 @@ class Recipe(Protocol):
     """Of its settings for epochs and learning rate."""
 
     def architecture(self) -> type["DualEncoder"]: ...
-    def lessons(self, run: Pipeline, model: "DualEncoder") -> "Lessons": ...
+    def batches(self, run: Pipeline, model: "DualEncoder") -> "Batches": ...
     def labels(self, run: Pipeline) -> list[Label]:
         """Those of holdout queries measure recall."""
 
@@ -44,8 +44,8 @@ def encoders_step(recipe: Recipe, needs: str) -> Step:
             read[f"training.{recipe.prefix}queries"] = size
         return read | {"training.encoder": run.models.pinned(run.settings.training.encoder)}
 
-    def build(run: Pipeline, folder: Path) -> Facts:
-        from epr_assets.lm.hardware import pick_device
+    def build(run: Pipeline, folder: Path) -> Summary:
+        from epr_assets.hardware import pick_device
         from epr_assets.report.plots import plot_loss
         from epr_assets.training.loop import Trainer
         from epr_assets.training.recall import recall_at
@@ -60,15 +60,15 @@ def encoders_step(recipe: Recipe, needs: str) -> Step:
         def recall(name: str) -> dict[str, float]:
             return {name: round(recall_at(5, model, run.data.training, unseen, among), 4)} if unseen else {}
 
-        before, lessons = recall("recall_at_5_untrained"), recipe.lessons(run, model)
+        before, batches = recall("recall_at_5_untrained"), recipe.batches(run, model)
         checkpoint = run.home.checkpoints / f"{run.fingerprint(key)}.safetensors"
-        losses = Trainer(model, lessons, settings, recipe.epoch_size(run)).fit(checkpoint)
+        losses = Trainer(model, batches, settings, recipe.epoch_size(run)).fit(checkpoint)
         model.save(folder)
         plot_loss(losses, folder / "loss_curve.png")
-        values: Values = {"training_queries": len(lessons), "held_out_queries": len(unseen), "device": str(device)}
-        facts = Facts(values=values | before | recall("recall_at_5"), curves={"loss": losses})
+        values: Values = {"training_queries": len(batches), "held_out_queries": len(unseen), "device": str(device)}
+        summary = Summary(values=values | before | recall("recall_at_5"), curves={"loss": losses})
         files.remove(checkpoint)
-        return facts
+        return summary
 
     description = f"The weights of {recipe.description}."
     return Step(key, description, build, needs=(needs,), reads=reads, method=recipe.name, uses_models=True)

@@ -5,16 +5,16 @@ from statistics import fmean
 from typing import Any
 
 from epr_assets.evaluation.metrics import Metric, find_metric
-from epr_assets.evaluation.results import VERDICTS_FILE, metric_label
 from epr_assets.evaluation.statistics import interval
 from epr_assets.methods.method import Method
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.report.results import VERDICTS_FILE, metric_label
 from epr_assets.rows import write_rows
 from epr_assets.steps.examples import SAMPLE_ROWS
 from epr_assets.steps.predictions import stored_predictions
 from epr_assets.steps.prompts import stored_prompts
+from epr_assets.store.store import Summary
 
 
 def metric_of(run: Pipeline) -> Metric:
@@ -49,20 +49,20 @@ def _judge(run: Pipeline, method: Method, metric: Metric) -> list[dict[str, Any]
 
 
 def evaluation_step(method: Method) -> Step:
-    def build(run: Pipeline, folder: Path) -> Facts:
+    def build(run: Pipeline, folder: Path) -> Summary:
         settings, metric = run.settings, metric_of(run)
         verdicts = _judge(run, method, metric)
         if not verdicts:
             where = run.artifact(f"{method.name}/predictions").path
-            return Facts(values={"note": f"No gold outputs to score. Predictions: {where}"}, tables={"results": []})
+            return Summary(values={"note": f"No gold outputs to score. Predictions: {where}"}, tables={"results": []})
         write_rows(folder / VERDICTS_FILE, verdicts)
         uses_scores = "lm.scoring" in run.identity(f"{method.name}/evaluation").upstream
-        facts = Facts(tables={"results": []})
+        summary = Summary(tables={"results": []})
         for lm in settings.inference_lms:
             scores = [row["score"] for row in verdicts if row["lm"] == lm]
             value, (low, high), label = fmean(scores), interval(scores), metric_label(metric.name, lm)
-            facts.values |= {label: value, f"{label}_low": low, f"{label}_high": high, "n": len(scores)}
-            facts.tables["results"].append(
+            summary.values |= {label: value, f"{label}_low": low, f"{label}_high": high, "n": len(scores)}
+            summary.tables["results"].append(
                 {
                     "dataset": run.dataset,
                     "method": method.name,
@@ -78,13 +78,13 @@ def evaluation_step(method: Method) -> Step:
                     "n": len(scores),
                 }
             )
-        facts.values |= {
+        summary.values |= {
             "pool": f"{len(run.data.pool):,} of {run.data.train_rows.origin}",
             "answered": f"{len(method.examples(run)):,} of {run.data.evaluation_rows.origin}",
         }
         errors = [row for row in verdicts if row["score"] < 1][:SAMPLE_ROWS]
-        facts.tables["errors"] = [{name: row[name] for name in ("input", "gold", "prediction")} for row in errors]
-        return facts
+        summary.tables["errors"] = [{name: row[name] for name in ("input", "gold", "prediction")} for row in errors]
+        return summary
 
     return Step(
         f"{method.name}/evaluation",

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from epr_assets import hashing
-from epr_assets.data.example import Example, write_examples
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.serving.example import Example, write_examples
+from epr_assets.store.store import Summary
 
 SAMPLE_ROWS = 5
 
@@ -20,11 +20,11 @@ def _sample(examples: Sequence[Example]) -> list[dict[str, object]]:
     return [{"input": example.input_text, "output": example.output} for example in examples[:SAMPLE_ROWS]]
 
 
-def _build_examples(run: Pipeline, folder: Path) -> Facts:
+def _build_examples(run: Pipeline, folder: Path) -> Summary:
     pool, holdout = run.data.pool, run.data.holdout
     write_examples(folder / "pool.parquet", pool)
     write_examples(folder / "holdout.parquet", holdout)
-    return Facts(
+    return Summary(
         values={
             "source": run.data.train_rows.origin,
             "pool_size": len(pool),
@@ -35,11 +35,11 @@ def _build_examples(run: Pipeline, folder: Path) -> Facts:
     )
 
 
-def _build_evaluation_set(run: Pipeline, folder: Path) -> Facts:
+def _build_evaluation_set(run: Pipeline, folder: Path) -> Summary:
     examples = run.data.evaluation_set
     write_examples(folder / "examples.parquet", examples)
     values = {"source": run.data.evaluation_rows.origin, "split": run.settings.evaluation.split}
-    return Facts(values={**values, "evaluation_size": len(examples)}, tables={"sample": _sample(examples)})
+    return Summary(values={**values, "evaluation_size": len(examples)}, tables={"sample": _sample(examples)})
 
 
 EXAMPLES = Step(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts
+from epr_assets.store.store import Summary
 
 if TYPE_CHECKING:
-    from epr_assets.retrieval.dense import Embedder
+    from epr_assets.serving.dense import Embedder
 
 
 def index_step(
@@ -20,15 +20,15 @@ def index_step(
 ) -> Step:
     key = f"{method}/faiss_index"
 
-    def build(run: Pipeline, folder: Path) -> Facts:
-        from epr_assets.retrieval.dense import DenseSearcher, read_index
+    def build(run: Pipeline, folder: Path) -> Summary:
+        from epr_assets.serving.dense import DenseSearcher, read_index
 
         DenseSearcher.build(run.data.pool, embedder(run)).save_index(folder)
         index = read_index(folder)
-        return Facts(values={"vectors": int(index.ntotal), "dimensions": int(index.d)})
+        return Summary(values={"vectors": int(index.ntotal), "dimensions": int(index.d)})
 
     def size_gap(run: Pipeline) -> int:
-        from epr_assets.retrieval.dense import read_index
+        from epr_assets.serving.dense import read_index
 
         return abs(int(read_index(run.artifact(key).path).ntotal) - len(run.data.pool))
 

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from epr_assets.data.label import Label
 from epr_assets.errors import EprError
 from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.labelling.labels import Label, make_labels
+from epr_assets.labelling.labels import make_labels
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts, Values
 from epr_assets.rows import read_rows, write_rows
 from epr_assets.steps.candidates import show_set
+from epr_assets.store.store import Summary, Values
 
 _LABELS_FILE = "labels.parquet"
 
@@ -36,7 +37,7 @@ def stored_labels(run: Pipeline, method: str) -> list[Label]:
 
 
 def labels_step(method: str, teacher: Teacher) -> Step:
-    def build(run: Pipeline, folder: Path) -> Facts:
+    def build(run: Pipeline, folder: Path) -> Summary:
         sets = teacher.score(run)
         labels = compute_labels(run, sets)
         if not any(label.query < len(run.data.pool) for label in labels):
@@ -47,7 +48,7 @@ def labels_step(method: str, teacher: Teacher) -> Step:
         write_rows(folder / _LABELS_FILE, map(vars, labels))
         shown = next(found for found in sets if found.query == labels[0].query)
         values: Values = {"labelled_queries": len(labels), "queries_without_label": len(sets) - len(labels)}
-        return Facts(values=values, tables={"sample": show_set(run, shown)})
+        return Summary(values=values, tables={"sample": show_set(run, shown)})
 
     return Step(
         f"{method}/labels",

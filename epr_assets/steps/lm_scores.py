@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.lm.base import Pair
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step, Work
-from epr_assets.pipeline.store import Facts, Values
 from epr_assets.rows import write_rows
+from epr_assets.serving.template import Pair
 from epr_assets.steps.candidates import SETS_FILE, compute_sets, queries_of, show_set, stored_sets
+from epr_assets.store.store import Summary, Values
 
 _CHEAP_SEARCH = 300_000_000
 """Queries x pool up to which planning finds the BM25 candidates itself, in a few seconds, to count exactly."""
@@ -27,7 +27,7 @@ def _pairs(run: Pipeline, sets: Sequence[CandidateSet]) -> list[Pair]:
     return [(texts[at][0], *texts[found.query][1:]) for found in sets for at in found.candidates]
 
 
-def _build(run: Pipeline, folder: Path) -> Facts:
+def _build(run: Pipeline, folder: Path) -> Summary:
     name, sets = run.settings.lm.scoring, stored_sets(run)
     pairs = _pairs(run, sets)
     with run.models.lm(name) as lm:
@@ -43,7 +43,7 @@ def _build(run: Pipeline, folder: Path) -> Facts:
         "pairs_sent_to_lm": lm.sent["pairs"],
         "pairs_too_long": len(pairs) - sum(len(found.candidates) for found in scored),
     }
-    return Facts(values=values | lm.describe(), tables={"sample": show_set(run, scored[0])})
+    return Summary(values=values | lm.describe(), tables={"sample": show_set(run, scored[0])})
 
 
 def _work(run: Pipeline) -> list[Work]:

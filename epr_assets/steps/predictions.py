@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from epr_assets.lm.base import Prompt
 from epr_assets.methods.method import Method
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step, Work
-from epr_assets.pipeline.store import Facts
 from epr_assets.rows import read_rows, write_rows
+from epr_assets.serving.template import Prompt
 from epr_assets.steps.examples import SAMPLE_ROWS
 from epr_assets.steps.prompts import stored_prompts
+from epr_assets.store.store import Summary
 
 
 def stored_predictions(run: Pipeline, method: Method) -> list[dict[str, Any]]:
@@ -43,10 +43,10 @@ def _write_leaderboard(run: Pipeline, path: Path, predicted: dict[str, str]) -> 
 
 
 def predictions_step(method: Method) -> Step:
-    def build(run: Pipeline, folder: Path) -> Facts:
+    def build(run: Pipeline, folder: Path) -> Summary:
         inputs = {example.id: example.input for example in method.examples(run)}
         rows: list[dict[str, Any]] = []
-        facts = Facts()
+        summary = Summary()
         for number, (name, prompts) in enumerate(_by_lm(run, method)):
             with run.models.lm(name) as lm:
                 answers = lm.generate(
@@ -57,16 +57,16 @@ def predictions_step(method: Method) -> Step:
                 for row, answer in zip(prompts, answers, strict=True)
             ]
             rows += made
-            facts.tables.setdefault("lms", []).append({"lm": name, "sent_to_lm": lm.sent["answers"]} | lm.describe())
+            summary.tables.setdefault("lms", []).append({"lm": name, "sent_to_lm": lm.sent["answers"]} | lm.describe())
             if run.data.numbered_steps and run.settings.evaluation.split == "test":
                 file = f"leaderboard-{number + 1}.csv" if number else "leaderboard.csv"
                 _write_leaderboard(run, folder / file, {inputs[row["id"]]: row["prediction"] for row in made})
         write_rows(folder / "predictions.parquet", rows)
-        facts.values["answers"] = len(rows)
-        facts.tables["sample"] = [
+        summary.values["answers"] = len(rows)
+        summary.tables["sample"] = [
             {"input": inputs[row["id"]], "prediction": row["prediction"]} for row in rows[:SAMPLE_ROWS]
         ]
-        return facts
+        return summary
 
     def work(run: Pipeline) -> list[Work]:
         if not run.find(f"{method.name}/prompts"):

@@ -8,18 +8,18 @@ from pathlib import Path
 from statistics import fmean
 
 from epr_assets import hashing
-from epr_assets.data.example import Example
 from epr_assets.evaluation.statistics import interval
 from epr_assets.lm.models import served_api
-from epr_assets.lm.packing import Packer
 from epr_assets.methods.method import SearchMethod
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step, Work
-from epr_assets.pipeline.store import Facts
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.example import Example
+from epr_assets.serving.packing import Packer
+from epr_assets.serving.searcher import Searcher
 from epr_assets.steps.evaluation import metric_of, metric_reads
 from epr_assets.steps.predictions import typical_prompts
 from epr_assets.steps.prompts import make_packer
+from epr_assets.store.store import Summary
 from epr_assets.tracking.registry import Registry, model_name
 from epr_assets.tracking.runs import track
 
@@ -67,7 +67,7 @@ def _answer(run: Pipeline, holdout: Sequence[Example], searcher: Searcher, packe
     ]
 
 
-def _contest(run: Pipeline, method: SearchMethod, version: int, champion: int, facts: Facts) -> tuple[int, str]:
+def _contest(run: Pipeline, method: SearchMethod, version: int, champion: int, summary: Summary) -> tuple[int, str]:
     """The winner on the holdout, and why."""
     registry, name = Registry(run.tracking), model_name(run.dataset)
     served, served_packer = registry.load(f"models:/{name}/{champion}")
@@ -79,9 +79,9 @@ def _contest(run: Pipeline, method: SearchMethod, version: int, champion: int, f
     def judge(contender: str, searcher: Searcher, packer: Packer) -> float:
         scores = _answer(run, holdout, searcher, packer)
         value, (low, high) = fmean(scores), interval(scores)
-        facts.values |= {f"holdout_{contender}": value, "holdout_n": len(scores)}
+        summary.values |= {f"holdout_{contender}": value, "holdout_n": len(scores)}
         row = {"contender": contender, "value": value, "low": low, "high": high, "n": len(scores)}
-        facts.tables.setdefault("holdout", []).append(row)
+        summary.tables.setdefault("holdout", []).append(row)
         return value
 
     bar, packer = judge("champion", served, served_packer), make_packer(run, run.settings.inference_lms[0])
@@ -102,9 +102,9 @@ def _contest(run: Pipeline, method: SearchMethod, version: int, champion: int, f
 
 
 def promotion_step(method: SearchMethod) -> Step:
-    def build(run: Pipeline, folder: Path) -> Facts:
-        registry, name, facts = Registry(run.tracking), model_name(run.dataset), Facts()
-        version, champion = int(run.artifact("registered_model").facts.values["version"]), registry.champion(name)
+    def build(run: Pipeline, folder: Path) -> Summary:
+        registry, name, summary = Registry(run.tracking), model_name(run.dataset), Summary()
+        version, champion = int(run.artifact("registered_model").summary.values["version"]), registry.champion(name)
         winner: int | None
         if champion == version:
             winner, decision = champion, f"Version {version} is the champion."
@@ -113,12 +113,12 @@ def promotion_step(method: SearchMethod) -> Step:
         elif champion is None:
             winner, decision = version, f"Version {version} becomes champion: there was none."
         else:
-            winner, decision = _contest(run, method, version, champion, facts)
+            winner, decision = _contest(run, method, version, champion, summary)
         registry.annotate(name, version, decision)
         if winner is not None and winner != champion:
             registry.promote(name, winner)
-        facts.values |= {"decision": decision, "promoted": int(winner != champion)}
-        return facts
+        summary.values |= {"decision": decision, "promoted": int(winner != champion)}
+        return summary
 
     def work(run: Pipeline) -> list[Work]:
         if run.identity("promotion").reads["experiment"] or not run.store.stored(run.dataset, "registered_model"):

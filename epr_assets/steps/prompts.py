@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from epr_assets.lm.models import served_api
-from epr_assets.lm.packing import Packer, answer_room
 from epr_assets.methods.method import Method, fixed
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Check, Step
-from epr_assets.pipeline.store import Facts, Values
 from epr_assets.progress import progress
 from epr_assets.rows import read_rows, write_rows
+from epr_assets.serving.packing import Packer, answer_room
+from epr_assets.store.store import Summary, Values
 
 
 def packing_reads(run: Pipeline, lms: tuple[str, ...]) -> dict[str, object]:
@@ -65,7 +65,7 @@ def prompts_step(method: Method) -> Step:
         own = {"inputs": len(method.examples(run))} | packing_reads(run, run.settings.inference_lms)
         return own | method.reads(run) | ({"prompt.max_examples": 1} if method.each_hit_alone else {})
 
-    def build(run: Pipeline, folder: Path) -> Facts:
+    def build(run: Pipeline, folder: Path) -> Summary:
         packers = {lm: make_packer(run, lm) for lm in run.settings.inference_lms}
         rows = [row for lm, packer in packers.items() for row in _make_prompts(run, method, lm, packer)]
         write_rows(folder / "prompts.parquet", rows)
@@ -75,7 +75,7 @@ def prompts_step(method: Method) -> Step:
             "mean_tokens": round(sum(row["tokens"] for row in rows) / len(rows), 1),
             "examples_too_long": max(packer.count_too_long(run.data.pool) for packer in packers.values()),
         }
-        return Facts(values=values, tables={"sample": [{"line": line} for line in rows[0]["prompt"].splitlines()]})
+        return Summary(values=values, tables={"sample": [{"line": line} for line in rows[0]["prompt"].splitlines()]})
 
     def over_budget(run: Pipeline) -> int:
         return sum(row["tokens"] + row["answer_tokens"] > row["context_tokens"] for row in stored_prompts(run, method))

@@ -9,8 +9,8 @@ from epr_assets import files
 from epr_assets.errors import EprError
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.store import Facts, Values
 from epr_assets.steps.candidates import stored_sets
+from epr_assets.store.store import Summary, Values
 
 if TYPE_CHECKING:
     from epr_assets.labelling.surrogate import Weights
@@ -23,7 +23,7 @@ def stored_weights(run: Pipeline) -> "Weights":
     return weights
 
 
-def _build(run: Pipeline, folder: Path) -> Facts:
+def _build(run: Pipeline, folder: Path) -> Summary:
     from epr_assets.labelling.surrogate import Overlaps, Surrogate
 
     sets = [found for found in stored_sets(run, "lm_scores") if len(found.candidates) > 1]
@@ -44,7 +44,7 @@ def _build(run: Pipeline, folder: Path) -> Facts:
         by_chance = [max(found.scores) - np.mean(found.scores) for found in unseen]
         values |= {"regret": round(float(np.mean(lost)), 2), "regret_by_chance": round(float(np.mean(by_chance)), 2)}
     rows = [{"view": view, "gain": round(gain, 3), "cost": round(cost, 3)} for view, (gain, cost) in weights.items()]
-    return Facts(values=values, tables={"weights": rows})
+    return Summary(values=values, tables={"weights": rows})
 
 
 SURROGATE = Step(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets.errors import EprError
-from epr_assets.retrieval.retriever import PromptRetriever
+from epr_assets.serving.retriever import Retriever
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ def save_model(folder: Path, retriever: Path, kind: str) -> None:
 
 
 class _Model:
-    def __init__(self, retriever: PromptRetriever) -> None:
+    def __init__(self, retriever: Retriever) -> None:
         self._retriever = retriever
 
     def predict(self, rows: "pd.DataFrame") -> list[dict[str, object]]:
@@ -71,4 +71,4 @@ class _Model:
 
 def _load_pyfunc(path: str) -> _Model:
     """MLflow calls this by name."""
-    return _Model(PromptRetriever.load(path))
+    return _Model(Retriever.load(path))

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets.errors import EprError
-from epr_assets.lm.packing import Packer
 from epr_assets.locks import locked
-from epr_assets.retrieval.saved import read_retriever, write_retriever
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.packing import Packer
+from epr_assets.serving.saved import read_retriever, write_retriever
+from epr_assets.serving.searcher import Searcher
 from epr_assets.tracking.model import RETRIEVER_PATH, save_model
 from epr_assets.tracking.server import TrackingServer
 

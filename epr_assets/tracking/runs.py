@@ -11,7 +11,7 @@ from epr_assets import files
 from epr_assets.config.settings import flatten
 from epr_assets.locks import locked
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.store import Artifact, Store
+from epr_assets.store.store import Artifact, Store
 from epr_assets.tracking.repair import restore_own_figures
 from epr_assets.tracking.server import TrackingServer
 
@@ -122,10 +122,10 @@ def _start(run: Pipeline, client: "MlflowClient", method: str) -> TrackedRun:
 def _log(client: "MlflowClient", run_id: str, artifact: Artifact) -> None:
     from mlflow.entities import Metric, RunTag
 
-    facts, name, now = artifact.facts, artifact.manifest.key.rpartition("/")[2], int(time.time() * 1000)
-    values = facts.values | {f"{name}_seconds": artifact.manifest.seconds}
+    summary, name, now = artifact.summary, artifact.manifest.key.rpartition("/")[2], int(time.time() * 1000)
+    values = summary.values | {f"{name}_seconds": artifact.manifest.seconds}
     metrics = [Metric(key, value, now, 0) for key, value in values.items() if not isinstance(value, str)]
-    metrics += [Metric(key, y, now, step) for key, curve in facts.curves.items() for step, y in enumerate(curve)]
+    metrics += [Metric(key, y, now, step) for key, curve in summary.curves.items() for step, y in enumerate(curve)]
     tags = [RunTag(f"{name}.{key}", value) for key, value in values.items() if isinstance(value, str)]
     client.log_batch(run_id, metrics, tags=[*tags, RunTag(f"{name}.fingerprint", artifact.manifest.fingerprint)])
     for plot in artifact.plots:

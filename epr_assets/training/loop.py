@@ -11,10 +11,10 @@ import torch
 
 from epr_assets.config.settings import Training
 from epr_assets.errors import EprError
-from epr_assets.lm.hardware import is_out_of_memory, pick_dtype
+from epr_assets.hardware import is_out_of_memory, pick_dtype
 from epr_assets.progress import progress
+from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
-from epr_assets.training.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
 
 _WARM_UP_SHARE = 0.1
@@ -25,7 +25,7 @@ _CPU_ACTIVATIONS = 14_000_000
 log = logging.getLogger(__name__)
 
 
-class Lessons(Protocol):
+class Batches(Protocol):
     """What there is to learn: a number of queries, and the batch for any few of them."""
 
     def __len__(self) -> int: ...
@@ -33,10 +33,10 @@ class Lessons(Protocol):
 
 
 class Trainer:
-    def __init__(self, model: DualEncoder, lessons: Lessons, settings: Training, queries: int | None = None) -> None:
+    def __init__(self, model: DualEncoder, batches: Batches, settings: Training, queries: int | None = None) -> None:
         """With `queries`, an epoch is a draw of that many, in place of them all."""
-        self._model, self._lessons, self._settings = model, lessons, settings
-        self._queries = queries or len(lessons)
+        self._model, self._lessons, self._settings = model, batches, settings
+        self._queries = queries or len(batches)
         self._optimizer = torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
         self._device, config = model.encoders[0].model.device, model.encoders[0].model.config
         self._dtype = pick_dtype(settings.dtype, self._device)
@@ -50,7 +50,7 @@ class Trainer:
         losses = restore_checkpoint(checkpoint, self._model, self._optimizer) if checkpoint else []
         an_epoch = math.ceil(self._queries / settings.batch_size)
         total = an_epoch * settings.epochs
-        batches = (batch for epoch in range(len(losses) // an_epoch, settings.epochs) for batch in self._batches(epoch))
+        batches = (batch for epoch in range(len(losses) // an_epoch, settings.epochs) for batch in self._epoch(epoch))
         self._model.train()
         self._use_sparse_embedding_gradients()
         for batch, seed in progress(batches, "Training", total - len(losses), " steps"):
@@ -68,7 +68,7 @@ class Trainer:
             if isinstance(table, torch.nn.Embedding):
                 table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
 
-    def _batches(self, epoch: int) -> Iterator[tuple[Batch, int]]:
+    def _epoch(self, epoch: int) -> Iterator[tuple[Batch, int]]:
         rng = random.Random(f"{self._settings.seed} {epoch}")
         shuffled = rng.sample(range(len(self._lessons)), self._queries)
         for start in range(0, len(shuffled), self._settings.batch_size):

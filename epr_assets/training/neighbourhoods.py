@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from epr_assets.data.example import Example
 from epr_assets.labelling.surrogate import Overlaps, Surrogate, Weights
-from epr_assets.training.dual_encoder import DualEncoder
+from epr_assets.serving.dual_encoder import DualEncoder
+from epr_assets.serving.example import Example
 from epr_assets.training.gradients import Batch
 from epr_assets.training.loss import ranking_loss
 

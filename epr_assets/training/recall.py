@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from epr_assets.data.example import Example
-from epr_assets.labelling.labels import Label
-from epr_assets.retrieval.dense import Embedder
+from epr_assets.data.label import Label
+from epr_assets.serving.dense import Embedder
+from epr_assets.serving.example import Example
 
 
 def recall_at(

@@ -94,7 +94,7 @@ def test_twenty_rows_with_context_line_breaks_and_a_metric_of_ones_own_reach_a_p
     workspace.epr("add", "sql", "sql.csv", *columns, "--metric", "mine.py:half")
     results = workspace.json("run", "--method", "epr")["results"]
     assert [(row["dataset"], row["metric"], row["value"]) for row in results] == [("sql", "half", 0.5)]
-    assert workspace.pipeline("sql").artifact("epr/prompts").facts.values["examples_too_long"] == 1
+    assert workspace.pipeline("sql").artifact("epr/prompts").summary.values["examples_too_long"] == 1
     prompt = workspace.epr("prompt", "sql", "count {x}", "--context", "t(a)").stdout
     assert prompt.endswith("\n###\nContext: t(a)\nInput: count {x}\nOutput:\n")
     assert prompt.count("SELECT count(*)\nFROM") == 3

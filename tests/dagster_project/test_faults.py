@@ -52,7 +52,7 @@ def test_the_same_command_carries_on_after_a_kill_in_scoring_training_and_regist
     kept = cached(home)
     assert not workspace.pipeline().find("lm_scores")
     kill_when(lambda: list(home.checkpoints.glob("*.safetensors")), "an epoch")
-    assert workspace.pipeline().artifact("lm_scores").facts.values["pairs_sent_to_lm"] == 330 * 20 - kept
+    assert workspace.pipeline().artifact("lm_scores").summary.values["pairs_sent_to_lm"] == 330 * 20 - kept
     assert not workspace.pipeline().find("epr/encoders")
     kill_when(lambda: list(home.mlflow.glob("artifacts/*/models/*")), "registering")
     assert "Training carries on after step" in (workspace.folder / "started.log").read_text()
@@ -69,7 +69,7 @@ def test_the_same_command_carries_on_after_a_kill_in_scoring_training_and_regist
     calm = Workspace(workspace.folder / "calm", tiny_settings | larger)
     undisturbed, _ = calm.compute("demo", "epr/encoders")
     assert scores(workspace) == pytest.approx(scores(calm), abs=1e-3)
-    losses = [run.artifact("epr/encoders").facts.curves["loss"] for run in (workspace.pipeline(), undisturbed)]
+    losses = [run.artifact("epr/encoders").summary.curves["loss"] for run in (workspace.pipeline(), undisturbed)]
     assert losses[0] == losses[1]
     assert PromptRetriever.load("models:/epr-demo@champion").select("lock the shed")
 

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epr_assets.data.example import Example, number_repeats
+from epr_assets.data.label import Label
 from epr_assets.labelling.candidates import CandidateSet, choose_queries, find_candidates
-from epr_assets.labelling.labels import Label, make_labels
+from epr_assets.labelling.labels import make_labels
 from epr_assets.labelling.overlap import output_overlap
+from epr_assets.serving.example import Example, number_repeats
 
 
 def candidates(pool, count, cap):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from epr_assets.data.demo import generate
-from epr_assets.data.example import Example
 from epr_assets.labelling.candidates import CandidateSet
 from epr_assets.labelling.surrogate import Overlaps, Surrogate
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.example import Example
+from epr_assets.serving.words import split_words
 
 POOL = generate("train", 80)
 WEIGHTS = {"input words": (0.5, 0.0), "output words": (2.0, 0.25)}

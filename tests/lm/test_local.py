@@ -10,7 +10,7 @@ from epr_assets.lm.codec import Codec
 from epr_assets.lm.fast.lanes import in_lanes
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
-from epr_assets.lm.tokens import Tokens
+from epr_assets.serving.tokens import Tokens
 from tests.tiny_models import save_tiny_lm, threads
 
 

@@ -106,7 +106,7 @@ def test_a_proxy_reuses_scores_and_packs_for_each_lm(finished, tmp_path, tiny_lm
         for lm in (tiny_lm, short)
     }
     assert longest[short] <= 200 - 12 < longest[tiny_lm]
-    rows = run.artifact("epr/evaluation").facts.tables["results"]
+    rows = run.artifact("epr/evaluation").summary.tables["results"]
     assert [(row["lm"], row["scoring_lm"]) for row in rows] == [(tiny_lm, tiny_lm), (short, tiny_lm)]
 
 
@@ -136,7 +136,7 @@ def test_any_correct_is_one_shot_and_counts_the_best_answer(workspace):
             "own", "any_correct_oracle/evaluation", "bm25_oracle/evaluation", overrides=overrides
         )
     (best,), (plain,) = (
-        run.artifact(f"{name}_oracle/evaluation").facts.tables["results"] for name in ("any_correct", "bm25")
+        run.artifact(f"{name}_oracle/evaluation").summary.tables["results"] for name in ("any_correct", "bm25")
     )
     assert (best["value"], best["n"], best["max_examples"], plain["value"]) == (0.5, 2, 1, 0)
 
@@ -147,8 +147,8 @@ def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_lar
         return finished.compute("demo", "epr_plus/encoders", overrides=overrides)[0].artifact("epr_plus/encoders")
 
     pool = len(finished.pipeline().data.pool)
-    assert len(trained(16).facts.curves["loss"]) == 3 * 2
-    assert len(trained("all").facts.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
+    assert len(trained(16).summary.curves["loss"]) == 3 * 2
+    assert len(trained("all").summary.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
     assert trained(pool).path == trained("all").path
 
 

@@ -21,7 +21,7 @@ def project(workspace):
 
 def decide(project, overrides=None):
     run, _ = project.compute("own", "promotion", overrides=overrides)
-    return registry(project).champion("epr-own"), run.artifact("promotion").facts.values
+    return registry(project).champion("epr-own"), run.artifact("promotion").summary.values
 
 
 def registry(project):
@@ -43,8 +43,8 @@ def test_when_new_weights_lose_the_champion_takes_the_new_rows(project):
     decide(project)
     project.own(rows(200))
     project.configure({"registry.method": "epr"})
-    champion, facts = decide(project)
-    assert (champion, facts["holdout_reindexed"]) == (3, 1)
+    champion, summary = decide(project)
+    assert (champion, summary["holdout_reindexed"]) == (3, 1)
     served = {hit.input for hit in PromptRetriever.load("models:/epr-own@champion").select("x", 1000)}
     assert served == {example.input for example in project.pipeline("own").data.pool}
 
@@ -67,9 +67,9 @@ def test_going_back_to_earlier_data_is_judged_again(project):
 
 def test_an_experiment_replaces_nothing_until_it_is_in_epr_toml(project):
     decide(project)
-    champion, facts = decide(project, {"prompt.max_examples": 2})
+    champion, summary = decide(project, {"prompt.max_examples": 2})
     assert champion == 1
-    assert "not those of epr.toml" in facts["decision"]
+    assert "not those of epr.toml" in summary["decision"]
     project.configure({"prompt.max_examples": 2})
     assert decide(project)[0] == 2
 
@@ -77,6 +77,6 @@ def test_an_experiment_replaces_nothing_until_it_is_in_epr_toml(project):
 def test_with_no_holdout_only_the_first_version_is_promoted(project):
     project.configure({"holdout.size": 0})
     assert decide(project, {"prompt.max_examples": 2})[0] == 1
-    champion, facts = decide(project)
+    champion, summary = decide(project)
     assert champion == 1
-    assert "no holdout" in facts["decision"]
+    assert "no holdout" in summary["decision"]

@@ -3,7 +3,7 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
-from epr_assets.evaluation.results import results_of
+from epr_assets.report.results import results_of
 from epr_assets.report.write import write_report
 from tests.workspace import copycat_lm, demo_rows
 

@@ -16,8 +16,8 @@ from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.home import Home
 from epr_assets.pipeline.graph import open_pipeline
-from epr_assets.pipeline.store import Store
 from epr_assets.report.contents import collect
+from epr_assets.store.store import Store
 
 
 @pytest.fixture(params=["format-1"])
@@ -45,5 +45,5 @@ def test_its_scores_are_not_paid_for_again(expected):
     with closing(open_pipeline(Project.load(), "own", {}, home)) as run:
         for key in run.lineage(["lm_scores"]):
             artifact, _ = run.materialize(key)
-    assert artifact.facts.values["pairs"] > 100
+    assert artifact.summary.values["pairs"] > 100
     assert run.models.pairs_scored == 0

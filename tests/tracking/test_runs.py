@@ -26,7 +26,7 @@ def assert_own_figures(workspace, results):
         for method, row in results.items():
             data = client.get_run(row["run_id"]).data
             assert (data.metrics[LABEL], data.metrics[f"{LABEL}_low"]) == (row["value"], row["low"])
-            assert data.metrics["mean_tokens"] == run.artifact(f"{method}/prompts").facts.values["mean_tokens"]
+            assert data.metrics["mean_tokens"] == run.artifact(f"{method}/prompts").summary.values["mean_tokens"]
             assert data.tags["prompts.fingerprint"] == run.fingerprint(f"{method}/prompts")
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 
 from epr_assets.errors import EprError
-from epr_assets.lm.hardware import is_out_of_memory
+from epr_assets.hardware import is_out_of_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

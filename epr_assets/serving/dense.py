@@ -9,8 +9,8 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from epr_assets.data.example import Example
-from epr_assets.retrieval.searcher import Hits, Searcher
+from epr_assets.serving.example import Example
+from epr_assets.serving.searcher import Hits, Searcher
 
 INDEX_FILE = "index.faiss"
 

@@ -5,9 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from epr_assets.data.example import Example
 from epr_assets.errors import EprError
-from epr_assets.lm.base import Message, Pair
+from epr_assets.serving.example import Example
+
+Pair = tuple[str, str, str]
+"""A demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
+
+Message = dict[str, str]
+"""One turn of a chat, with the keys `role` and `content`."""
+
+Prompt = str | list[Message]
 
 _FIELD = re.compile(r"\{(input|context)\}")
 _STEP_NUMBER = re.compile(r"\s*(?<!\S)\d+#\)\s*")

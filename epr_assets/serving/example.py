@@ -5,12 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from epr_assets import hashing
 from epr_assets.rows import read_rows, write_rows
-
-Split = Literal["train", "dev", "test"]
 
 _FIELDS = ("input", "output", "context", "occurrence")
 

@@ -1,12 +1,18 @@
 """Which device and precision to use, and how running out of memory looks on each."""
 
-import torch
+from typing import TYPE_CHECKING, Literal
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import Precision
+
+if TYPE_CHECKING:
+    import torch
+
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
-def pick_device(asked: str = "auto") -> torch.device:
+def pick_device(asked: str = "auto") -> "torch.device":
+    import torch
+
     if asked == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if asked.startswith("cuda") and not torch.cuda.is_available():
@@ -14,8 +20,10 @@ def pick_device(asked: str = "auto") -> torch.device:
     return torch.device(asked)
 
 
-def pick_dtype(asked: Precision, device: torch.device) -> torch.dtype:
+def pick_dtype(asked: Precision, device: "torch.device") -> "torch.dtype":
     """`auto` is bfloat16 only where the hardware has it: emulated, it is ten times slower than float32."""
+    import torch
+
     if asked not in ("auto", "float32", "bfloat16"):
         raise EprError(f"Unknown precision {asked!r}. Use 'auto', 'float32' or 'bfloat16'.")
     if asked == "bfloat16" or (asked == "auto" and _has_native_bfloat16(device)):
@@ -24,11 +32,15 @@ def pick_dtype(asked: Precision, device: torch.device) -> torch.dtype:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    import torch
+
     # The CPU allocator raises a plain RuntimeError.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 
-def _has_native_bfloat16(device: torch.device) -> bool:
+def _has_native_bfloat16(device: "torch.device") -> bool:
+    import torch
+
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

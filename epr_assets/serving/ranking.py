@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epr_assets import hashing
-from epr_assets.data.example import Example
+from epr_assets.serving.example import Example
 
 Scores = NDArray[np.floating[Any]]
 Positions = NDArray[np.intp]

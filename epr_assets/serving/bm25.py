@@ -7,8 +7,8 @@ import numpy as np
 from rank_bm25 import BM25Okapi
 from scipy.sparse import csr_array
 
-from epr_assets.retrieval.ranking import Scores
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.ranking import Scores
+from epr_assets.serving.words import split_words
 
 _BLOCK_CELLS = 1 << 20
 _FREQUENT_SHARE = 0.05

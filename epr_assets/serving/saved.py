@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from epr_assets import files
-from epr_assets.data.example import Example, read_examples, write_examples
 from epr_assets.errors import EprError
-from epr_assets.lm.packing import Packer
-from epr_assets.lm.template import Template
-from epr_assets.lm.tokens import Tokens
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.example import Example, read_examples, write_examples
+from epr_assets.serving.packing import Packer
+from epr_assets.serving.searcher import Searcher
+from epr_assets.serving.template import Template
+from epr_assets.serving.tokens import Tokens
 
 MANIFEST = "retriever.json"
 _ENTRIES = {MANIFEST, "pool.parquet", "tokenizer.json", "index.faiss", "encoders"}
@@ -50,16 +50,16 @@ def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
 def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any]) -> Searcher:
     # Each kind imports only what it needs: a BM25 retriever loads without torch.
     if description["kind"] == "bm25":
-        from epr_assets.retrieval.lexical import LexicalSearcher
+        from epr_assets.serving.lexical import LexicalSearcher
 
         return LexicalSearcher(pool, description["lowercase"])
-    from epr_assets.retrieval.dense import DenseSearcher, read_index
+    from epr_assets.serving.dense import DenseSearcher, read_index
 
     if description["kind"] == "sentence_encoder":
-        from epr_assets.retrieval.sbert import SentenceEncoder
+        from epr_assets.serving.sbert import SentenceEncoder
 
         return DenseSearcher(pool, SentenceEncoder(str(folder / "encoders")), read_index(folder))
-    from epr_assets.training.dual_encoder import DualEncoder, SharedEncoder
+    from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
 
     architecture = SharedEncoder if description["kind"] == SharedEncoder.kind else DualEncoder
     return DenseSearcher(pool, architecture.load(folder / "encoders"), read_index(folder))

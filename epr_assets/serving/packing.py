@@ -4,11 +4,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from epr_assets.data.example import Example
 from epr_assets.errors import EprError
-from epr_assets.lm.base import Prompt
-from epr_assets.lm.template import Template
-from epr_assets.lm.tokens import Tokens
+from epr_assets.serving.example import Example
+from epr_assets.serving.template import Prompt, Template
+from epr_assets.serving.tokens import Tokens
 
 _TOKENS_A_TURN = 8
 """Allowed for the role markers that a chat server puts around each message."""

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer
 from torch import nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
-from epr_assets.data.example import Example
-from epr_assets.lm.hub import loading, no_progress_bars
-from epr_assets.lm.tokens import Tokens
 from epr_assets.progress import progress
-from epr_assets.training.encoder import Encoder, Ids, Pooling, chunks_by_length
+from epr_assets.serving.encoder import Encoder, Ids, Pooling, chunks_by_length
+from epr_assets.serving.example import Example
+from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.tokens import Tokens
 
 _WINDOW = 8192
 

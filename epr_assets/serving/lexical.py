@@ -5,10 +5,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
-from epr_assets.data.example import Example
-from epr_assets.retrieval.bm25 import BM25
-from epr_assets.retrieval.ranking import TieBreaker
-from epr_assets.retrieval.searcher import Hits, Searcher
+from epr_assets.serving.bm25 import BM25
+from epr_assets.serving.example import Example
+from epr_assets.serving.ranking import TieBreaker
+from epr_assets.serving.searcher import Hits, Searcher
 
 
 class LexicalSearcher(Searcher):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from epr_assets.data.example import Example
+from epr_assets.serving.example import Example
 
 Hits = list[tuple[int, float]]
 """Pool positions with their scores, best first."""

@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 from rank_bm25 import BM25Okapi
 
 from epr_assets.data.demo import generate
-from epr_assets.data.example import Example
 from epr_assets.retrieval import bm25
-from epr_assets.retrieval.lexical import LexicalSearcher
-from epr_assets.retrieval.ranking import TieBreaker
-from epr_assets.retrieval.words import split_words
+from epr_assets.serving.example import Example
+from epr_assets.serving.lexical import LexicalSearcher
+from epr_assets.serving.ranking import TieBreaker
+from epr_assets.serving.words import split_words
 
 sentences = st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=6).map(" ".join)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
-from epr_assets.lm.hub import loading
+from epr_assets.serving.loading import loading
 
 
 class Tokens:

@@ -24,7 +24,7 @@ def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated
     run, _ = finished.compute("demo", f"{method}/prompts", "registered_model", overrides={"registry.method": method})
     evaluated = [row["prompt"] for row in stored_prompts(run, METHODS[method])]
     inputs = [example.input for example in run.data.evaluation_set]
-    registered = PromptRetriever.load(run.artifact("registered_model").facts.values["model_uri"])
+    registered = PromptRetriever.load(run.artifact("registered_model").summary.values["model_uri"])
     registered.save(tmp_path / "saved")
     assert [registered.prompt(text) for text in inputs] == evaluated
     assert PromptRetriever.load(tmp_path / "saved").prompt_batch(inputs) == evaluated
@@ -108,11 +108,11 @@ BRACES = ("remove {all} logs", "find . -name '*.log' -exec rm {} \\;")
 
 @pytest.fixture
 def lexical(tiny_lm):
-    from epr_assets.data.example import Example
-    from epr_assets.lm.packing import Packer
-    from epr_assets.lm.template import Template
-    from epr_assets.lm.tokens import Tokens
-    from epr_assets.retrieval.lexical import LexicalSearcher
+    from epr_assets.serving.example import Example
+    from epr_assets.serving.lexical import LexicalSearcher
+    from epr_assets.serving.packing import Packer
+    from epr_assets.serving.template import Template
+    from epr_assets.serving.tokens import Tokens
 
     pool = [Example(*row) for row in demo_rows(20)]
     return PromptRetriever(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from epr_assets.evaluation.statistics import Comparison, compare
-from epr_assets.pipeline.store import Artifact
 from epr_assets.rows import read_rows
+from epr_assets.store.store import Artifact
 
 VERDICTS_FILE = "verdicts.parquet"
 BASELINE = "bm25"
@@ -29,7 +29,7 @@ class Result:
 
 
 def results_of(evaluation: Artifact) -> list[Result]:
-    return [Result(row, evaluation) for row in evaluation.facts.tables["results"]]
+    return [Result(row, evaluation) for row in evaluation.summary.tables["results"]]
 
 
 def metric_label(metric: str, lm: str) -> str:

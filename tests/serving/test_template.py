@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
-from epr_assets.data.example import Example
-from epr_assets.lm.packing import Packer, answer_room
-from epr_assets.lm.template import Template
-from epr_assets.lm.tokens import Tokens
+from epr_assets.serving.example import Example
+from epr_assets.serving.packing import Packer, answer_room
+from epr_assets.serving.template import Template
+from epr_assets.serving.tokens import Tokens
 
 awkward = st.lists(st.sampled_from(["a", "{input}", "{output}", "{", "\\1", "\n", "\t", "#", "###"]), min_size=1)
 texts = awkward.map("".join).map(str.strip).filter(bool)

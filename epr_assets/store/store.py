@@ -19,7 +19,7 @@ Values = dict[str, int | float | str]
 log = logging.getLogger(__name__)
 
 
-class Facts(BaseModel):
+class Summary(BaseModel):
     """What a person wants to know of an artifact. Dagster shows all of it, with the PNG files in its folder."""
 
     values: Values = {}
@@ -36,7 +36,7 @@ class Manifest(BaseModel):
     """The fingerprint of each upstream artifact."""
     upstream: dict[str, Any] = {}
     """What all upstream steps read. With it, an artifact still says what it is once they have been cleaned away."""
-    facts: Facts = Facts()
+    summary: Summary = Field(default_factory=Summary, alias="facts")
     checksums: dict[str, str] = {}
     seconds: float = 0.0
     created: float = Field(default_factory=time.time)
@@ -48,8 +48,8 @@ class Artifact:
     manifest: Manifest
 
     @property
-    def facts(self) -> Facts:
-        return self.manifest.facts
+    def summary(self) -> Summary:
+        return self.manifest.summary
 
     @property
     def plots(self) -> list[Path]:
@@ -92,7 +92,7 @@ class Store:
         """With the drafts that killed runs left behind."""
         return self._root.glob(f"{dataset}/{key.replace('/', '.')}/*")
 
-    def write(self, manifest: Manifest, build: Callable[[Path], Facts]) -> Artifact:
+    def write(self, manifest: Manifest, build: Callable[[Path], Summary]) -> Artifact:
         """The caller holds this artifact's lock, so any draft of it is that of a killed run."""
         path = self.path(manifest.dataset, manifest.key, manifest.fingerprint)
         for abandoned in path.parent.glob(f".{path.name}.*"):
@@ -100,10 +100,10 @@ class Store:
         started = time.monotonic()
         with files.replacing(path) as draft:
             draft.mkdir()
-            manifest.facts = build(draft)
+            manifest.summary = build(draft)
             manifest.checksums = files.checksums(draft)
             manifest.seconds, manifest.created = round(time.monotonic() - started, 2), time.time()
-            files.write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
+            files.write_json(draft / MANIFEST, manifest.model_dump(mode="json", by_alias=True))
         self._whole[path] = Artifact(path, manifest)
         return self._whole[path]
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
-from epr_assets.data.example import Example
-from epr_assets.lm.hardware import pick_device
-from epr_assets.lm.hub import loading, no_progress_bars
-from epr_assets.retrieval.ranking import Scores
+from epr_assets.hardware import pick_device
+from epr_assets.serving.example import Example
+from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.ranking import Scores
 
 _BLOCK = 64
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from epr_assets.data.example import Example
 from epr_assets.errors import EprError
-from epr_assets.lm.base import Message
-from epr_assets.lm.packing import Packer
-from epr_assets.retrieval.saved import read_retriever, write_retriever
-from epr_assets.retrieval.searcher import Searcher
+from epr_assets.serving.example import Example
+from epr_assets.serving.packing import Packer
+from epr_assets.serving.saved import read_retriever, write_retriever
+from epr_assets.serving.searcher import Searcher
+from epr_assets.serving.template import Message
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ScoredExample:
     score: float
 
 
-class PromptRetriever:
+class Retriever:
     """Chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
 
     def __init__(self, searcher: Searcher, packer: Packer) -> None:
@@ -32,14 +32,8 @@ class PromptRetriever:
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
-        """From a folder written by `save`, or from the registry, as in `models:/epr-mtop@champion`."""
-        if not os.fspath(source).startswith("models:/"):
-            return cls(*read_retriever(Path(source).expanduser()))
-        from epr_assets.home import Home
-        from epr_assets.tracking.registry import Registry
-        from epr_assets.tracking.server import TrackingServer
-
-        return cls(*Registry(TrackingServer(Home.from_environment())).load(os.fspath(source)))
+        """Read the retriever in a folder that `save` wrote."""
+        return cls(*read_retriever(Path(source).expanduser()))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder holds all that is needed: it loads on another machine, with no network."""

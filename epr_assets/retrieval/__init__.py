@@ -1,1 +1,0 @@
-"""Finding pool examples for an input."""

@@ -1,0 +1,1 @@
+"""Artifacts are stored here, in folders that are named by their fingerprints."""
