@@ -1,19 +1,29 @@
-"""Intervals and paired tests."""
+"""Accuracies get an interval here, and two methods get a paired test.
 
+Examples that share an input are not independent, so each function takes their inputs, and counts those as one.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
-_Z = NormalDist().inv_cdf(0.975)
+SIGNIFICANCE = 0.05
+
+_Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
 _RESAMPLES = 10_000
 
 
-def interval(scores: Sequence[float]) -> tuple[float, float]:
-    """Wilson's 95% interval for the mean. No scores from 0 to 1 vary more than right-or-wrong ones, so it also holds,
-    on the wide side, for partial credit."""
-    n, mean = len(scores), fmean(scores)
+def interval(scores: Sequence[float], inputs: Sequence[str] | None = None) -> tuple[float, float]:
+    """Give Wilson's 95% interval for the mean, with Kish's effective n where inputs repeat.
+
+    No scores from 0 to 1 vary more than right-or-wrong ones, so it also holds, on the wide side, for partial credit.
+    """
+    mean = fmean(scores)
+    n = len(scores) ** 2 / sum(copies**2 for copies in Counter(inputs or range(len(scores))).values())
     centre = (n * mean + _Z**2 / 2) / (n + _Z**2)
     half = _Z * (n * mean * (1 - mean) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
     return min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half))
@@ -21,39 +31,68 @@ def interval(scores: Sequence[float]) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Comparison:
+    """This is how much better one method did than another on the same examples, on a scale from -1 to 1."""
+
     difference: float
+    low: float
+    high: float
+    """With `low`, this bounds the difference's 95% interval."""
     p: float
     n: int
     variance: float
-    """Of the difference, as an estimate."""
+    """This estimates the variance of the difference."""
+
+    @property
+    def clearly_worse(self) -> bool:
+        return self.p < SIGNIFICANCE and self.difference < 0
+
+    @property
+    def figures(self) -> str:
+        p = "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
+        return f"{self.difference * 100:+.1f} points, {self.low * 100:+.1f} to {self.high * 100:+.1f}, {p}"
 
     @property
     def verdict(self) -> str:
-        figures = f"{self.difference * 100:+.1f} points, {'p < 0.001' if self.p < 0.001 else f'p = {self.p:.3f}'}"
-        if self.p >= 0.05:
-            return f"n is too small to tell ({figures})"
-        return f"{'better' if self.difference > 0 else 'worse'} ({figures})"
+        word = "no clear difference" if self.p >= SIGNIFICANCE else "worse" if self.clearly_worse else "better"
+        return f"{word} ({self.figures})"
 
 
-def compare(scores: Mapping[str, float], baseline: Mapping[str, float]) -> Comparison | None:
-    """A two-sided sign-flip test on the examples that both answered. For right or wrong, it is McNemar's exact test."""
-    differences = np.array([scores[key] - baseline[key] for key in sorted(scores.keys() & baseline.keys())])
-    if not len(differences):
+def compare(
+    scores: Mapping[str, float], baseline: Mapping[str, float], inputs: Mapping[str, str] | None = None
+) -> Comparison | None:
+    """Compare two methods on the examples that both answered, if there are any. All three mappings go by example."""
+    by_input = defaultdict(list)
+    for key in sorted(scores.keys() & baseline.keys()):
+        by_input[inputs[key] if inputs else key].append(scores[key] - baseline[key])
+    if not by_input:
         return None
+    sums, sizes = (np.array([total(group) for group in by_input.values()], dtype=float) for total in (sum, len))
+    n, p = int(sizes.sum()), _sign_flip_test(sums)
+    mean = float(sums.sum() / n)
+    variance = float(((sums - mean * sizes) ** 2).sum() / n**2)
+    # Agresti and Min's adjustment gives the interval some width even where the methods agree on every example.
+    units = n**2 / float((sizes**2).sum())
+    centre = mean * units / (units + 2)
+    half = _Z * (units * (units * variance + mean**2) + 1 - (units + 2) * centre**2) ** 0.5 / (units + 2)
+    # The test is exact and the interval is not, so the interval gives way where they disagree about zero.
+    held = [mean, 0.0] if p >= SIGNIFICANCE else [mean]
+    return Comparison(mean, max(-1.0, min(centre - half, *held)), min(1.0, max(centre + half, *held)), p, n, variance)
+
+
+def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:
+    """Give the unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
+    mean = fmean(one.difference for one in comparisons)
+    half = _Z * sum(one.variance for one in comparisons) ** 0.5 / len(comparisons)
+    return mean, mean - half, mean + half
+
+
+def _sign_flip_test(differences: NDArray[np.float64]) -> float:
+    """Give the two-sided p. Where each input is simply right or wrong, this is McNemar's exact test."""
     changed = differences[differences != 0]
     if np.all(np.abs(changed) == 1):
         from scipy.special import bdtr
 
-        p = min(1.0, 2 * float(bdtr(min((changed > 0).sum(), (changed < 0).sum()), len(changed), 0.5)))
-    else:
-        rng = np.random.default_rng(0)
-        sums = np.array([rng.choice((-1, 1), len(changed)) @ changed for _ in range(_RESAMPLES)])
-        p = (1 + int((np.abs(sums) >= abs(changed.sum()) - 1e-9).sum())) / (1 + _RESAMPLES)
-    return Comparison(float(differences.mean()), p, len(differences), float(differences.var()) / len(differences))
-
-
-def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:
-    """The unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
-    mean = fmean(one.difference for one in comparisons)
-    half = _Z * sum(one.variance for one in comparisons) ** 0.5 / len(comparisons)
-    return mean, mean - half, mean + half
+        return min(1.0, 2 * float(bdtr(min((changed > 0).sum(), (changed < 0).sum()), len(changed), 0.5)))
+    rng = np.random.default_rng(0)
+    sums = np.array([rng.choice((-1, 1), len(changed)) @ changed for _ in range(_RESAMPLES)])
+    return (1 + int((np.abs(sums) >= abs(changed.sum()) - 1e-9).sum())) / (1 + _RESAMPLES)

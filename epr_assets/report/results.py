@@ -25,7 +25,7 @@ class Result:
 
     def against(self, baseline: "Result") -> Comparison | None:
         ours, theirs = ({row["id"]: row["score"] for row in one.verdicts("id", "score")} for one in (self, baseline))
-        return compare(ours, theirs)
+        return compare(ours, theirs, {row["id"]: row["input"] for row in self.verdicts("id", "input")})
 
 
 def results_of(evaluation: Artifact) -> list[Result]:

@@ -60,7 +60,8 @@ def evaluation_step(method: Method) -> Step:
         summary = Summary(tables={"results": []})
         for lm in settings.inference_lms:
             scores = [row["score"] for row in verdicts if row["lm"] == lm]
-            value, (low, high), label = fmean(scores), interval(scores), metric_label(metric.name, lm)
+            inputs = [row["input"] for row in verdicts if row["lm"] == lm]
+            value, (low, high), label = fmean(scores), interval(scores, inputs), metric_label(metric.name, lm)
             summary.values |= {label: value, f"{label}_low": low, f"{label}_high": high, "n": len(scores)}
             summary.tables["results"].append(
                 {

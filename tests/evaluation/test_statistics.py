@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from epr_assets import EprError
@@ -22,7 +24,27 @@ def test_right_or_wrong_is_compared_by_mcnemars_test_on_the_shared_examples():
     assert (found.difference, found.p, found.n) == (pytest.approx(0.4), pytest.approx(2 * 11 / 1024), 20)
     assert found.verdict.startswith("better")
     assert compare(theirs, ours).verdict.startswith("worse")
-    assert compare(ours, ours).verdict.startswith("n is too small")
+    assert compare(ours, ours).verdict.startswith("no clear difference (+0.0 points, -8.5 to +8.5, p = 1.000)")
+
+
+def test_the_difference_has_the_interval_of_agresti_and_min():
+    # With half an example added to each cell, 30 gains and 10 losses in 100 are 30.5 and 10.5 in 102.
+    found = compare(dict(enumerate([1] * 30 + [0] * 70)), dict(enumerate([0] * 90 + [1] * 10)))
+    half = 1.96 * (41 - 20**2 / 102) ** 0.5 / 102
+    assert (found.low, found.high) == pytest.approx((20 / 102 - half, 20 / 102 + half), abs=1e-4)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=60))
+def test_no_clear_difference_is_said_only_of_an_interval_that_holds_zero(pairs):
+    found = compare(*(dict(enumerate(map(float, side))) for side in zip(*pairs, strict=True)))
+    assert found.low <= found.difference <= found.high
+    assert found.p < 0.05 or found.low <= 0 <= found.high
+
+
+def test_copies_of_an_input_count_as_one():
+    assert interval([1] * 100, ["same"] * 100) == interval([1])
+    copies = compare(dict.fromkeys(range(100), 1), dict.fromkeys(range(100), 0), dict.fromkeys(range(100), "same"))
+    assert (copies.p, copies.low < 0) == (1, True)
 
 
 def test_partial_credit_is_compared_by_flipping_signs():
