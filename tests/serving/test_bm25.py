@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from rank_bm25 import BM25Okapi
 
 from epr_assets.data.demo import generate
-from epr_assets.retrieval import bm25
+from epr_assets.serving import bm25
 from epr_assets.serving.example import Example
 from epr_assets.serving.lexical import LexicalSearcher
 from epr_assets.serving.ranking import TieBreaker
