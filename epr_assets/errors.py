@@ -14,6 +14,10 @@ class EprError(Exception):
     """A problem that the user can mend. The message names the cause and the remedy."""
 
 
+class TransientError(EprError):
+    """This failure may pass by itself, as a server's outage does, so the same work is worth trying again later."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> EprError:
     """The error for a mistyped name, suggesting the nearest known one."""
     known = list(known)

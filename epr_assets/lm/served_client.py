@@ -8,7 +8,7 @@ from typing import Any, Literal
 import openai
 from pydantic import ValidationError
 
-from epr_assets.errors import EprError
+from epr_assets.errors import EprError, TransientError
 from epr_assets.lm.served_replies import Reply
 from epr_assets.lm.served_url import checked_url
 
@@ -33,6 +33,8 @@ class ServerClient:
         self.url = checked_url(url)
         self._key_variable = key_variable
         self._key = _read_key(key_variable)
+        # A user who turned retries off wants no second try from the orchestrator either.
+        self._outage = TransientError if retries else EprError
         # Given no key, the client would fall back on OPENAI_API_KEY, which may be meant for another server.
         self._client = openai.OpenAI(base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries)
         for name in _HTTP_LOGGERS:
@@ -51,11 +53,11 @@ class ServerClient:
         except openai.APIStatusError as error:
             failure = self._explain_status(error)
         except openai.APITimeoutError:
-            failure = EprError(
+            failure = self._outage(
                 f"The server at {self.url} did not answer in time. Raise server.timeout or lower server.concurrency."
             )
         except openai.OpenAIError as error:
-            failure = EprError(
+            failure = self._outage(
                 f"Cannot reach the server at {self.url}: {self._quote(error.__cause__ or error)}\n"
                 "Check that it is running, and check server.url."
             )
@@ -79,11 +81,13 @@ class ServerClient:
         reason = self._quote(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
         cause = f"The server at {self.url} answered HTTP {status}: {reason}\n"
         if status == 429:
-            return EprError(cause + "Check your quota, lower server.concurrency or raise server.retries.")
+            return self._outage(cause + "Check your quota, lower server.concurrency or raise server.retries.")
+        if status == 408:
+            return self._outage(cause + "Lower server.concurrency, or raise the server's own time limit.")
         if status in (404, 405):
             remedy = "Check the model's name, that the server offers it on this API, and server.url (often with /v1)."
         elif status > 501:
-            return EprError(cause + "See the server's log, and run again when it is back.")
+            return self._outage(cause + "See the server's log, and run again when it is back.")
         elif status >= 500:
             # llama.cpp answers 500 to a field that it does not support.
             remedy = "See the server's log."

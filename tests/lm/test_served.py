@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from epr_assets.errors import EprError
+from epr_assets.errors import EprError, TransientError
 from epr_assets.lm.served import ServedLM
 from tests.servers import HOST, Response, answer, fault, free_port, mock_server
 
@@ -134,6 +134,27 @@ def test_retries_end(serve, status):
     with pytest.raises(EprError, match=f"HTTP {status}"):
         lm.generate(["p"])
     assert len(requests) == 3
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("status", [400, 401, 404, 408, 429, 500, 501, 502, 503, 504])
+def test_only_a_status_that_may_pass_is_transient_and_only_with_retries(serve, status, retries):
+    lm, _ = serve(lambda _: fault(status), retries=retries)
+    with pytest.raises(EprError) as raised:
+        lm.generate(["p"])
+    assert isinstance(raised.value, TransientError) == (retries > 0 and status in (408, 429, 502, 503, 504))
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_silent_or_absent_server_is_transient_only_with_retries(serve, retries):
+    over = threading.Event()
+    silent, _ = serve(lambda request: over.wait(10) and shout(request), timeout=0.05, retries=retries)
+    with closing(ServedLM("m", api="completions", url=NOWHERE, retries=retries)) as absent:
+        for lm in (silent, absent):
+            with pytest.raises(EprError) as raised:
+                lm.score([("d", "q", "t")])
+            assert isinstance(raised.value, TransientError) == (retries > 0)
+    over.set()
 
 
 def test_a_silent_server_times_out(serve):
