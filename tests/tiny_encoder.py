@@ -1,14 +1,15 @@
-"""A BERT with random weights that is built on the spot."""
+"""These encoders have random weights and are built on the spot."""
 
 import string
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
-from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, BertConfig, BertModel, DPRConfig, PreTrainedTokenizerFast, T5Config, T5Model
 
 from epr_assets.data.demo import generate
 from epr_assets.serving.words import split_words
+from tests.tiny_models import tiny_tokenizer
 
 
 def save_tiny_encoder(folder: Path, dropout: float = 0.1) -> str:
@@ -35,4 +36,26 @@ def save_tiny_encoder(folder: Path, dropout: float = 0.1) -> str:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         BertModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+def save_tiny_t5(folder: Path) -> str:
+    tokenizer = tiny_tokenizer(adds_start=False)
+    tokenizer.pad_token = tokenizer.eos_token
+    tokenizer.save_pretrained(folder)
+    config = T5Config(vocab_size=len(tokenizer), d_model=32, d_kv=8, d_ff=64, num_layers=2, num_heads=4)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        T5Model(config).save_pretrained(folder)
+    return str(folder)
+
+
+def save_tiny_dpr(folder: Path, bert: str, half: type) -> str:
+    """Save DPR's encoder of questions or of contexts, with the tokenizer of a tiny BERT."""
+    tokenizer = AutoTokenizer.from_pretrained(bert)
+    tokenizer.save_pretrained(folder)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        half(DPRConfig(vocab_size=len(tokenizer), initializer_range=0.2, **shape)).save_pretrained(folder)
     return str(folder)

@@ -1,5 +1,7 @@
-"""Causal LMs with random weights that are built on the spot and run in milliseconds."""
+"""These causal LMs have random weights, are built on the spot and run in milliseconds."""
 
+import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -40,21 +42,22 @@ _SHAPES: dict[str, dict[str, Any]] = {
         "window_size": WINDOW,
     },
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+    "mpt": {"d_model": 32, "n_layers": 2, "n_heads": 4, "max_seq_len": 16},
 }
 
 
 def save_tiny_lm(folder: Path, architecture: str = "llama", context: int = 512, seed: int = 0) -> str:
     """Save a model with its tokenizer, and return the name that loads it. Only Llama's tokenizer adds a start token."""
-    tokenizer = _tokenizer(adds_start=architecture == "llama")
+    tokenizer = tiny_tokenizer(adds_start=architecture == "llama")
     config = AutoConfig.for_model(
         architecture,
         vocab_size=len(tokenizer),
-        max_position_embeddings=context,
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=tokenizer.eos_token_id,
         # At the usual 0.02, scores hardly depend on the context, and a wrong attention mask would pass.
         initializer_range=0.2,
         **_SHAPES[architecture],
+        **({} if architecture == "mpt" else {"max_position_embeddings": context}),
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -63,13 +66,27 @@ def save_tiny_lm(folder: Path, architecture: str = "llama", context: int = 512, 
     return str(folder)
 
 
+def needing_custom_code(name: str, folder: Path) -> str:
+    """Copy a model, and have the copy ask for classes of its own, in a file that fails if it is run."""
+    shutil.copytree(name, folder, dirs_exist_ok=True)
+    (folder / "own.py").write_text("raise SystemExit('The custom code was run.')")
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model", "AutoModelForCausalLM": "own.Model"}
+    changes = {
+        "config.json": {"model_type": "own", "auto_map": classes},
+        "tokenizer_config.json": {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}},
+    }
+    for file, change in changes.items():
+        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | change))
+    return str(folder)
+
+
 @cache
 def load(name: str) -> tuple[Any, Any]:
-    """The tokenizer and the model, as transformers itself runs them."""
+    """Return the tokenizer and the model, as transformers itself runs them."""
     return AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
-def _tokenizer(adds_start: bool) -> PreTrainedTokenizerFast:
+def tiny_tokenizer(adds_start: bool) -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -88,7 +105,7 @@ def _tokenizer(adds_start: bool) -> PreTrainedTokenizerFast:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Tiny products are fastest on one thread, by far so on a busy machine."""
+    """Set torch's threads for a while. Tiny products are fastest on one, by far so on a busy machine."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import torch
+from transformers import AutoModelForCausalLM
 
 from epr_assets.errors import EprError
 from epr_assets.hardware import Precision, pick_device, pick_dtype
@@ -18,7 +19,7 @@ from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.plain import PlainPath
 from epr_assets.quiet import cap_kernel_cache
-from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
 from epr_assets.serving.template import Pair, Prompt
 from epr_assets.serving.tokens import Tokens
 
@@ -40,13 +41,9 @@ class LocalLM(LM):
         cap_kernel_cache()
         self._device = pick_device(device)
         self._dtype = pick_dtype(dtype, self._device)
-        with loading(model), no_progress_bars():
-            tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, trust_remote_code=False)
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                model, revision=revision, dtype=self._dtype, trust_remote_code=False
-            )
-            loaded.to(self._device)
-            self._codec = _codec(loaded, tokenizer)
+        with loading(model):
+            loaded = _load_causal_lm(model, revision, self._dtype, self._device)
+            self._codec = _codec(loaded, load_tokenizer(model, revision))
         self._obstacle = obstacle(loaded.config)
         if self._obstacle:
             logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._obstacle)
@@ -81,6 +78,18 @@ class LocalLM(LM):
                 yield position, answer
 
 
+def _load_causal_lm(name: str, revision: str | None, dtype: torch.dtype, device: torch.device) -> Any:
+    remedy = "Choose a causal (decoder-only) LM, such as 'HuggingFaceTB/SmolLM2-135M'."
+    config = load_config(name, revision)
+    if config.is_encoder_decoder:
+        raise EprError(f"The model {name!r} is an encoder-decoder, so it cannot continue a prompt. {remedy}")
+    model = load_model(AutoModelForCausalLM, name, revision, dtype=dtype).to(device)
+    # The fast path's architectures are all causal, so they are spared the trial.
+    if obstacle(config) and not is_causal(model):
+        raise EprError(f"The model {name!r} reads in both directions, so it sees the tokens that it scores. {remedy}")
+    return model
+
+
 def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
     """The positions of each distinct pair, a window at a time, with a demonstration's pairs side by side."""
     window: list[list[int]] = []
@@ -98,6 +107,4 @@ def _codec(model: Any, tokenizer: Any) -> Codec:
     candidates = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     ends = [token for token in candidates if token is not None]
     blank = next(token for token in (tokenizer.bos_token_id, *ends, 0) if token is not None)
-    # Models without position embeddings state no limit.
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
-    return Codec(Tokens(tokenizer.backend_tokenizer), context, blank, ends)
+    return Codec(Tokens(tokenizer.backend_tokenizer), context_limit(model.config) or sys.maxsize, blank, ends)

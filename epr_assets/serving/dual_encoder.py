@@ -1,4 +1,4 @@
-"""An encoder for inputs and one for pool examples, with their tokenizer. Similarity is the inner product."""
+"""These are the encoders that get trained. The similarity of two texts is the inner product of their vectors."""
 
 import copy
 from collections.abc import Sequence
@@ -10,30 +10,37 @@ import torch
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import nn
-from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+from transformers import PreTrainedModel
 
+from epr_assets import files
+from epr_assets.errors import EprError
 from epr_assets.progress import progress
 from epr_assets.serving.encoder import Encoder, Ids, Pooling, chunks_by_length
 from epr_assets.serving.example import Example
-from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.loading import context_limit, is_causal, load_tokenizer, loading, no_progress_bars
+from epr_assets.serving.pretrained import load_encoder, own_pooling, own_prefix
 from epr_assets.serving.tokens import Tokens
 
 _WINDOW = 8192
+_OPTIONS_FILE = "encoding.json"
 
 
 class DualEncoder(nn.Module):
-    """The paper's: two encoders that give their CLS vectors. The second reads an example's input and output."""
+    """The paper trains two encoders. One reads a query's input, and the other an example's input and output."""
 
     kind: ClassVar[str] = "dual_encoder"
     _sides: ClassVar[tuple[str, ...]] = ("input", "prompt")
-    _pooling: ClassVar[Pooling] = "cls"
+    _usual_pooling: ClassVar[Pooling] = "cls"
+    _unit_length: ClassVar[bool] = False
 
-    def __init__(self, models: Sequence[PreTrainedModel], tokens: Tokens, max_tokens: int) -> None:
+    def __init__(
+        self, models: Sequence[PreTrainedModel], tokens: Tokens, max_tokens: int, pooling: Pooling, prefix: str
+    ) -> None:
         super().__init__()
-        self.encoders = [Encoder(model, self._pooling) for model in models]
+        self.encoders = [Encoder(model, pooling, self._unit_length) for model in models]
         for side, encoder in zip(self._sides, self.encoders, strict=True):
             self.add_module(f"{side}_encoder", encoder)
-        self._tokens = tokens
+        self._tokens, self._prefix = tokens, prefix
         tokens.tokenizer.enable_truncation(max_tokens)
         self.eval()
 
@@ -42,29 +49,48 @@ class DualEncoder(nn.Module):
         return example.pair_text
 
     @classmethod
-    def pretrained(cls, name: str, revision: str | None, max_tokens: int) -> Self:
-        with loading(name), no_progress_bars():
-            model = AutoModel.from_pretrained(name, revision=revision, dtype=torch.float32)
-            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
-        limit = min(max_tokens, tokenizer.model_max_length, model.config.max_position_embeddings)
-        return cls([model, *(copy.deepcopy(model) for _ in cls._sides[1:])], Tokens(tokenizer.backend_tokenizer), limit)
+    def pretrained(cls, name: str, revision: str | None, max_tokens: int, prefix: str | None = None) -> Self:
+        """Start from a published model. `prefix` goes before every text, and None stands for the model's own."""
+        model, tokenizer = load_encoder(name, revision), load_tokenizer(name, revision)
+        with loading(name):
+            causal = is_causal(model)
+        has_cls = not causal and tokenizer.encode("a")[:1] == [tokenizer.cls_token_id]
+        pooling = "cls" if cls._usual_pooling == "cls" and has_cls else own_pooling(name, revision)
+        if causal and pooling == "cls":
+            raise EprError(
+                f"The encoder {name!r} is causal but pools its first token, so texts that begin alike would get one "
+                "vector. Change its pooling to lasttoken or mean, or choose another training.encoder."
+            )
+        return cls(
+            [model, *(copy.deepcopy(model) for _ in cls._sides[1:])],
+            Tokens(tokenizer.backend_tokenizer),
+            min(max_tokens, tokenizer.model_max_length, context_limit(model.config) or max_tokens),
+            pooling,
+            own_prefix(name, revision) if prefix is None else prefix,
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read what `save` wrote. Earlier releases had one pooling and no prefix, and wrote down neither."""
         tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         max_tokens = tokenizer.truncation["max_length"]
-        with loading(str(folder)), no_progress_bars():
-            models = [AutoModel.from_pretrained(folder / side, local_files_only=True) for side in cls._sides]
-        return cls(models, Tokens(tokenizer), max_tokens)
+        options = files.read_json(folder / _OPTIONS_FILE) if (folder / _OPTIONS_FILE).exists() else {}
+        models = [load_encoder(str(folder / side)) for side in cls._sides]
+        pooling, prefix = options.get("pooling", cls._usual_pooling), options.get("prefix", "")
+        return cls(models, Tokens(tokenizer), max_tokens, pooling, prefix)
 
     @no_progress_bars()
     def save(self, folder: Path) -> None:
         for side, encoder in zip(self._sides, self.encoders, strict=True):
-            encoder.model.save_pretrained(folder / side)
+            # By default the weights would go back to their published names, which for DPR are not a BERT's.
+            encoder.model.save_pretrained(folder / side, save_original_format=False)
         self._tokens.save(folder / "tokenizer.json")
+        files.write_json(folder / _OPTIONS_FILE, {"pooling": self.encoders[0].pooling, "prefix": self._prefix})
 
     def tokenize(self, texts: Sequence[str]) -> list[Ids]:
-        return [tuple(encoding.ids) for encoding in self._tokens.tokenizer.encode_batch_fast(list(texts))]
+        """Return the tokens of each text behind the prefix. A text with no tokens gets one, so that it has a vector."""
+        encodings = self._tokens.tokenizer.encode_batch_fast([self._prefix + text for text in texts])
+        return [tuple(encoding.ids) or (0,) for encoding in encodings]
 
     def embed_queries(self, queries: Sequence[Example]) -> NDArray[np.float32]:
         return self._embed(self.encoders[0], [query.input_text for query in queries])
@@ -85,11 +111,12 @@ class DualEncoder(nn.Module):
 
 
 class SharedEncoder(DualEncoder):
-    """One encoder on both sides, which reads only inputs. Its similarity is a cosine."""
+    """One encoder serves both sides and reads only inputs. Its vectors have unit length, so similarity is a cosine."""
 
     kind = "shared_encoder"
     _sides = ("shared",)
-    _pooling = "mean"
+    _usual_pooling = "mean"
+    _unit_length = True
 
     @staticmethod
     def pool_text(example: Example) -> str:

@@ -1,4 +1,4 @@
-"""One transformer that turns texts into vectors."""
+"""An encoder is one transformer that turns each text into a vector."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -8,42 +8,63 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 Ids = tuple[int, ...]
-Pooling = Literal["cls", "mean"]
-"""The first position's vector as it is, or the mean of all positions, scaled to unit length."""
+Pooling = Literal["cls", "mean", "max", "weightedmean", "lasttoken"]
+"""A pooling makes one vector from those of a text's tokens. The names are those of sentence-transformers."""
 
 
 class Encoder(nn.Module):
-    def __init__(self, model: PreTrainedModel, pooling: Pooling) -> None:
+    def __init__(self, model: PreTrainedModel, pooling: Pooling, unit_length: bool) -> None:
         super().__init__()
-        self.model, self._pooling = model, pooling
+        self.model, self.pooling, self._unit_length = model, pooling, unit_length
+        self.register_state_dict_post_hook(_copy_tied_weights)
         if pooling == "cls" and model.config.model_type in ("bert", "roberta", "xlm-roberta"):
             layers: Any = model.get_submodule("encoder.layer")
             layers[-1].attention.output.register_forward_pre_hook(_keep_first_position)
 
     @property
     def chunk_tokens(self) -> int:
-        """Small chunks of like lengths waste little on padding; a GPU needs larger ones to be busy."""
+        """Return how many tokens to encode at once. Small chunks waste little on padding, but leave a GPU idle."""
         return 768 if self.model.device.type == "cpu" else 8192
 
     def forward(self, texts: Sequence[Ids]) -> Tensor:
-        """(texts, width)"""
-        longest, pad = max(map(len, texts)), self.model.config.pad_token_id or 0
+        """Return a matrix with one row for each tokenized text."""
+        longest, pad = max(map(len, texts)), getattr(self.model.config, "pad_token_id", None) or 0
         ids = torch.tensor([[*text, *[pad] * (longest - len(text))] for text in texts], device=self.model.device)
         lengths = torch.tensor([len(text) for text in texts], device=ids.device)
         mask = torch.arange(longest, device=ids.device) < lengths[:, None]
         states: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        if self._pooling == "cls":
+        pooled = self._pool(states, mask)
+        return nn.functional.normalize(pooled.float()) if self._unit_length else pooled
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.pooling == "cls":
             return states[:, 0]
-        return nn.functional.normalize((states.float() * mask[..., None]).sum(dim=1))
+        if self.pooling == "lasttoken":
+            return states[torch.arange(len(states)), mask.sum(dim=1) - 1]
+        if self.pooling == "max":
+            return states.masked_fill(~mask[..., None], -torch.inf).amax(dim=1)
+        weights = (mask.cumsum(dim=1) * mask if self.pooling == "weightedmean" else mask)[..., None]
+        total = (states.float() * weights).sum(dim=1)
+        # Dividing first would change how a unit vector rounds, and so the order of near ties in stored indexes.
+        return total if self._unit_length else total / weights.sum(dim=1)
+
+
+def _copy_tied_weights(_: nn.Module, weights: dict[str, Tensor], *__: object) -> None:
+    """Give each name its own tensor. T5 lists its embeddings twice, and safetensors refuses shared memory."""
+    seen = set()
+    for name, weight in weights.items():
+        if weight.data_ptr() in seen:
+            weights[name] = weight.clone()
+        seen.add(weight.data_ptr())
 
 
 def _keep_first_position(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """After the last attention, positions no longer mix, and only CLS is read."""
+    """Drop all positions but the first, since they no longer mix after the last attention and only CLS is read."""
     return tuple(states[:, :1] for states in inputs)
 
 
 def chunks_by_length(texts: Iterable[Ids], max_tokens: int) -> Iterator[list[Ids]]:
-    """The distinct texts, shortest first, in chunks that hold at most `max_tokens` once padded."""
+    """Yield the distinct texts, shortest first, in chunks that hold at most `max_tokens` once padded."""
     chunk: list[Ids] = []
     for text in sorted(set(texts), key=lambda text: (len(text), text)):
         if chunk and (len(chunk) + 1) * len(text) > max_tokens:

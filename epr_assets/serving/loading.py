@@ -1,9 +1,94 @@
-"""These helpers surround every call that loads a model from the Hugging Face Hub or from a folder."""
+"""Configurations, tokenizers and weights are loaded here, from the Hugging Face Hub or a folder.
 
+No code that comes with a model is ever run.
+"""
+
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from epr_assets.errors import EprError
+
+TOKENIZER_OPTIONS = {"mistral_format": False}
+"""Where mistral-common is installed, transformers would otherwise choose its tokenizer, which gives no offsets."""
+
+_CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+
+
+def load_config(name: str, revision: str | None) -> Any:
+    from transformers import AutoConfig
+
+    with loading(name):
+        return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def load_tokenizer(name: str, revision: str | None) -> Any:
+    """Return transformers' tokenizer for a model, which is sure to have a `backend_tokenizer`."""
+    from transformers import AutoTokenizer
+
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False, **TOKENIZER_OPTIONS)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise EprError(
+            f"The tokenizer of {name!r} does not run on the tokenizers library. Choose a model with a tokenizer.json."
+        )
+    check_vocabulary(name, tokenizer)
+    return tokenizer
+
+
+def check_vocabulary(name: str, tokenizer: Any) -> None:
+    """Refuse the tokenizer of special tokens alone that transformers makes up for a model without a vocabulary."""
+    if len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1:
+        raise EprError(f"The model {name!r} has no tokenizer files. Save its tokenizer in the same folder.")
+
+
+def load_model(architecture: Any, name: str, revision: str | None, **options: Any) -> Any:
+    """Load a model as a class of transformers, and refuse it if that would leave weights at random values."""
+    with loading(name), no_progress_bars():
+        model, report = architecture.from_pretrained(
+            name, revision=revision, trust_remote_code=False, output_loading_info=True, **options
+        )
+    # Many encoders are published without BERT's pooler, whose output is never read here.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        head = model.get_output_embeddings()
+        headless = head is not None and any(model.get_submodule(key.rpartition(".")[0]) is head for key in missing)
+        raise EprError(
+            f"The checkpoint {name!r} has no {'LM head' if headless else 'value for some weights'}: as a "
+            f"{type(model).__name__} it lacks {missing[0]} ({len(missing)} missing in all), which would be random. "
+            "Choose a checkpoint that was saved whole, and for this task."
+        )
+    return model
+
+
+def read_model_json(name: str, revision: str | None, file: str) -> Any:
+    """Return the content of one of a model's JSON files, or None if the model has no such file."""
+    from transformers.utils import cached_file
+
+    with loading(name):
+        try:
+            path = cached_file(name, file, revision=revision)
+        except OSError:
+            return None
+        return json.loads(Path(path).read_bytes()) if path else None
+
+
+def context_limit(config: Any) -> int | None:
+    """Return the most tokens that a model reads, or None if it has no limit, as BLOOM and Mamba have none."""
+    stated = (getattr(config.get_text_config(), name, None) for name in _CONTEXT_NAMES)
+    return next((limit for limit in stated if limit and limit > 0), None)
+
+
+def is_causal(model: Any) -> bool:
+    """Try whether a model's output at a token ignores the tokens after it, which no configuration reliably says."""
+    import torch
+
+    ids = torch.tensor([[5, 6, 7, 8], [5, 9, 10, 11]], device=model.device)
+    with torch.no_grad():
+        first, second = model(input_ids=ids, attention_mask=torch.ones_like(ids))[0][:, 0].float()
+    rounding = max(1e-5, 2 * torch.finfo(model.dtype).eps)
+    return not (first - second).norm() > rounding * first.norm()
 
 
 @contextmanager
@@ -14,6 +99,11 @@ def loading(name: str) -> Iterator[None]:
     except (EprError, MemoryError):
         raise
     except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise EprError(
+                f"The model {name!r} needs custom code of its own, which is never run here. "
+                "Choose a model whose architecture is built into transformers."
+            ) from error
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise EprError(
             f"Cannot load the model {name!r}: {cause}\n"
@@ -23,7 +113,7 @@ def loading(name: str) -> Iterator[None]:
 
 @contextmanager
 def no_progress_bars() -> Iterator[None]:
-    """transformers draws one for each model that it loads or saves, however quickly."""
+    """Hide the bar that transformers draws for each model that it loads or saves, however quickly."""
     from transformers.utils import logging
 
     shown = logging.is_progress_bar_enabled()

@@ -1,4 +1,4 @@
-"""A sentence encoder, used as it comes. Its vectors have unit length, so their inner product is the cosine."""
+"""A sentence encoder is used as published. Its vectors have unit length, so their inner product is the cosine."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
+from epr_assets.errors import EprError
 from epr_assets.hardware import pick_device
+from epr_assets.serving.dense import INDEX_FILE
 from epr_assets.serving.example import Example
-from epr_assets.serving.loading import loading, no_progress_bars
+from epr_assets.serving.loading import (
+    TOKENIZER_OPTIONS,
+    check_vocabulary,
+    load_model,
+    loading,
+    no_progress_bars,
+    read_model_json,
+)
+from epr_assets.serving.pretrained import own_prefix
 from epr_assets.serving.ranking import Scores
 
 _BLOCK = 64
@@ -20,19 +30,54 @@ _BLOCK = 64
 class SentenceEncoder:
     kind: ClassVar[str] = "sentence_encoder"
 
-    def __init__(self, name: str, revision: str | None = None, device: str = "cpu") -> None:
+    def __init__(self, name: str, revision: str | None = None, device: str = "cpu", prefix: str | None = None) -> None:
+        """Load a model by its name or folder. `prefix` goes before every text, and None stands for the model's own."""
+        # The tokenizer is set up anew at each call, which two threads must not do at once.
+        self._lock = threading.Lock()
         with loading(name), no_progress_bars():
             self._model = SentenceTransformer(
-                name, revision=revision, device=str(pick_device(device)), local_files_only=Path(name).is_dir()
+                name,
+                revision=revision,
+                device=str(pick_device(device)),
+                local_files_only=Path(name).is_dir(),
+                trust_remote_code=False,
+                processor_kwargs=dict(TOKENIZER_OPTIONS),
             )
-        # Its tokenizer is set up anew at each call, which two threads must not do at once.
-        self._lock = threading.Lock()
+            # A saved retriever's encoder keeps the default prompt, or the lack of one, that its index was built with.
+            if not (Path(name).is_dir() and (Path(name).parent / INDEX_FILE).exists()):
+                self._check(name, revision)
+                prefix = own_prefix(name, revision) if prefix is None else prefix
+        if prefix is not None:
+            self._model.prompts["prefix"], self._model.default_prompt_name = prefix, "prefix"
+
+    def _check(self, name: str, revision: str | None) -> None:
+        """Refuse a model that sentence-transformers loads without complaint, but whose vectors would mean nothing."""
+        if (model := self._model.transformers_model) is None:
+            return
+        if model.config.model_type == "dpr":
+            raise EprError(
+                f"The model {name!r} is one half of a DPR pair, which sentence-transformers cannot run. "
+                "Use it as training.encoder, or choose another retrieval.sbert_model."
+            )
+        if hasattr(model.config, "auto_map") or not read_model_json(name, revision, "modules.json"):
+            # It was not saved from this architecture, and only loading it ourselves tells which weights are missing.
+            load_model(type(model), name, revision)
+        tokenizer = self._model.tokenizer
+        check_vocabulary(name, tokenizer)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        if np.allclose(*self.embed(["a call to my mother", "a song"]), atol=1e-6):
+            raise EprError(
+                f"The model {name!r} gives different texts one vector, as a causal model does if it pools its first "
+                "token. Check its pooling and its tokenizer, or choose another retrieval.sbert_model."
+            )
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A repeated text is encoded once, so that its copies tie exactly."""
+        """Return a vector for each text. A repeated text is encoded once, so that its copies tie exactly."""
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        # A model without special tokens fails on an empty text.
+        distinct = [text or " " for text in rows]
         with self._lock:
-            vectors = self._model.encode(list(rows), normalize_embeddings=True, show_progress_bar=False)
+            vectors = self._model.encode(distinct, normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)[[rows[text] for text in texts]]
 
     def embed_queries(self, queries: Sequence[Example]) -> NDArray[np.float32]:
@@ -42,7 +87,7 @@ class SentenceEncoder:
         return self.embed_queries(examples)
 
     def similarities(self, documents: Sequence[str], queries: Sequence[str]) -> Iterator[Scores]:
-        """Each query's cosine with every document, one block of queries at a time."""
+        """Yield each query's cosine with every document, computing one block of queries at a time."""
         vectors = self.embed([*documents, *queries])
         for start in range(len(documents), len(vectors), _BLOCK):
             yield from vectors[start : start + _BLOCK] @ vectors[: len(documents)].T

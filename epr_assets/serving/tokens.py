@@ -1,4 +1,4 @@
-"""Text to tokens, done one way for the LM and for the prompt budget."""
+"""Text becomes tokens in one way, both for the LM and for counting the length of a prompt."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,11 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
-from epr_assets.serving.loading import loading
+from epr_assets.serving.loading import load_tokenizer
 
 
 class Tokens:
-    """A tokenizer under which a special token's spelling in the data, such as `<|endoftext|>`, stays text."""
+    """Under this tokenizer, a special token's spelling in the data, such as `<|endoftext|>`, stays text."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokenizer.no_truncation()
@@ -20,10 +20,7 @@ class Tokens:
 
     @classmethod
     def from_model(cls, name: str, revision: str | None = None) -> Self:
-        from transformers import AutoTokenizer
-
-        with loading(name):
-            return cls(AutoTokenizer.from_pretrained(name, revision=revision).backend_tokenizer)
+        return cls(load_tokenizer(name, revision).backend_tokenizer)
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
@@ -33,7 +30,7 @@ class Tokens:
         self.tokenizer.save(str(path))
 
     def count(self, text: str) -> int:
-        """How many tokens the LM reads for this text, with its start token if it has one."""
+        """Return how many tokens the LM reads for this text, with its start token if it has one."""
         return len(self.tokenizer.encode(text))
 
     def counts(self, texts: Sequence[str]) -> list[int]:
