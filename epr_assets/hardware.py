@@ -1,4 +1,4 @@
-"""Which device and precision to use, and how running out of memory looks on each."""
+"""This module picks the device and the precision, and recognises running out of memory on any device."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -21,7 +21,7 @@ def pick_device(asked: str = "auto") -> "torch.device":
 
 
 def pick_dtype(asked: Precision, device: "torch.device") -> "torch.dtype":
-    """`auto` is bfloat16 only where the hardware has it: emulated, it is ten times slower than float32."""
+    """Resolve `auto` to bfloat16 only where the hardware has it. Emulated, it is ten times slower than float32."""
     import torch
 
     if asked not in ("auto", "float32", "bfloat16"):

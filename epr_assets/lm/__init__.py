@@ -1,4 +1,4 @@
-"""Language models that score and answer, and the prompts that they read."""
+"""This package holds the language models that score pairs and answer prompts."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""What the pipeline asks of a language model."""
+"""This is the interface through which the pipeline uses any language model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,15 +21,15 @@ class LM(ABC):
         """Yield each prompt's position and answer."""
 
     def describe(self) -> dict[str, str]:
-        """What the request for this LM resolved to, such as its device and precision."""
+        """Return what the request for this LM resolved to, such as its device and precision."""
         return {}
 
     def score(self, pairs: Sequence[Pair]) -> list[float]:
-        """log P(target | demonstration + query) for each pair."""
+        """Return the log-probability of each pair's target, given its demonstration and query."""
         return _in_order(self.iter_scores(pairs))
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int = 128, stop: str = "\n") -> list[str]:
-        """The greedy continuation of each prompt, up to the stop string and without it."""
+        """Return the greedy continuation of each prompt, up to the stop string and without it."""
         return _in_order(self.iter_answers(prompts, max_new_tokens, stop))
 
 

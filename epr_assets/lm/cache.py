@@ -1,4 +1,4 @@
-"""One wrapper that keeps every score and answer of any LM, by content."""
+"""The cache keeps every score and answer of any LM, so that none is computed or paid for twice."""
 
 import sqlite3
 import time
@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 
 
 class ResultCache:
-    """A SQLite file that is searched by key and never read whole."""
+    """Results are kept in a SQLite file that is searched by key and never read whole."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -67,29 +67,29 @@ class CachedLM(LM):
         self.sent: dict[Kind, int] = {"pairs": 0, "answers": 0}
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
-        return self._through("pairs", pairs, (), lambda lm, missing: lm.iter_scores(missing))
+        return self._cached("pairs", pairs, (), lambda lm, missing: lm.iter_scores(missing))
 
     def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         options = (max_new_tokens, stop)
-        return self._through("answers", prompts, options, lambda lm, missing: lm.iter_answers(missing, *options))
+        return self._cached("answers", prompts, options, lambda lm, missing: lm.iter_answers(missing, *options))
 
     def describe(self) -> dict[str, str]:
         return self._description
 
     def missing(self, kind: Kind, items: Sequence[Item], options: tuple[object, ...] = ()) -> list[Item]:
-        """The distinct items that the LM would be asked for."""
+        """Return the distinct items that are not cached, which the LM would be asked for."""
         keyed = {self._key(kind, item, options): item for item in items}
         return [item for key, item in keyed.items() if self._cache.get(key) is None]
 
     def characters_a_second(self, kind: Kind) -> float | None:
-        """The speed of the last sizeable job of this kind."""
+        """Return the speed of the last sizeable job of this kind, if there was one."""
         speed: float | None = self._cache.get(self._key("speed", kind, ()))
         return speed
 
     def _key(self, kind: str, item: object, options: tuple[object, ...]) -> bytes:
         return hashing.digest(self._identity, kind, item, options)
 
-    def _through(
+    def _cached(
         self,
         kind: Kind,
         items: Sequence[Item],

@@ -1,4 +1,4 @@
-"""What a local LM reads for a pair or a prompt, and the text of what it writes."""
+"""The codec turns pairs and prompts into a local LM's tokens, and the tokens that it writes into text."""
 
 from collections.abc import Collection, Sequence
 from itertools import takewhile
@@ -9,8 +9,8 @@ from epr_assets.serving.template import Pair
 from epr_assets.serving.tokens import Tokens
 
 
-class Joined(NamedTuple):
-    """A pair's tokens, of which those from `target_start` on are scored."""
+class TokenizedPair(NamedTuple):
+    """These are a pair's tokens, of which those from `target_start` on are scored."""
 
     ids: list[int]
     target_start: int
@@ -30,7 +30,7 @@ class Codec:
         self._anchor = self._tokenizer.encode("a", add_special_tokens=False).ids
         self._anchor_length = len(self._tokenizer.decode(self._anchor))
 
-    def pairs(self, pairs: Sequence[Pair]) -> list[Joined]:
+    def pairs(self, pairs: Sequence[Pair]) -> list[TokenizedPair]:
         """Tokenize each pair as one string. A token that straddles query and target belongs to the target."""
         texts = ["".join(pair) for pair in pairs]
         encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
@@ -39,7 +39,7 @@ class Codec:
             cut = len(text) - len(target)
             before = next((i for i, (_, end) in enumerate(encoding.offsets) if end > cut), len(encoding))
             start = self._start or ([] if before else [self._blank])
-            joined.append(Joined(self._fitting(start + encoding.ids, text), len(start) + before))
+            joined.append(TokenizedPair(self._fitting(start + encoding.ids, text), len(start) + before))
         return joined
 
     def prompt(self, text: str) -> list[int]:
@@ -47,7 +47,7 @@ class Codec:
         return self._fitting(ids or [self._blank], text)
 
     def finished(self, answer: list[int], room: int, stop: str) -> str | None:
-        """The answer's text if it is complete: at an end token, at the stop string, or after `room` tokens."""
+        """Return the answer's text once it has an end token, the stop string or `room` tokens, and None before."""
         kept = list(takewhile(lambda token: token not in self._ends, answer[:room]))
         text: str = self._tokenizer.decode(self._anchor + kept, skip_special_tokens=False)[self._anchor_length :]
         if stop and stop in text:

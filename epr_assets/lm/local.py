@@ -1,4 +1,4 @@
-"""A causal LM that runs in this process."""
+"""A local LM is a causal LM that runs in this process."""
 
 import logging
 import sys
@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM
 from epr_assets.errors import EprError
 from epr_assets.hardware import Precision, pick_device, pick_dtype
 from epr_assets.lm.base import LM
-from epr_assets.lm.codec import Codec, Joined
-from epr_assets.lm.fast.architectures import obstacle, take_apart
+from epr_assets.lm.codec import Codec, TokenizedPair
+from epr_assets.lm.fast.architectures import to_network, unsupported_reason
 from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.plain import PlainPath
@@ -26,13 +26,13 @@ from epr_assets.serving.tokens import Tokens
 logger = logging.getLogger(__name__)
 
 WINDOW = 2048
-"""How many distinct pairs are tokenized at a time."""
+"""This many distinct pairs are tokenized at a time."""
 
 
 class LocalLM(LM):
-    """Any of transformers' causal LMs, by its name on the Hugging Face Hub or by its folder."""
+    """This runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
 
-    _scores: Callable[[Sequence[Joined]], Iterator[tuple[int, float]]]
+    _scores: Callable[[Sequence[TokenizedPair]], Iterator[tuple[int, float]]]
     _answers: Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]
 
     def __init__(
@@ -44,20 +44,20 @@ class LocalLM(LM):
         with loading(model):
             loaded = _load_causal_lm(model, revision, self._dtype, self._device)
             self._codec = _codec(loaded, load_tokenizer(model, revision))
-        self._obstacle = obstacle(loaded.config)
-        if self._obstacle:
-            logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._obstacle)
+        self._plain_reason = unsupported_reason(loaded.config)
+        if self._plain_reason:
+            logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._plain_reason)
             plain = PlainPath(loaded, self._codec)
             self._scores, self._answers = plain.scores, plain.answers
         else:
-            network = take_apart(loaded)
+            network = to_network(loaded)
             self._scores, self._answers = Scorer(network), Decoder(network, self._codec)
 
     def describe(self) -> dict[str, str]:
         return {
             "device": str(self._device),
             "dtype": str(self._dtype).removeprefix("torch."),
-            "path": "plain" if self._obstacle else "fast",
+            "path": "plain" if self._plain_reason else "fast",
         }
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
@@ -85,13 +85,13 @@ def _load_causal_lm(name: str, revision: str | None, dtype: torch.dtype, device:
         raise EprError(f"The model {name!r} is an encoder-decoder, so it cannot continue a prompt. {remedy}")
     model = load_model(AutoModelForCausalLM, name, revision, dtype=dtype).to(device)
     # The fast path's architectures are all causal, so they are spared the trial.
-    if obstacle(config) and not is_causal(model):
+    if unsupported_reason(config) and not is_causal(model):
         raise EprError(f"The model {name!r} reads in both directions, so it sees the tokens that it scores. {remedy}")
     return model
 
 
 def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
-    """The positions of each distinct pair, a window at a time, with a demonstration's pairs side by side."""
+    """Yield the positions of each distinct pair, a window at a time, keeping a demonstration's pairs together."""
     window: list[list[int]] = []
     for _, same in groupby(sorted(range(len(pairs)), key=pairs.__getitem__), key=pairs.__getitem__):
         window.append(list(same))

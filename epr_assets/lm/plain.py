@@ -1,4 +1,4 @@
-"""Scoring and decoding one text at a time, through nothing but the calls that every causal LM has."""
+"""The plain path scores and decodes one text at a time, using only the calls that every causal LM has."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from epr_assets.lm.codec import Codec, Joined
+from epr_assets.lm.codec import Codec, TokenizedPair
 
 
 class PlainPath:
@@ -16,14 +16,14 @@ class PlainPath:
         self._model = model
         self._codec = codec
 
-    def scores(self, pairs: Sequence[Joined]) -> Iterator[tuple[int, float]]:
+    def scores(self, pairs: Sequence[TokenizedPair]) -> Iterator[tuple[int, float]]:
         return enumerate(map(self._score, pairs))
 
     def answers(self, prompts: Sequence[str], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         return enumerate(self._answer(prompt, max_new_tokens, stop) for prompt in prompts)
 
     @torch.inference_mode()
-    def _score(self, pair: Joined) -> float:
+    def _score(self, pair: TokenizedPair) -> float:
         ids = torch.tensor(pair.ids, device=self._model.device)
         logits = self._model(ids[None], use_cache=False).logits[0, pair.target_start - 1 : -1]
         return float(logits.float().log_softmax(-1).gather(1, ids[pair.target_start :, None]).sum())

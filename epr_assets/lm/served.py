@@ -1,4 +1,4 @@
-"""An LM behind an OpenAI-compatible server."""
+"""A served LM runs behind an OpenAI-compatible server."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 class ServedLM(LM):
-    """Greedy answers from the chat or completions API, and scores where the server gives a prompt's log-probabilities.
+    """It answers greedily by the chat or completions API, and scores if the server gives a prompt's log-probabilities.
 
     A call is one pair, one prompt or the scoring probe, however often it has to be sent.
     """

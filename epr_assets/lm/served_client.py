@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible server, and what to tell the user when it fails."""
+"""The client sends one request to an OpenAI-compatible server, and explains a failure to the user."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ class Refused(EprError):
 
 
 class ServerClient:
-    """The `openai` client, which does the retrying, with failures turned into messages that never hold the key."""
+    """This wraps the `openai` client, which does the retrying. Its error messages never hold the key."""
 
     def __init__(self, url: str, key_variable: str, timeout: float, retries: int) -> None:
         self.url = checked_url(url)

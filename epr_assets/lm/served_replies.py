@@ -1,4 +1,4 @@
-"""The parts of a server's reply that we read, and the answer in it."""
+"""This module parses a server's reply and takes the answer from it."""
 
 from pydantic import BaseModel, Field
 
@@ -40,7 +40,7 @@ def completion_answer(reply: Reply, stop: str) -> str:
 
 
 def chat_answer(reply: Reply, stop: str) -> str:
-    """The turn up to the stop string, without the blank lines or reasoning that a chat model may open with."""
+    """Return the turn up to the stop string, without the blank lines or reasoning that a chat model may open with."""
     choice = reply.choices[0]
     content = choice.message.content if choice.message else None
     text = content or ""

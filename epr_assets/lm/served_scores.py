@@ -1,4 +1,4 @@
-"""A target's score, from the log-probabilities of an echoed prompt.
+"""A target's score is computed here from the log-probabilities of a prompt that the server echoed.
 
 The reply's text offsets are not used. Servers disagree on whether they count a start token, and they drift wherever
 a character is split over tokens. The tokens' spellings are matched against the text instead, from its end.
@@ -23,7 +23,7 @@ _VIEWS: tuple[Callable[[str], str], ...] = (
 
 
 def target_score(reply: Reply, context: str, target: str) -> float:
-    """The sum over the tokens that hold any part of the target."""
+    """Return the sum of the log-probabilities of the tokens that hold any part of the target."""
     logprobs = reply.choices[0].logprobs or Logprobs()
     tokens, values = logprobs.tokens or [], logprobs.token_logprobs or []
     generated = reply.usage.completion_tokens if reply.usage else None

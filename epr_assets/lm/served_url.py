@@ -1,4 +1,4 @@
-"""The address of a served LM."""
+"""The address of a served LM is checked here, before it is used or stored."""
 
 from urllib.parse import urlsplit
 
@@ -6,7 +6,7 @@ from epr_assets.errors import EprError
 
 
 def checked_url(url: str) -> str:
-    """No message repeats it, since a mistaken one may hold a key."""
+    """Return the URL without a final slash, or refuse it. No message repeats it, since it may hold a key."""
     try:
         parts = urlsplit(url)
         valid = url.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

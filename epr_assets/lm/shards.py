@@ -1,15 +1,15 @@
-"""Cutting LM work into pieces for workers of unknown speed."""
+"""LM work is cut into shards here, for workers whose speed is not known in advance."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 SHARD_SECONDS = 10
 MAX_GROWTH = 32
-"""Keeps a shard of long prompts to a few megabytes."""
+"""A shard grows to at most this many times its first size, which keeps long prompts to a few megabytes."""
 
 
 class Shards:
-    """Positions, handed out in shards that take the slowest worker about `SHARD_SECONDS`."""
+    """This hands out the positions of items, in shards that take the slowest worker about `SHARD_SECONDS`."""
 
     def __init__(self, keys: Sequence[Hashable], size: int) -> None:
         """Positions with equal keys share a shard, unless there are too many of them for one."""

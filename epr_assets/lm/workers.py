@@ -1,4 +1,4 @@
-"""A local LM on each of a Dask cluster's workers."""
+"""This back end spreads the work over a Dask cluster, each of whose workers runs a local LM."""
 
 import gc
 import threading
@@ -69,17 +69,17 @@ class WorkerLM(LM):
         self._client.close()
 
     def describe(self) -> dict[str, str]:
-        """What the workers that have returned a shard resolved to. On mixed hardware, that is several values."""
+        """Return what the workers that have finished a shard resolved to. Mixed hardware gives several values."""
         return {"scheduler": self._address} | {key: ", ".join(sorted(seen)) for key, seen in self._resolved.items()}
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
-        return self._spread(LM.score, pairs, Shards([pair[0] for pair in pairs], FIRST_PAIRS))
+        return self._distribute(LM.score, pairs, Shards([pair[0] for pair in pairs], FIRST_PAIRS))
 
     def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         work = partial(LM.generate, max_new_tokens=max_new_tokens, stop=stop)
-        return self._spread(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))
+        return self._distribute(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))
 
-    def _spread(self, work: Work, items: Sequence[Any], shards: Shards) -> Iterator[tuple[int, Any]]:
+    def _distribute(self, work: Work, items: Sequence[Any], shards: Shards) -> Iterator[tuple[int, Any]]:
         in_flight: dict[Future[Outcome], list[int]] = {}
         finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         failure: EprError | None = None
@@ -122,7 +122,7 @@ class WorkerLM(LM):
         return future
 
     def _fetch(self, future: "Future[Outcome]") -> Outcome | None:
-        """None if the worker was lost while it held the result, which is then computed again."""
+        """Return a shard's outcome, or None if its worker was lost while holding it, so that it is computed again."""
         from distributed import KilledWorker
 
         try:
@@ -160,7 +160,7 @@ class WorkerLM(LM):
 
     @contextmanager
     def _reaching_scheduler(self) -> Iterator[None]:
-        """Dask's errors for a bad address, a lost connection and a client that gave up share no class."""
+        """Explain a bad address, a lost connection or a client that gave up. Dask's errors for them share no class."""
         try:
             yield
         except Exception as error:

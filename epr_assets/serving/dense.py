@@ -1,4 +1,4 @@
-"""Searching the pool by inner product in a FAISS index."""
+"""A dense searcher finds pool examples by the inner product of vectors, in a FAISS index."""
 
 import os
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class DenseSearcher(Searcher):
         return [list(zip(*hits, strict=True)) for hits in zip(positions.tolist(), scores.tolist(), strict=True)]
 
     def over(self, pool: Sequence[Example]) -> Searcher:
-        """Only the examples that are new get encoded."""
+        """Return a searcher over another pool, encoding only the examples that are new."""
         rows = {example: row for row, example in enumerate(self.pool)}
         vectors = all_vectors(self._index)
         if new := [example for example in pool if example not in rows]:

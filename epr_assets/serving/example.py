@@ -1,4 +1,4 @@
-"""The unit of all data: an input with its output."""
+"""An example, which is an input with its output, is the unit of all data."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ class Example:
 
     @property
     def input_text(self) -> str:
-        """What a retriever may read of a query."""
+        """Return the part of an example that a retriever may read of a query: its input and its context."""
         return f"{self.input}\n{self.context}" if self.context else self.input
 
     @property

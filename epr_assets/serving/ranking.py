@@ -1,4 +1,4 @@
-"""The best few of many scores, with a rule for ties."""
+"""This module picks the best few of many scores, and breaks ties in a repeatable way."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ Positions = NDArray[np.intp]
 
 
 class TieBreaker:
-    """Orders equal scores by a hash of (query, candidate).
+    """A tie breaker orders equal scores by a hash of the query and the candidate.
 
     Pool order would hand every query the same few of many equal candidates, and would change as rows are added.
     """
@@ -23,7 +23,7 @@ class TieBreaker:
         self._keys = np.array([hashing.number(example.id) for example in pool], dtype=np.uint64)
 
     def top(self, query: str, scores: Scores, k: int, among: Positions | None = None) -> Positions:
-        """Pool positions of the k best, best first. `scores` covers the pool, or else the positions in `among`."""
+        """Return the pool positions of the k best, best first. `scores` covers `among`, or else the whole pool."""
         kept = np.arange(len(scores)) if k >= len(scores) else np.flatnonzero(scores >= _kth_best(scores, k))
         positions = kept if among is None else among[kept]
         order = np.lexsort((self._draws(query, positions), -scores[kept]))

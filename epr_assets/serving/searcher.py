@@ -1,4 +1,4 @@
-"""What a retriever asks of an index."""
+"""A searcher is the interface through which a retriever finds pool examples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,11 +7,11 @@ from pathlib import Path
 from epr_assets.serving.example import Example
 
 Hits = list[tuple[int, float]]
-"""Pool positions with their scores, best first."""
+"""Hits are pool positions with their scores, and the best comes first."""
 
 
 class Searcher(ABC):
-    """Never changed once built, so threads can share one."""
+    """A searcher never changes once it is built, so threads can share one."""
 
     kind: str
     pool: Sequence[Example]
@@ -20,12 +20,12 @@ class Searcher(ABC):
     def search(self, queries: Sequence[Example], k: int) -> list[Hits]: ...
 
     def top(self, query: Example, k: int) -> list[Example]:
-        """Prompts search one query at a time, because an encoder's rounding varies with its batch."""
+        """Return the k best examples for one query. Prompts use this because an encoder's rounding varies by batch."""
         return [self.pool[position] for position, _ in self.search([query], k)[0]]
 
     @abstractmethod
     def over(self, pool: Sequence[Example]) -> "Searcher":
-        """The same way of searching, over another pool."""
+        """Return a searcher that works in the same way over another pool."""
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""How examples are written for the LM."""
+"""A template says how examples are written out for the LM, and how its answers are read back."""
 
 import re
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
 
 Pair = tuple[str, str, str]
-"""A demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
+"""A pair holds a demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
 
 Message = dict[str, str]
-"""One turn of a chat, with the keys `role` and `content`."""
+"""A message is one turn of a chat, with the keys `role` and `content`."""
 
 Prompt = str | list[Message]
 
@@ -60,7 +60,7 @@ class Template:
         return " ".join(f"{number}#) {step.strip()}" for number, step in enumerate(output.split(";"), 1))
 
     def read(self, answer: str) -> str:
-        """The inverse of `show`."""
+        """Turn the LM's answer back into an output, which undoes `show`."""
         if not self.numbered_steps:
             return answer.strip()
         return _STEP_NUMBER.sub(" ;", answer.strip()).removeprefix(" ;")
@@ -77,7 +77,7 @@ class Template:
         return self._opening + self.demonstration(candidate), self.query(query), target
 
     def text(self, best_first: Sequence[Example], query: Example) -> str:
-        """The prompt, with the best example last, next to the query."""
+        """Return the prompt, with the best example last, next to the query."""
         return self._opening + "".join(map(self.demonstration, reversed(best_first))) + self.query(query)
 
     def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:

@@ -1,4 +1,4 @@
-"""Words, for BM25 and for overlap. Needs no download, and copes with scripts that are written without spaces."""
+"""This module splits text into words for BM25 and overlap, also in scripts that are written without spaces."""
 
 import regex
 
@@ -7,7 +7,7 @@ _TOKEN = regex.compile(rf"([{_UNSPACED}]+)|([\w--[{_UNSPACED}]]+|[^\w\s])", rege
 
 
 def split_words(text: str) -> list[str]:
-    """Words and punctuation marks. A run of a script without spaces gives its characters and their adjacent pairs."""
+    """Return the words and punctuation marks. A script without spaces gives its characters and their adjacent pairs."""
     words = []
     for unspaced, word in _TOKEN.findall(text):
         if word:

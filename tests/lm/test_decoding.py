@@ -1,4 +1,4 @@
-"""The decoder against greedy decoding by one whole forward pass a token."""
+"""The decoder must agree with greedy decoding by one whole forward pass a token."""
 
 import itertools
 from functools import cache
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import GenerationConfig
 
 from epr_assets.lm.fast import decoding, linear
-from epr_assets.lm.fast.guessing import Guesser
+from epr_assets.lm.fast.drafting import Drafter
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.local import LocalLM
 from tests.tiny_models import load, save_tiny_lm, threads
@@ -42,14 +42,14 @@ def greedy(name, prompts, count, stop="\n"):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo"])
-def test_answers_equal_greedy_decoding_with_guesses_both_right_and_wrong(tiny, architecture, monkeypatch):
-    verdicts, learn = [], Guesser.learn
+def test_answers_equal_greedy_decoding_with_draft_tokens_both_right_and_wrong(tiny, architecture, monkeypatch):
+    verdicts, learn = [], Drafter.learn
 
-    def watching(self, guesses, accepted):
-        verdicts.append((accepted, len(guesses) - accepted))
-        learn(self, guesses, accepted)
+    def watching(self, draft, accepted):
+        verdicts.append((accepted, len(draft) - accepted))
+        learn(self, draft, accepted)
 
-    monkeypatch.setattr(Guesser, "learn", watching)
+    monkeypatch.setattr(Drafter, "learn", watching)
     monkeypatch.setitem(linear.VOCABULARY_BLOCK, "cpu", 96)
     name = tiny(architecture)
     with threads(2):
@@ -112,8 +112,8 @@ def test_an_answer_ends_where_the_context_does(tmp_path):
     assert LocalLM(name, "float32").generate(prompts, 100) == [*greedy(name, prompts[:1], 6), ""]
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, lanes, monkeypatch, caplog):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, slots, monkeypatch, caplog):
     calls, forward = itertools.count(1), Network.forward
 
     def cramped(*arguments):
@@ -125,7 +125,7 @@ def test_out_of_memory_in_mid_answer_halves_the_batch_and_goes_on(tiny, lanes, m
     monkeypatch.setattr(Network, "forward", cramped)
     prompts = [prompt + ending for prompt in PROMPTS for ending in ("", " me", " up")]
     name = tiny("llama")
-    with threads(lanes):
+    with threads(slots):
         answers = LocalLM(name, "float32").generate(prompts, 12)
     assert answers == greedy(name, prompts, 12)
     assert "Out of memory" in caplog.text

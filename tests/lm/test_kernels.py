@@ -1,4 +1,4 @@
-"""The products and the attention that only some hardware takes, against torch's own."""
+"""The products and the attention that only some hardware takes must agree with torch's own."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 
 from epr_assets.lm.fast import attention
 from epr_assets.lm.fast.linear import Linear, PackedLinear
-from epr_assets.lm.fast.network import visible
+from epr_assets.lm.fast.network import causal_mask
 
 
 @pytest.mark.parametrize("kind", [Linear, PackedLinear])
@@ -23,11 +23,11 @@ def test_a_product_equals_the_plain_one(kind, biased):
 
 
 @pytest.mark.parametrize("window", [None, 6])
-@pytest.mark.parametrize("way", [attention.by_products, attention.attend_causally])
+@pytest.mark.parametrize("way", [attention.eager_attention, attention.attend_causally])
 def test_attention_equals_the_fused_kernel(way, window, monkeypatch):
     monkeypatch.setattr(attention, "QUERY_BLOCK", 4)
     torch.manual_seed(0)
     queries, keys, values = torch.randn(2, 6, 11, 8), torch.randn(2, 2, 20, 8), torch.randn(2, 2, 20, 8)
-    mask = visible(torch.arange(9, 20), 20, window, torch.float32)
+    mask = causal_mask(torch.arange(9, 20), 20, window, torch.float32)
     expected = scaled_dot_product_attention(queries, keys, values, mask, scale=0.3, enable_gqa=True)
     torch.testing.assert_close(way(queries, keys, values, mask, 0.3), expected)

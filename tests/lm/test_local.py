@@ -1,4 +1,4 @@
-"""What `LocalLM` does around its passes: loading, limits, streaming and text."""
+"""These tests cover what `LocalLM` does around its passes: loading, limits, streaming and text."""
 
 import pytest
 import torch
@@ -7,8 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from epr_assets.errors import EprError
 from epr_assets.lm import local
 from epr_assets.lm.codec import Codec
-from epr_assets.lm.fast.lanes import in_lanes
 from epr_assets.lm.fast.network import Network
+from epr_assets.lm.fast.slots import run_in_slots
 from epr_assets.lm.local import LocalLM
 from epr_assets.serving.tokens import Tokens
 from tests.tiny_models import save_tiny_lm, threads
@@ -21,7 +21,7 @@ def name(tmp_path_factory):
 
 @pytest.fixture
 def sentencepiece():
-    """A codec whose tokenizer marks spaces as SentencePiece does, and wraps a text in start and end tokens."""
+    """Make a codec whose tokenizer marks spaces as SentencePiece does, and wraps a text in start and end tokens."""
     tokenizer = Tokenizer(models.WordLevel({"<s>": 0, "</s>": 1, "▁a": 2, "▁b": 3, "?": 4}, unk_token="?"))
     tokenizer.add_special_tokens(["<s>", "</s>"])
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
@@ -93,10 +93,10 @@ def test_running_out_of_memory_on_one_text_is_an_error_with_a_remedy(name, monke
         lm.generate(["call", "wake", "play"])
 
 
-def test_lanes_share_the_cores_and_give_them_back():
+def test_slots_share_the_cores_and_give_them_back():
     with threads(4):
         batches = [[], [], [], [], [3], [2], [1]]
-        results = sorted(in_lanes(batches.pop, lambda _: torch.get_num_threads(), lanes=2))
+        results = sorted(run_in_slots(batches.pop, lambda _: torch.get_num_threads(), slots=2))
         assert results == [([1], 2), ([2], 2), ([3], 2)]
         assert torch.get_num_threads() == 4
 

@@ -1,4 +1,4 @@
-"""The scorer against one pair a pass through transformers' own forward."""
+"""The scorer must agree with one pair a pass through transformers' own forward."""
 
 import pytest
 import torch
@@ -39,7 +39,7 @@ def plain_scores(name, pairs):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The number of tokens in each forward pass."""
+    """Record the number of tokens in each forward pass."""
     sizes, forward = [], Network.forward
 
     def counting(self, tokens, *rest):
@@ -109,8 +109,8 @@ def test_each_distinct_prefix_is_read_once(tiny, passes):
     assert sum(passes) == len({tuple(ids[:end]) for ids in texts for end in range(1, len(ids))})
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_out_of_memory_halves_the_batch_and_goes_on(tiny, lanes, monkeypatch, caplog):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_out_of_memory_halves_the_batch_and_goes_on(tiny, slots, monkeypatch, caplog):
     forward = Network.forward
 
     def cramped(self, tokens, *rest):
@@ -120,7 +120,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(tiny, lanes, monkeypatch, ca
 
     monkeypatch.setattr(Network, "forward", cramped)
     name = tiny("llama")
-    with threads(lanes):
+    with threads(slots):
         scores = LocalLM(name, "float32").score(PAIRS)
     assert scores == plain_scores(name, PAIRS)
     assert "Out of memory" in caplog.text

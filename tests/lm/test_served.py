@@ -1,4 +1,4 @@
-"""Faults, and the habits of servers that cannot run in a test, against a mock."""
+"""A mock server stands in for faults, and for the habits of servers that cannot run in a test."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""Against `transformers serve`, which answers on both APIs and ignores `echo`."""
+"""These tests run against `transformers serve`, which answers on both APIs and ignores `echo`."""
 
 from contextlib import closing
 

@@ -1,1 +1,1 @@
-"""The fast path of a local LM: many texts in one pass, with no padding and nothing computed twice."""
+"""The fast path of a local LM reads many texts in one pass, with no padding and nothing computed twice."""

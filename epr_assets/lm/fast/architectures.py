@@ -1,4 +1,4 @@
-"""Where each family of transformers' models keeps the parts of a `Network`."""
+"""This module builds a `Network` from the weights of each supported family of transformers' models."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from epr_assets.lm.fast.linear import Vocabulary, side_by_side
-from epr_assets.lm.fast.network import Layer, Network, Step
+from epr_assets.lm.fast.linear import LMHead, fuse_linears
+from epr_assets.lm.fast.network import Layer, Network, Transform
 
 
-def obstacle(config: Any) -> str | None:
-    """Why a model with this configuration cannot take the fast path, if it cannot."""
+def unsupported_reason(config: Any) -> str | None:
+    """Return why a model with this configuration cannot take the fast path, or None if it can."""
     if config.model_type not in _FAMILIES:
         return f"its architecture, {config.model_type}, is not among {', '.join(_FAMILIES)}"
     if getattr(config, "quantization_config", None):
@@ -24,7 +24,7 @@ def obstacle(config: Any) -> str | None:
 
 
 @torch.inference_mode()
-def take_apart(model: Any) -> Network:
+def to_network(model: Any) -> Network:
     """Move a model's weights into a `Network`, a layer at a time so that they are never held twice."""
     return _FAMILIES[model.config.model_type](model)
 
@@ -35,9 +35,9 @@ def _llama(model: Any) -> Network:
     return Network(
         embed=lambda tokens, _: embedding(tokens),
         rotary=body.rotary_emb,
-        layers=[_llama_layer(index, block) for index, block in _drain(body.layers)],
+        layers=[_llama_layer(index, block) for index, block in _pop_layers(body.layers)],
         final_norm=body.norm,
-        vocabulary=Vocabulary(model.lm_head.weight),
+        lm_head=LMHead(model.lm_head.weight),
         heads=config.num_attention_heads,
         key_heads=config.num_key_value_heads,
         head_size=head_size,
@@ -48,16 +48,16 @@ def _llama(model: Any) -> Network:
 
 def _llama_layer(index: int, block: Any) -> Layer:
     attention, config = block.self_attn, block.self_attn.config
-    gate, up = side_by_side(block.mlp.gate_proj), side_by_side(block.mlp.up_proj)
+    gate, up = fuse_linears(block.mlp.gate_proj), fuse_linears(block.mlp.up_proj)
     activation = _activation(config.hidden_act, block.mlp.act_fn)
     return Layer(
         index=index,
         attention_norm=_rms_norm(block.input_layernorm),
-        query_key_value=side_by_side(attention.q_proj, attention.k_proj, attention.v_proj),
-        attention_output=side_by_side(attention.o_proj),
+        query_key_value=fuse_linears(attention.q_proj, attention.k_proj, attention.v_proj),
+        attention_output=fuse_linears(attention.o_proj),
         feed_forward_norm=_rms_norm(block.post_attention_layernorm),
-        expand=lambda x: up.times(x, activation(gate(x))),
-        contract=side_by_side(block.mlp.down_proj),
+        up_projection=lambda x: up.times(x, activation(gate(x))),
+        down_projection=fuse_linears(block.mlp.down_proj),
         scale=attention.scaling,
         window=getattr(config if config.model_type == "mistral" else attention, "sliding_window", None),
         head_norms=(attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None,
@@ -70,9 +70,9 @@ def _gpt(model: Any) -> Network:
     return Network(
         embed=lambda tokens, positions: words(tokens) + places(positions),
         rotary=None,
-        layers=[_gpt_layer(index, block, config) for index, block in _drain(body.h)],
+        layers=[_gpt_layer(index, block, config) for index, block in _pop_layers(body.h)],
         final_norm=body.ln_f,
-        vocabulary=Vocabulary(model.lm_head.weight),
+        lm_head=LMHead(model.lm_head.weight),
         heads=config.num_attention_heads,
         key_heads=config.num_attention_heads,
         head_size=config.hidden_size // config.num_attention_heads,
@@ -85,29 +85,29 @@ def _gpt_layer(index: int, block: Any, config: Any) -> Layer:
     if config.model_type == "gpt_neo":
         attention = block.attn.attention
         inputs, output = (
-            side_by_side(attention.q_proj, attention.k_proj, attention.v_proj),
-            side_by_side(attention.out_proj),
+            fuse_linears(attention.q_proj, attention.k_proj, attention.v_proj),
+            fuse_linears(attention.out_proj),
         )
         # GPT-Neo was trained without the usual division by the root of the head size.
         scale, window = 1.0, config.window_size if attention.attention_type == "local" else None
     else:
-        inputs, output = side_by_side(block.attn.c_attn), side_by_side(block.attn.c_proj)
+        inputs, output = fuse_linears(block.attn.c_attn), fuse_linears(block.attn.c_proj)
         scale, window = block.attn.scaling, None
-    up, down = side_by_side(block.mlp.c_fc), side_by_side(block.mlp.c_proj)
+    up, down = fuse_linears(block.mlp.c_fc), fuse_linears(block.mlp.c_proj)
     activation = _activation(config.activation_function, block.mlp.act)
     return Layer(index, block.ln_1, inputs, output, block.ln_2, lambda x: activation(up(x)), down, scale, window)
 
 
-def _activation(name: str, module: Step) -> Step:
-    """The same function in one pass over memory, where torch has that."""
-    fused: dict[str, Step] = {
+def _activation(name: str, module: Transform) -> Transform:
+    """Return torch's fused form of an activation if it has one, and otherwise the model's own module."""
+    fused: dict[str, Transform] = {
         "silu": partial(functional.silu, inplace=True),
         "gelu_new": partial(functional.gelu, approximate="tanh"),
     }
     return fused.get(name, module)
 
 
-def _rms_norm(module: Any) -> Step:
+def _rms_norm(module: Any) -> Transform:
     weight, epsilon = module.weight, module.variance_epsilon
     if weight.device.type != "cpu" or weight.dtype != torch.float32:
         return partial(functional.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
@@ -120,7 +120,7 @@ def _rms_norm(module: Any) -> Step:
     return norm
 
 
-def _drain(blocks: Any) -> Iterator[tuple[int, Any]]:
+def _pop_layers(blocks: Any) -> Iterator[tuple[int, Any]]:
     for index in range(len(blocks)):
         yield index, blocks.pop(0)
 

@@ -1,4 +1,4 @@
-"""Attention, by the quickest way for the device and precision."""
+"""Attention is computed here in the quickest way for the device and the precision."""
 
 import torch
 from torch import Tensor
@@ -8,15 +8,15 @@ QUERY_BLOCK = 128
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """All are [texts, heads, tokens, head size], with fewer heads for keys and values where they are shared."""
+    """Attend with tensors of shape [texts, heads, tokens, head size]. Keys and values may have fewer heads."""
     # Unscaled scores, as in GPT-Neo, are too large to be rounded to bfloat16.
     if queries.is_cpu and queries.dtype == torch.bfloat16 and scale < 1:
-        return by_products(queries, keys, values, mask, scale)
+        return eager_attention(queries, keys, values, mask, scale)
     return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
 
 
 def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """For queries at the last positions of the keys. On a CPU, each block of them skips the keys that follow it."""
+    """Attend with queries at the last positions of the keys. On a CPU, each block of them skips the keys after it."""
     if not queries.is_cpu or queries.shape[2] <= QUERY_BLOCK:
         return attend(queries, keys, values, mask, scale)
     parts, end = [], keys.shape[2] - queries.shape[2]
@@ -26,8 +26,8 @@ def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor,
     return torch.cat(parts, 2)
 
 
-def by_products(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """Twice as fast as torch's fused kernel, in bfloat16 on a CPU."""
+def eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Attend by two matrix products, which in bfloat16 on a CPU is twice as fast as torch's fused kernel."""
     grouped = (queries * scale).reshape(len(keys) * keys.shape[1], -1, keys.shape[3])
     scores = torch.bmm(grouped, keys.flatten(0, 1).mT)
     scores.view(*queries.shape[:3], -1).add_(mask)

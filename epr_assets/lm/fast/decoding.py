@@ -1,4 +1,4 @@
-"""Greedy decoding of many prompts at once, checking several guessed tokens of each in every pass."""
+"""The decoder answers many prompts at once, greedily, and verifies several draft tokens of each in every pass."""
 
 import logging
 import math
@@ -9,10 +9,10 @@ from itertools import islice
 import torch
 
 from epr_assets.lm.codec import Codec
-from epr_assets.lm.fast.guessing import Guesser
-from epr_assets.lm.fast.lanes import in_lanes, lane_count
+from epr_assets.lm.fast.drafting import Drafter
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.fast.rows import Row, RowAttention
+from epr_assets.lm.fast.slots import run_in_slots, slot_count
 from epr_assets.lm.fast.tree import common_length
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 PASS_TOKENS = {"cpu": 768, "cuda": 8192}
 PASS_COST = {"cpu": 15, "cuda": 400}
 ROW_COST = {"cpu": 0.7, "cuda": 40}
-"""What a pass, and each row in it, costs beyond its tokens, as a number of tokens."""
+"""These are the fixed costs of a pass and of each row in it, measured in tokens."""
 MOST_ROWS = 64
 CPU_CACHE_BYTES = 768 * 2**20
 
@@ -31,12 +31,12 @@ class Decoder:
     def __init__(self, network: Network, codec: Codec) -> None:
         self._network = network
         self._codec = codec
-        self._guesser = Guesser()
+        self._drafter = Drafter()
         self._most_rows = MOST_ROWS
 
     def __call__(self, prompts: Sequence[str], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
-        lanes = lane_count(self._network.device, most=len(prompts))
-        most_rows, capacity = math.ceil(len(prompts) / lanes), self._cache_tokens() // lanes
+        slots = slot_count(self._network.device, most=len(prompts))
+        most_rows, capacity = math.ceil(len(prompts) / slots), self._cache_tokens() // slots
         unseen = (self._row(index, prompt, max_new_tokens) for index, prompt in enumerate(prompts))
         waiting = deque(islice(unseen, MOST_ROWS))
         going_on: list[Row] = []
@@ -49,7 +49,7 @@ class Decoder:
                 waiting.extend(islice(unseen, 1))
             return rows
 
-        for rows, texts in in_lanes(take, lambda rows: self._advance(rows, stop, busy=bool(waiting)), lanes):
+        for rows, texts in run_in_slots(take, lambda rows: self._advance(rows, stop, busy=bool(waiting)), slots):
             if texts is None:
                 self._most_rows = min(self._most_rows, len(rows) // 2)
                 logger.warning("Out of memory: answering goes on with %d prompts a pass.", self._most_rows)
@@ -67,41 +67,41 @@ class Decoder:
 
     def _cache_tokens(self) -> int:
         network = self._network
-        budget = torch.cuda.mem_get_info(network.device)[0] // 2 if network.kind == "cuda" else CPU_CACHE_BYTES
+        budget = torch.cuda.mem_get_info(network.device)[0] // 2 if network.device_kind == "cuda" else CPU_CACHE_BYTES
         return budget // (len(network.layers) * 2 * network.key_heads * network.head_size * network.dtype.itemsize)
 
     def _fits(self, rows: Sequence[Row], joining: Row, capacity: int) -> bool:
         return not rows or (
-            sum(len(row.unread()) for row in rows) < PASS_TOKENS[self._network.kind]
+            sum(len(row.unread()) for row in rows) < PASS_TOKENS[self._network.device_kind]
             and sum(row.capacity for row in rows) + joining.capacity <= capacity
         )
 
     def _advance(self, rows: Sequence[Row], stop: str, busy: bool) -> list[str | None]:
-        """Lengthen each answer by the guesses that prove right and one token more, and return the finished texts."""
+        """Lengthen each answer by its accepted draft tokens and one more. Return its text if it has ended, or None."""
         network = self._network
-        # A right guess saves its row a pass, and a wrong one wastes a token.
-        saving = ROW_COST[network.kind] + (0 if busy else PASS_COST[network.kind] / len(rows))
-        guesses = [
-            self._guesser.guess(row.prompt, row.answer, 1 / (1 + saving), limit=row.room - len(row.answer) - 1)
+        # An accepted draft token saves its row a pass, and a rejected one wastes a token.
+        saving = ROW_COST[network.device_kind] + (0 if busy else PASS_COST[network.device_kind] / len(rows))
+        drafts = [
+            self._drafter.draft(row.prompt, row.answer, 1 / (1 + saving), limit=row.room - len(row.answer) - 1)
             for row in rows
         ]
         tokens: list[int] = []
         positions: list[int] = []
         wanted: list[int] = []
         counts = []
-        for row, guessed in zip(rows, guesses, strict=True):
-            reading = row.unread() + [guess.token for guess in guessed]
+        for row, draft in zip(rows, drafts, strict=True):
+            reading = row.unread() + [drafted.token for drafted in draft]
             tokens += reading
             positions += range(row.read, row.read + len(reading))
-            wanted += range(len(tokens) - len(guessed) - 1, len(tokens))
+            wanted += range(len(tokens) - len(draft) - 1, len(tokens))
             counts.append(len(reading))
         attention = RowAttention(rows, counts, network)
         hidden = network.forward(network.tensor(tokens), network.tensor(positions), attention, network.tensor(wanted))
-        greedy = iter(network.vocabulary.likeliest(hidden).tolist())
-        for row, guessed in zip(rows, guesses, strict=True):
-            chosen = list(islice(greedy, len(guessed) + 1))
-            accepted = common_length([guess.token for guess in guessed], chosen)
-            self._guesser.learn(guessed, accepted)
+        greedy = iter(network.lm_head.argmax(hidden).tolist())
+        for row, draft in zip(rows, drafts, strict=True):
+            chosen = list(islice(greedy, len(draft) + 1))
+            accepted = common_length([drafted.token for drafted in draft], chosen)
+            self._drafter.learn(draft, accepted)
             row.answer += chosen[: accepted + 1]
             row.read = len(row.prompt) + len(row.answer) - 1
         return [self._codec.finished(row.answer, row.room, stop) for row in rows]

@@ -1,4 +1,4 @@
-"""Matrix products with fixed weights, where nearly all of an LM's time goes."""
+"""These are the matrix products with fixed weights, where nearly all of an LM's time goes."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _TYPICAL_ROWS = 256
 
 
 class Linear:
-    """The weight is [outputs, inputs]."""
+    """A linear layer multiplies by a weight of shape [outputs, inputs], and adds a bias if it has one."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = weight.T, bias
@@ -21,17 +21,17 @@ class Linear:
         return x @ self._weight if self._bias is None else torch.addmm(self._bias, x, self._weight)
 
     def plus(self, x: Tensor, addend: Tensor) -> Tensor:
-        """The product plus `addend`, which may be overwritten."""
+        """Return the product plus `addend`, which may be overwritten."""
         addend.addmm_(x, self._weight)
         return addend if self._bias is None else addend.add_(self._bias)
 
     def times(self, x: Tensor, factor: Tensor) -> Tensor:
-        """The product times `factor`, element by element. `factor` may be overwritten."""
+        """Return the product times `factor`, element by element. `factor` may be overwritten."""
         return factor.mul_(self(x))
 
 
 class PackedLinear(Linear):
-    """Holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
+    """This holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
@@ -51,29 +51,29 @@ class PackedLinear(Linear):
         return result
 
 
-def packs(weight: Tensor) -> bool:
+def can_pack(weight: Tensor) -> bool:
     """In float32, torch's usual library is the faster one."""
     in_bfloat16 = weight.is_cpu and weight.dtype == torch.bfloat16
     return in_bfloat16 and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def side_by_side(*modules: Any) -> Linear:
-    """One product that gives the outputs of several modules."""
+def fuse_linears(*modules: Any) -> Linear:
+    """Return one linear layer that gives the outputs of several modules, concatenated."""
     weight = torch.cat([part.weight.T if isinstance(part, Conv1D) else part.weight for part in modules])
     bias = None if modules[0].bias is None else torch.cat([part.bias for part in modules])
     # A CPU multiplies faster by memory laid out as [inputs, outputs], most of all with few rows.
-    return PackedLinear(weight, bias) if packs(weight) else Linear(weight.T.contiguous().T, bias)
+    return PackedLinear(weight, bias) if can_pack(weight) else Linear(weight.T.contiguous().T, bias)
 
 
-class Vocabulary:
-    """The output projection, in blocks whose logits are reduced while they are still in the processor's cache."""
+class LMHead:
+    """The LM head computes logits in blocks, and reduces each block while it is still in the processor's cache."""
 
     def __init__(self, weight: Tensor) -> None:
         self._size = VOCABULARY_BLOCK["cuda" if weight.is_cuda else "cpu"]
-        self._blocks = [(PackedLinear if packs(weight) else Linear)(block) for block in weight.split(self._size)]
+        self._blocks = [(PackedLinear if can_pack(weight) else Linear)(block) for block in weight.split(self._size)]
 
     def log_probabilities(self, hidden: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
-        """For each i, log P(tokens[i]) after the state hidden[rows[i]], in float32."""
+        """Return, for each i and in float32, the log-probability of tokens[i] after the state hidden[rows[i]]."""
         columns = tokens % self._size
         chosen, totals = [], []
         for block in self._blocks:
@@ -84,8 +84,8 @@ class Vocabulary:
         target = torch.stack(chosen).gather(0, tokens[None] // self._size)[0]
         return target - torch.stack(totals).logsumexp(0)[rows]
 
-    def likeliest(self, hidden: Tensor) -> Tensor:
-        """The greedy token after each state. A tie goes to the lowest id, as in a plain argmax."""
+    def argmax(self, hidden: Tensor) -> Tensor:
+        """Return the greedy token after each state. A tie goes to the lowest id, as in torch's argmax."""
         peaks, columns = zip(*(block(hidden).max(1) for block in self._blocks), strict=True)
         best = torch.stack(peaks).argmax(0)
         return best * self._size + torch.stack(columns).gather(0, best[None])[0]

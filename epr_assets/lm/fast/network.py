@@ -1,4 +1,4 @@
-"""A transformer's forward pass over a flat run of tokens. The caller decides which token attends to which."""
+"""A network is a transformer that reads a flat run of tokens. The caller decides which token attends to which."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,41 +7,41 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from epr_assets.lm.fast.linear import Linear, Vocabulary
+from epr_assets.lm.fast.linear import Linear, LMHead
 
-Step = Callable[[Tensor], Tensor]
+Transform = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Layer:
     index: int
-    attention_norm: Step
+    attention_norm: Transform
     query_key_value: Linear
     attention_output: Linear
-    feed_forward_norm: Step
-    expand: Step
-    """The feed-forward block up to its last product."""
-    contract: Linear
+    feed_forward_norm: Transform
+    up_projection: Transform
+    """This is all of the feed-forward block but its last product."""
+    down_projection: Linear
     scale: float
     window: int | None = None
     """A token sees this many positions, its own among them."""
-    head_norms: tuple[Step, Step] | None = None
-    """Applied to each query head and each key head."""
+    head_norms: tuple[Transform, Transform] | None = None
+    """The first norm is applied to each query head, and the second to each key head."""
 
 
 class Attention(Protocol):
     def __call__(self, layer: Layer, queries: Tensor, keys_values: Tensor) -> Tensor:
-        """[tokens, heads, head size] from queries of that shape and [tokens, 2, key heads, head size]."""
+        """Attend with queries [tokens, heads, head size] to keys and values [tokens, 2, key heads, head size]."""
 
 
 @dataclass(frozen=True)
 class Network:
     embed: Callable[[Tensor, Tensor], Tensor]
-    """From tokens and their positions to [tokens, width]."""
+    """This turns tokens and their positions into states of shape [tokens, width]."""
     rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
     layers: list[Layer]
-    final_norm: Step
-    vocabulary: Vocabulary
+    final_norm: Transform
+    lm_head: LMHead
     heads: int
     key_heads: int
     head_size: int
@@ -49,15 +49,15 @@ class Network:
     dtype: torch.dtype
 
     @property
-    def kind(self) -> str:
-        """Which device's tuning applies."""
+    def device_kind(self) -> str:
+        """Return the kind of device whose tuning constants apply."""
         return "cuda" if self.device.type == "cuda" else "cpu"
 
     def tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self.device)
 
     def forward(self, tokens: Tensor, positions: Tensor, attention: Attention, wanted: Tensor) -> Tensor:
-        """The final states [wanted, width] of the tokens whose indices are `wanted`."""
+        """Return the final states, of shape [wanted, width], of the tokens whose indices are in `wanted`."""
         hidden = self.embed(tokens, positions)
         angles = self.rotary(hidden, positions[None]) if self.rotary else None
         for layer in self.layers:
@@ -66,7 +66,7 @@ class Network:
                 # The other tokens were needed only for their keys and values.
                 hidden, attended = hidden[wanted], attended[wanted]
             hidden = layer.attention_output.plus(attended, hidden)
-            hidden = layer.contract.plus(layer.expand(layer.feed_forward_norm(hidden)), hidden)
+            hidden = layer.down_projection.plus(layer.up_projection(layer.feed_forward_norm(hidden)), hidden)
         return self.final_norm(hidden)
 
     def _project(self, layer: Layer, hidden: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
@@ -80,8 +80,8 @@ class Network:
         return queries, keys_values
 
 
-def visible(query_positions: Tensor, key_count: int, window: int | None, dtype: torch.dtype) -> Tensor:
-    """The additive mask [..., queries, keys] over keys at positions 0, 1, 2 and so on."""
+def causal_mask(query_positions: Tensor, key_count: int, window: int | None, dtype: torch.dtype) -> Tensor:
+    """Return the additive mask, of shape [..., queries, keys], over keys at positions 0, 1, 2 and so on."""
     distance = query_positions[..., None] - torch.arange(key_count, device=query_positions.device)
     hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
     return torch.zeros_like(distance, dtype=dtype).masked_fill_(hidden, -torch.inf)

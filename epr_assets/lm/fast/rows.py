@@ -1,4 +1,4 @@
-"""Answers in progress, each with its own keys and values."""
+"""A row is one prompt of a batch, with its answer so far and its own cache of keys and values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from epr_assets.lm.fast.attention import attend_causally
-from epr_assets.lm.fast.network import Layer, Network, visible
+from epr_assets.lm.fast.network import Layer, Network, causal_mask
 
 
 @dataclass
@@ -15,10 +15,10 @@ class Row:
     index: int
     prompt: list[int]
     room: int
-    """The most tokens that the answer may have."""
+    """The answer may have at most this many tokens."""
     answer: list[int] = field(default_factory=list)
     cache: Tensor | None = None
-    """[layers, 2, key heads, capacity, head size], valid for the first `read` positions."""
+    """The cache has shape [layers, 2, key heads, capacity, head size], and its first `read` positions are valid."""
     read: int = 0
 
     @property
@@ -42,7 +42,7 @@ class RowAttention:
                 row.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
             end = row.read + count
             positions = torch.arange(row.read, end, device=network.device)
-            masks = {window: visible(positions, end, window, network.dtype) for window in windows}
+            masks = {window: causal_mask(positions, end, window, network.dtype) for window in windows}
             self._rows.append((row.cache[:, :, :, :end], row.read, masks))
 
     def __call__(self, layer: Layer, queries: Tensor, keys_values: Tensor) -> Tensor:

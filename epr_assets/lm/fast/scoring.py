@@ -1,4 +1,4 @@
-"""Scoring many pairs in one pass."""
+"""The scorer packs many pairs into each forward pass, and reads their shared beginnings once."""
 
 import logging
 from collections import deque
@@ -6,23 +6,23 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from epr_assets.lm.codec import Joined
-from epr_assets.lm.fast.lanes import in_lanes, lane_count
+from epr_assets.lm.codec import TokenizedPair
 from epr_assets.lm.fast.network import Network
+from epr_assets.lm.fast.slots import run_in_slots, slot_count
 from epr_assets.lm.fast.tree import Tree, TreeAttention, common_length
 
 logger = logging.getLogger(__name__)
 
 PASS_TOKENS = {"cpu": 1280, "cuda": 16384}
 SMALLEST_SHARE = 256
-"""Fewer tokens than this are not worth a lane of their own."""
+"""Fewer tokens than this are not worth a slot of their own."""
 
 
 class _Queued(NamedTuple):
     position: int
-    pair: Joined
+    pair: TokenizedPair
     shared: int
-    """How many tokens it begins with in common with the pair before it."""
+    """The pair begins with this many tokens in common with the pair before it."""
 
     @property
     def cost(self) -> int:
@@ -32,19 +32,19 @@ class _Queued(NamedTuple):
 class Scorer:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._budget = PASS_TOKENS[network.kind]
+        self._budget = PASS_TOKENS[network.device_kind]
 
-    def __call__(self, pairs: Sequence[Joined]) -> Iterator[tuple[int, float]]:
+    def __call__(self, pairs: Sequence[TokenizedPair]) -> Iterator[tuple[int, float]]:
         yield from ((index, 0.0) for index, pair in enumerate(pairs) if pair.target_start == len(pair.ids))
         queue = _sorted_queue(pairs)
-        lanes = lane_count(self._network.device, most=sum(item.cost for item in queue) // SMALLEST_SHARE)
+        slots = slot_count(self._network.device, most=sum(item.cost for item in queue) // SMALLEST_SHARE)
 
         def take() -> list[_Queued]:
-            # Passes shrink toward the end, so that the lanes finish together.
-            share = max(sum(item.cost for item in queue) // lanes, SMALLEST_SHARE)
+            # Passes shrink toward the end, so that the slots finish together.
+            share = max(sum(item.cost for item in queue) // slots, SMALLEST_SHARE)
             return [queue.popleft() for _ in range(_batch_size(queue, min(self._budget, share)))]
 
-        for batch, scores in in_lanes(take, self._score, lanes):
+        for batch, scores in run_in_slots(take, self._score, slots):
             if scores is None:
                 self._budget = min(self._budget, sum(item.cost for item in batch) // 2)
                 logger.warning("Out of memory: scoring goes on with %d tokens a pass.", self._budget)
@@ -63,12 +63,12 @@ class Scorer:
         wanted, rows = network.tensor(nodes).unique(return_inverse=True)
         tokens, positions = network.tensor(tree.tokens), network.tensor(tree.positions)
         hidden = network.forward(tokens, positions, TreeAttention(tree, network), wanted)
-        each = network.vocabulary.log_probabilities(hidden, rows, network.tensor(targets)).cpu()
+        each = network.lm_head.log_probabilities(hidden, rows, network.tensor(targets)).cpu()
         return [float(part.sum()) for part in each.split(lengths)]
 
 
-def _sorted_queue(pairs: Sequence[Joined]) -> deque[_Queued]:
-    """The pairs that have a target, in the order of their tokens."""
+def _sorted_queue(pairs: Sequence[TokenizedPair]) -> deque[_Queued]:
+    """Return the pairs that have a target, in the order of their tokens."""
     order = sorted((pair, position) for position, pair in enumerate(pairs) if pair.target_start < len(pair.ids))
     neighbours = pairwise([[], *(pair.ids for pair, _ in order)])
     return deque(
@@ -78,7 +78,7 @@ def _sorted_queue(pairs: Sequence[Joined]) -> deque[_Queued]:
 
 
 def _batch_size(queue: deque[_Queued], budget: int) -> int:
-    """How many pairs to take. Once a pass is half full, the cut falls where the next has the least to read again."""
+    """Return how many pairs to take. Once a pass is half full, it is cut where the next has the least to read again."""
     tokens = 0
     cuts = []
     for count, item in enumerate(queue):

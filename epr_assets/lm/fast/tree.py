@@ -1,4 +1,4 @@
-"""Texts packed as a prefix tree, so that the tokens that they begin with in common are read once."""
+"""Texts are packed as a prefix tree, so that the tokens that they begin with in common are read once."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from epr_assets.lm.fast.attention import attend
-from epr_assets.lm.fast.network import Layer, Network, visible
+from epr_assets.lm.fast.network import Layer, Network, causal_mask
 
 BUCKET_COST = {"cpu": 4_000, "cuda": 1_000_000}
-"""How many query-key products of padding take as long as one more call to the attention kernel."""
+"""This many query-key products of padding take as long as one more call to the attention kernel."""
 
 
 class Branch(NamedTuple):
-    """One text: the tree's node for each of its tokens. It added those from `shared` on."""
+    """A branch is one text. Its path has the node of each token, and it added the nodes from `shared` on."""
 
     path: list[int]
     shared: int
@@ -60,7 +60,7 @@ class TreeAttention:
         self._buckets = []
         places = np.empty(len(tree.tokens), dtype=np.int64)
         filled = 0
-        for branches in _alike(tree.branches, BUCKET_COST[network.kind]):
+        for branches in _group_by_shape(tree.branches, BUCKET_COST[network.device_kind]):
             height, width = _shape(branches)
             paths = np.array([path + path[-1:] * (width - len(path)) for path, _ in branches])
             positions = np.array(
@@ -70,7 +70,7 @@ class TreeAttention:
                 places[path[shared:]] = np.arange(filled, filled + len(path) - shared)
                 filled += height
             keys, at = (torch.from_numpy(array).to(network.device) for array in (paths, positions))
-            masks = {window: visible(at[:, None], width, window, network.dtype) for window in windows}
+            masks = {window: causal_mask(at[:, None], width, window, network.dtype) for window in windows}
             self._buckets.append(_Bucket(keys.gather(1, at), keys, masks))
         self._places = torch.from_numpy(places).to(network.device)
 
@@ -94,11 +94,11 @@ def _take(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 def _shape(branches: Sequence[Branch]) -> tuple[int, int]:
-    """The most queries and the most keys of any of these branches."""
+    """Return the most queries and the most keys that any of these branches has."""
     return max(len(path) - shared for path, shared in branches), max(len(path) for path, _ in branches)
 
 
-def _alike(branches: Sequence[Branch], allowance: int) -> Iterator[list[Branch]]:
+def _group_by_shape(branches: Sequence[Branch], allowance: int) -> Iterator[list[Branch]]:
     """Group branches, and start a new group where the padding would pass the allowance."""
     group: list[Branch] = []
     width = needed = 0

@@ -1,4 +1,4 @@
-"""Passes that run side by side, each on its own share of a processor's cores.
+"""Several forward passes run at once, each in a slot: a thread with its own share of the processor's cores.
 
 One pass on all cores makes them wait for each other after every small operation, and stalls whenever another program
 takes one of them.
@@ -16,40 +16,40 @@ from epr_assets.hardware import is_out_of_memory
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_LANES = 4
+MOST_SLOTS = 4
 
 
-def lane_count(device: torch.device, most: int) -> int:
-    """As many lanes as share the cores evenly, up to the `most` that there is work for."""
+def slot_count(device: torch.device, most: int) -> int:
+    """Return the largest number of slots that share the cores evenly, up to the `most` that there is work for."""
     threads = torch.get_num_threads() if device.type == "cpu" else 1
-    return max((lanes for lanes in range(1, min(MOST_LANES, most) + 1) if threads % lanes == 0), default=1)
+    return max((slots for slots in range(1, min(MOST_SLOTS, most) + 1) if threads % slots == 0), default=1)
 
 
-def in_lanes(
-    take: Callable[[], list[Item]], work: Callable[[list[Item]], Result], lanes: int
+def run_in_slots(
+    take: Callable[[], list[Item]], work: Callable[[list[Item]], Result], slots: int
 ) -> Iterator[tuple[list[Item], Result | None]]:
     """Yield each batch with its result, or with None if it was too large for memory.
 
-    `take` is asked for a batch whenever a lane is free, and always after the caller has seen the results so far.
+    `take` is asked for a batch whenever a slot is free, and always after the caller has seen the results so far.
     The end comes when it has none and nothing is running.
     """
-    if lanes == 1:
+    if slots == 1:
         while batch := take():
             yield batch, _attempt(work, batch)
         return
     threads = torch.get_num_threads()
     running: dict[Future[Result | None], list[Item]] = {}
     try:
-        with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)) as pool:
+        with ThreadPoolExecutor(slots, initializer=torch.set_num_threads, initargs=(threads // slots,)) as pool:
             while True:
-                while len(running) < lanes and (batch := take()):
+                while len(running) < slots and (batch := take()):
                     running[pool.submit(_attempt, work, batch)] = batch
                 if not running:
                     return
                 finished = wait(running, return_when=FIRST_COMPLETED).done.pop()
                 yield running.pop(finished), finished.result()
     finally:
-        # A lane's setting also becomes the default for threads that start later.
+        # A slot's setting also becomes the default for threads that start later.
         torch.set_num_threads(threads)
 
 

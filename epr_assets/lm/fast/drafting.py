@@ -1,11 +1,11 @@
-"""Guesses at an answer's next tokens, copied from its prompt. They change only how fast the answer comes."""
+"""Draft tokens for speculative decoding are looked up in the prompt. They change only how fast an answer comes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 LONGEST_MATCH = 8
-LONGEST_GUESS = 16
+LONGEST_DRAFT = 16
 RECENCY = 4.0
 """A vote from the end of the text counts this many times as much as one from its start."""
 INPUT_TOKENS = 24
@@ -14,40 +14,40 @@ INPUT_TOKENS = 24
 Evidence = tuple[int, int, int, bool]
 
 
-class Guess(NamedTuple):
+class DraftToken(NamedTuple):
     token: int
     evidence: Evidence
 
 
-class Guesser:
-    """Continues a text as its earlier passages went on, and learns how often each kind of evidence proves right."""
+class Drafter:
+    """The drafter continues a text as its earlier passages went on, and learns how often such drafts are accepted."""
 
     def __init__(self) -> None:
         self._tried: Counter[Evidence] = Counter()
         self._right: Counter[Evidence] = Counter()
 
-    def guess(self, prompt: list[int], answer: list[int], worthwhile: float, limit: int) -> list[Guess]:
-        """Guess on for as long as the chance that all of it is right stays above `worthwhile`."""
+    def draft(self, prompt: list[int], answer: list[int], min_chance: float, limit: int) -> list[DraftToken]:
+        """Add draft tokens for as long as the chance that all of them are accepted stays above `min_chance`."""
         text = prompt + answer
-        guesses: list[Guess] = []
+        draft: list[DraftToken] = []
         chance = 1.0
-        while len(guesses) < min(limit, LONGEST_GUESS) and (guess := _next(text, len(prompt))):
-            chance *= self._chance(guess.evidence)
-            if chance < worthwhile:
+        while len(draft) < min(limit, LONGEST_DRAFT) and (drafted := _next(text, len(prompt))):
+            chance *= self._chance(drafted.evidence)
+            if chance < min_chance:
                 break
-            guesses.append(guess)
-            text.append(guess.token)
-        return guesses
+            draft.append(drafted)
+            text.append(drafted.token)
+        return draft
 
-    def learn(self, guesses: Sequence[Guess], accepted: int) -> None:
-        self._tried.update(guess.evidence for guess in guesses[: accepted + 1])
-        self._right.update(guess.evidence for guess in guesses[:accepted])
+    def learn(self, draft: Sequence[DraftToken], accepted: int) -> None:
+        self._tried.update(drafted.evidence for drafted in draft[: accepted + 1])
+        self._right.update(drafted.evidence for drafted in draft[:accepted])
 
     def _chance(self, evidence: Evidence) -> float:
         return (self._right[evidence] + 3) / (self._tried[evidence] + 4)
 
 
-def _next(text: list[int], prompt_length: int) -> Guess | None:
+def _next(text: list[int], prompt_length: int) -> DraftToken | None:
     """Each earlier occurrence of the last token votes for what followed it, by the length of its match."""
     last = len(text) - 1
     votes: dict[int, float] = defaultdict(float)
@@ -66,4 +66,4 @@ def _next(text: list[int], prompt_length: int) -> Guess | None:
     token = max(votes, key=votes.__getitem__)
     share = int(4 * votes[token] / sum(votes.values()))
     in_input = token in text[max(prompt_length - INPUT_TOKENS, 0) : prompt_length]
-    return Guess(token, (longest[token].bit_length(), share, min(voters[token], 3), in_input))
+    return DraftToken(token, (longest[token].bit_length(), share, min(voters[token], 3), in_input))
