@@ -16,7 +16,7 @@ class Encoder(nn.Module):
     def __init__(self, model: PreTrainedModel, pooling: Pooling, unit_length: bool) -> None:
         super().__init__()
         self.model, self.pooling, self._unit_length = model, pooling, unit_length
-        self.register_state_dict_post_hook(_copy_tied_weights)
+        self.register_state_dict_post_hook(_copy_tied_weights)  # type: ignore[no-untyped-call]
         if pooling == "cls" and model.config.model_type in ("bert", "roberta", "xlm-roberta"):
             layers: Any = model.get_submodule("encoder.layer")
             layers[-1].attention.output.register_forward_pre_hook(_keep_first_position)

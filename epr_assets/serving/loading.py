@@ -64,7 +64,7 @@ def load_model(architecture: Any, name: str, revision: str | None, **options: An
 
 def read_model_json(name: str, revision: str | None, file: str) -> Any:
     """Return the content of one of a model's JSON files, or None if the model has no such file."""
-    from transformers.utils import cached_file
+    from transformers.utils.hub import cached_file
 
     with loading(name):
         try:

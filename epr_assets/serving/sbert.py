@@ -46,8 +46,9 @@ class SentenceEncoder:
             # A saved retriever's encoder keeps the default prompt, or the lack of one, that its index was built with.
             if not (Path(name).is_dir() and (Path(name).parent / INDEX_FILE).exists()):
                 self._check(name, revision)
-                prefix = own_prefix(name, revision) if prefix is None else prefix
+                prefix = (own_prefix(name, revision) or None) if prefix is None else prefix
         if prefix is not None:
+            # As the default prompt, it is applied to every text and saved with the model.
             self._model.prompts["prefix"], self._model.default_prompt_name = prefix, "prefix"
 
     def _check(self, name: str, revision: str | None) -> None:
@@ -65,7 +66,8 @@ class SentenceEncoder:
         tokenizer = self._model.tokenizer
         check_vocabulary(name, tokenizer)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        if np.allclose(*self.embed(["a call to my mother", "a song"]), atol=1e-6):
+        first, second = self.embed(["a call to my mother", "a song"])
+        if np.allclose(first, second, atol=1e-6):
             raise EprError(
                 f"The model {name!r} gives different texts one vector, as a causal model does if it pools its first "
                 "token. Check its pooling and its tokenizer, or choose another retrieval.sbert_model."
