@@ -34,8 +34,9 @@ def pick_dtype(asked: Precision, device: "torch.device") -> "torch.dtype":
 def is_out_of_memory(error: BaseException) -> bool:
     import torch
 
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    # The allocators of the CPU and of Apple's GPUs raise a plain RuntimeError.
+    in_words = any(words in str(error) for words in ("can't allocate memory", "MPS backend out of memory"))
+    return in_words or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def _has_native_bfloat16(device: "torch.device") -> bool:
@@ -43,4 +44,4 @@ def _has_native_bfloat16(device: "torch.device") -> bool:
 
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_tile")))

@@ -1,22 +1,20 @@
 """This back end spreads the work over a Dask cluster, each of whose workers runs a local LM."""
 
-import gc
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from epr_assets.errors import EprError
 from epr_assets.hardware import Precision
 from epr_assets.lm.base import LM
 from epr_assets.lm.shards import Shards
+from epr_assets.lm.worker_task import Model, Outcome, Work, run_shard
 from epr_assets.serving.template import Pair, Prompt
 
 if TYPE_CHECKING:
@@ -26,23 +24,6 @@ CONNECT_SECONDS = 10
 NO_WORKERS_SECONDS = 60
 FIRST_PAIRS = 100
 FIRST_ANSWERS = 16
-
-Work = Callable[[LM, list[Any]], list[Any]]
-
-
-class Model(NamedTuple):
-    name: str
-    dtype: Precision
-    device: str
-    revision: str | None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    values: list[Any]
-    seconds: float
-    worker: str
-    description: dict[str, str]
 
 
 class WorkerLM(LM):
@@ -87,9 +68,9 @@ class WorkerLM(LM):
             while in_flight or (shards.left and not failure):
                 workers = self._wait_for_workers()
                 # A second shard for each worker hides the round trip.
-                while shards.left and not failure and len(in_flight) < 2 * workers:
-                    positions = shards.take(workers)
-                    future = self._submit(work, [items[position] for position in positions])
+                while shards.left and not failure and len(in_flight) < 2 * len(workers):
+                    positions = shards.take(len(workers))
+                    future = self._submit(work, [items[position] for position in positions], workers)
                     in_flight[future] = positions
                     future.add_done_callback(finished.put)
                 try:
@@ -114,9 +95,9 @@ class WorkerLM(LM):
         if failure:
             raise failure
 
-    def _submit(self, work: Work, items: list[Any]) -> "Future[Outcome]":
+    def _submit(self, work: Work, items: list[Any], workers: list[str]) -> "Future[Outcome]":
         # Dask would search plain arguments for tasks and keys, item by item.
-        task = partial(_run_shard, self._model, work, items)
+        task = partial(run_shard, self._model, work, items, workers)
         with self._reaching_scheduler():
             future: Future[Outcome] = self._client.submit(task, key=f"lm-{uuid4().hex}")
         return future
@@ -146,11 +127,12 @@ class WorkerLM(LM):
                 "See its logs, and check that the scheduler and every worker have this version of epr-assets."
             ) from error
 
-    def _wait_for_workers(self) -> int:
+    def _wait_for_workers(self) -> list[str]:
+        """Return the addresses of the workers, as soon as there is one."""
         deadline = time.monotonic() + NO_WORKERS_SECONDS
         while time.monotonic() < deadline:
             with self._reaching_scheduler():
-                if workers := len(self._client.nthreads()):
+                if workers := list(self._client.nthreads()):
                     return workers
             time.sleep(0.2)
         raise EprError(
@@ -168,24 +150,3 @@ class WorkerLM(LM):
                 f"Cannot reach the Dask scheduler at {self._address}: {error}\n"
                 "Start it with `dask scheduler`, or correct lm.scheduler."
             ) from error
-
-
-_turn = threading.Lock()
-_loaded: dict[Model, LM] = {}
-
-
-def _run_shard(model: Model, work: Work, items: list[Any]) -> Outcome:
-    """Runs on a worker, whose threads share one LM and take turns with it."""
-    from distributed import get_worker
-
-    with _turn:
-        if model not in _loaded:
-            from epr_assets.lm.local import LocalLM
-
-            _loaded.clear()
-            gc.collect()
-            _loaded[model] = LocalLM(model.name, model.dtype, device=model.device, revision=model.revision)
-        lm = _loaded[model]
-        started = time.perf_counter()
-        values = work(lm, items)
-        return Outcome(values, time.perf_counter() - started, get_worker().address, lm.describe())

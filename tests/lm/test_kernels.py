@@ -1,10 +1,14 @@
 """The products and the attention that only some hardware takes must agree with torch's own."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
 
+from epr_assets.hardware import is_out_of_memory, pick_dtype
 from epr_assets.lm.fast import attention
+from epr_assets.lm.fast import linear as products
 from epr_assets.lm.fast.linear import Linear, PackedLinear
 from epr_assets.lm.fast.network import causal_mask
 
@@ -23,7 +27,9 @@ def test_a_product_equals_the_plain_one(kind, biased):
 
 
 @pytest.mark.parametrize("window", [None, 6])
-@pytest.mark.parametrize("way", [attention.eager_attention, attention.attend_causally])
+@pytest.mark.parametrize(
+    "way", [attention.eager_attention, attention.attend_causally, attention.attend_with_repeated_heads]
+)
 def test_attention_equals_the_fused_kernel(way, window, monkeypatch):
     monkeypatch.setattr(attention, "QUERY_BLOCK", 4)
     torch.manual_seed(0)
@@ -31,3 +37,33 @@ def test_attention_equals_the_fused_kernel(way, window, monkeypatch):
     mask = causal_mask(torch.arange(9, 20), 20, window, torch.float32)
     expected = scaled_dot_product_attention(queries, keys, values, mask, scale=0.3, enable_gqa=True)
     torch.testing.assert_close(way(queries, keys, values, mask, 0.3), expected)
+
+
+def test_a_gpu_is_never_given_a_mask_with_shared_heads(monkeypatch):
+    heads = []
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *given, **_: heads.extend(given[:3]))
+    queries, keys = torch.empty(1, 6, 3, 8, device="meta"), torch.empty(1, 2, 5, 8, device="meta")
+    attention.attend(queries, keys, keys, torch.empty(3, 5, device="meta"), 0.3)
+    assert [tensor.shape[1] for tensor in heads] == [6, 6, 6]
+
+
+@pytest.mark.parametrize("left", [{}, {"_is_mkldnn_bf16_supported": lambda: True}])
+def test_a_torch_without_the_private_operators_still_multiplies(monkeypatch, left):
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**left), raising=False)
+    monkeypatch.setattr(products, "_packing_works", products._packing_works.__wrapped__)
+    module, x = torch.nn.Linear(8, 4, dtype=torch.bfloat16), torch.ones(3, 8, dtype=torch.bfloat16)
+    torch.testing.assert_close(products.fuse_linears(module)(x), module(x))
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "expected"),
+    [({"avx512_bf16": True}, torch.bfloat16), ({"amx_tile": True}, torch.bfloat16), ({"neon": True}, torch.float32)],
+)
+def test_the_precision_follows_the_processor(monkeypatch, capabilities, expected):
+    monkeypatch.setattr(torch, "cpu", SimpleNamespace(get_capabilities=lambda: capabilities))
+    assert pick_dtype("auto", torch.device("cpu")) == expected
+
+
+def test_running_out_of_memory_on_apples_gpus_is_recognised():
+    assert is_out_of_memory(RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GB)"))
+    assert not is_out_of_memory(RuntimeError("MPS does not support this operator"))

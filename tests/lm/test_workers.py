@@ -1,14 +1,18 @@
+import os
 import shutil
 import sys
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
-from distributed import Client
+import torch
+from distributed import Client, LocalCluster
 
 from epr_assets.errors import EprError
 from epr_assets.lm import workers
 from epr_assets.lm.local import LocalLM
 from epr_assets.lm.shards import Shards
+from epr_assets.lm.worker_task import thread_count
 from epr_assets.lm.workers import WorkerLM
 from tests.servers import HOST, dask_scheduler, dask_worker, free_port
 from tests.tiny_models import save_tiny_lm
@@ -43,6 +47,30 @@ def test_shards_stop_growing_and_the_rest_is_shared_out():
         shards.record("fast", 100, seconds=0)
     assert len(shards.take(workers=1)) == 3200
     assert len(shards.take(workers=4)) == 450
+
+
+@pytest.mark.parametrize(("asked", "neighbours", "expected"), [(1, 0, 8), (1, 2, 2), (1, 20, 1), (3, 0, 3)])
+def test_workers_share_their_hosts_cores_unless_threads_were_asked_for(monkeypatch, asked, neighbours, expected):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 16)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
+    monkeypatch.setenv("MKL_NUM_THREADS", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", str(asked))
+    here = [f"tcp://here:{port}" for port in range(1, neighbours + 2)]
+    assert thread_count(here[0], [*here, "tcp://elsewhere:1"]) == expected
+
+
+@pytest.mark.slow
+def test_a_nanny_does_not_hold_its_worker_to_one_thread(model):
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": HOST, "dashboard_address": f"{HOST}:0"}
+    with (
+        patch.dict(os.environ, OMP_NUM_THREADS="2"),
+        LocalCluster(memory_limit=0, **options) as cluster,
+        connect(cluster.scheduler_address, model) as lm,
+    ):
+        found = lm._distribute(
+            lambda *_: [(os.environ["MKL_NUM_THREADS"], torch.get_num_threads())], [0], Shards([0], 1)
+        )
+        assert list(found) == [(0, ("1", 2))]
 
 
 def test_the_missing_extra_is_named(monkeypatch):

@@ -9,10 +9,19 @@ QUERY_BLOCK = 128
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     """Attend with tensors of shape [texts, heads, tokens, head size]. Keys and values may have fewer heads."""
+    if not queries.is_cpu:
+        return attend_with_repeated_heads(queries, keys, values, mask, scale)
     # Unscaled scores, as in GPT-Neo, are too large to be rounded to bfloat16.
-    if queries.is_cpu and queries.dtype == torch.bfloat16 and scale < 1:
+    if queries.dtype == torch.bfloat16 and scale < 1:
         return eager_attention(queries, keys, values, mask, scale)
     return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+
+
+def attend_with_repeated_heads(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Give each query head its own keys and values. On CUDA, no fused kernel takes both a mask and shared heads."""
+    if (group := queries.shape[1] // keys.shape[1]) > 1:
+        keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
+    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
 
 
 def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

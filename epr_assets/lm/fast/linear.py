@@ -1,5 +1,6 @@
 """These are the matrix products with fixed weights, where nearly all of an LM's time goes."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -52,9 +53,21 @@ class PackedLinear(Linear):
 
 
 def can_pack(weight: Tensor) -> bool:
-    """In float32, torch's usual library is the faster one."""
-    in_bfloat16 = weight.is_cpu and weight.dtype == torch.bfloat16
-    return in_bfloat16 and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    """Say whether to use oneDNN's layout for this weight. In float32, torch's usual library is the faster one."""
+    return weight.is_cpu and weight.dtype == torch.bfloat16 and _packing_works()
+
+
+@cache
+def _packing_works() -> bool:
+    """Try oneDNN's operators once. They are private to torch, so a release may drop or change them."""
+    ones = torch.ones(2, 2, dtype=torch.bfloat16)
+    try:
+        if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        packed = PackedLinear(ones)
+        return bool((packed.times(ones, packed.plus(ones, packed(ones))) == 8).all())
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def fuse_linears(*modules: Any) -> Linear:
