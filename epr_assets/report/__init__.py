@@ -1,1 +1,1 @@
-"""The HTML report and its plots."""
+"""This package turns stored evaluations into an HTML page and a CSV file."""

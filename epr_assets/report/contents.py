@@ -1,73 +1,108 @@
-"""What the report shows: every stored evaluation, grouped so that only like is compared with like."""
+"""This gathers every stored evaluation, and groups and pairs them so that only like is compared with like."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-from epr_assets.evaluation.statistics import Comparison
+from epr_assets import hashing
 from epr_assets.methods.table import METHODS
-from epr_assets.report.results import BASELINE, Result, results_of
-from epr_assets.steps.analyses import ANALYSES
+from epr_assets.report.conditions import common, conditions_of, conflicts, telling_apart
+from epr_assets.report.entries import Entry, Group, Pairing
+from epr_assets.report.results import BASELINE, results_of
 from epr_assets.store.store import Artifact, Manifest, Store
 
-
-@dataclass
-class Entry:
-    result: Result
-    lineage: dict[str, Artifact]
-    """What is still stored of its upstream, by asset name without the method."""
-    against_baseline: Comparison | None = None
-    variant: str = ""
-    """The settings that tell it from other entries of its method in its group."""
-    analyses: dict[str, Artifact] = field(default_factory=dict)
-
-    @property
-    def row(self) -> dict[str, Any]:
-        return self.result.row
-
-    @property
-    def oracle(self) -> bool:
-        return METHODS[self.row["method"]].oracle
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        reads = self.result.artifact.manifest.upstream | self.result.artifact.manifest.reads
-        return {
-            key: value["model"] if isinstance(value, dict) and "model" in value else value
-            for key, value in reads.items()
-        }
-
-
-@dataclass
-class Group:
-    """Results with the same pool, evaluation set, LM, metric and prompt size."""
-
-    entries: list[Entry]
-
-    @property
-    def first(self) -> Entry:
-        return self.entries[0]
+_ANALYSES = ("copying", "copy_distance", "embedding_map", "side_by_side")
 
 
 def shown_artifacts(store: Store) -> list[Artifact]:
-    return [found for key in ("*.evaluation", *(step.key for step in ANALYSES)) for found in store.stored(key=key)]
+    """List the evaluations and then the analyses, each kind from its oldest to its newest."""
+    return [found for name in ("evaluation", *_ANALYSES) for found in store.stored(key=f"*/{name}")]
 
 
 def collect(store: Store) -> list[Group]:
-    """The group with the latest result comes first."""
+    """Give the groups, beginning with the one that has the latest result."""
     index = {artifact.manifest.fingerprint: artifact for artifact in store.stored()}
     shown = [artifact for artifact in shown_artifacts(store) if artifact.is_whole()]
-    groups: dict[str, Group] = {}
-    for evaluation in reversed([found for found in shown if found.manifest.key.endswith("/evaluation")]):
-        lineage = {found.manifest.key.rpartition("/")[2]: found for found in _lineage(evaluation, index)}
-        for position, result in enumerate(results_of(evaluation)):
-            entry = Entry(result, lineage, analyses=_analyses(evaluation.manifest, shown) if position == 0 else {})
-            entries = groups.setdefault(_conditions(entry), Group([])).entries
-            if not any(_same_answers(entry, other) for other in entries):
+    analyses = [found for found in shown if _asset(found) in _ANALYSES]
+    groups = _grouped([found for found in shown if _asset(found) == "evaluation"])
+    for group in groups:
+        namesakes = [common(other.fullest.conditions) for other in groups if other.title == group.title]
+        group.variant = telling_apart(common(group.fullest.conditions), namesakes)
+        for entry in group.entries:
+            entry.variant = telling_apart(entry.conditions, [one.conditions for one in _of(entry.method, group)])
+        for entry in group.entries:
+            entry.pairings = {method: _pair(entry, method, _of(method, group)) for method in _rivals(entry, group)}
+            entry.analyses = _analyses(entry, analyses, index)
+    return groups
+
+
+def _asset(artifact: Artifact) -> str:
+    return artifact.manifest.key.rpartition("/")[2]
+
+
+def _of(method: str, group: Group) -> list[Entry]:
+    """Give the group's entries of one method, from the newest to the oldest."""
+    return [entry for entry in group.entries if entry.method == method]
+
+
+def _grouped(evaluations: Sequence[Artifact]) -> list[Group]:
+    """Group the results. One that a later evaluation merely repeats, as after adding an LM, is shown once."""
+    groups: dict[str, list[Entry]] = {}
+    for evaluation in reversed(evaluations):
+        for entry in map(Entry, results_of(evaluation)):
+            shared = hashing.fingerprint(entry.row["dataset"], entry.row["lm"], common(entry.conditions))
+            entries = groups.setdefault(shared, [])
+            if not any((entry.row, entry.conditions) == (other.row, other.conditions) for other in entries):
                 entries.append(entry)
-    for group in groups.values():
-        _complete(group)
-    return list(groups.values())
+    place = {method: number for number, method in enumerate(METHODS)}
+    return [Group(sorted(found, key=lambda entry: place.get(entry.method, len(place)))) for found in groups.values()]
+
+
+def _rivals(entry: Entry, group: Group) -> Iterator[str]:
+    if entry.method != BASELINE:
+        yield BASELINE
+    if entry.method == "epr_plus" and _of("epr", group):
+        yield "epr"
+
+
+def _pair(entry: Entry, method: str, candidates: Sequence[Entry]) -> Pairing:
+    """Test an entry against the newest of the candidates that is like it."""
+    if not candidates:
+        return Pairing(None, note=f"there is no {method} result for this table's data and settings")
+    unlike = {candidate: conflicts(entry.conditions, candidate.conditions) for candidate in candidates}
+    rival = min(candidates, key=lambda candidate: len(unlike[candidate]))
+    if unlike[rival]:
+        return Pairing(None, note=f"{method} was run with another {' and '.join(unlike[rival])}")
+    comparison = entry.result.against(rival.result)
+    if not comparison:
+        return Pairing(None, note=f"{method} answered none of the same examples")
+    notes = [f"against {rival.name}"] if len(candidates) > 1 else []
+    if comparison.n < max(entry.row["n"], rival.row["n"]):
+        notes.append(f"on the {comparison.n:,} examples that both answered")
+    return Pairing(comparison, rival, ", ".join(notes))
+
+
+def _analyses(entry: Entry, analyses: Sequence[Artifact], index: Mapping[str, Artifact]) -> dict[str, Artifact]:
+    """Find an entry's analyses. They are made for the first inference LM only."""
+    evaluation = entry.result.artifact
+    if entry.result != results_of(evaluation)[0]:
+        return {}
+    found = {_asset(analysis): analysis for analysis in analyses if _belongs(analysis.manifest, entry)}
+    encoders = (above for above in _lineage(evaluation, index) if _asset(above) == "encoders")
+    return found | {_asset(above): above for above in encoders} if found else {}
+
+
+def _belongs(analysis: Manifest, entry: Entry) -> bool:
+    evaluation = entry.result.artifact.manifest
+    if (analysis.dataset, analysis.key.partition("/")[0]) != (evaluation.dataset, entry.method):
+        return False
+    if analysis.needs.get(evaluation.key, evaluation.fingerprint) != evaluation.fingerprint:
+        return False
+    conditions = conditions_of(analysis, entry.row["lm"])
+    if f"{BASELINE}/evaluation" in analysis.needs:
+        rival = entry.pairings[BASELINE].rival
+        return not (rival and conflicts(conditions, rival.conditions))
+    # A map is made from the index, whose link to the evaluation may have been cleaned away.
+    trained_alike = all(name in conditions for name in entry.conditions if name.startswith("training."))
+    return trained_alike and conditions.items() <= entry.conditions.items()
 
 
 def _lineage(artifact: Artifact, index: Mapping[str, Artifact]) -> Iterator[Artifact]:
@@ -75,48 +110,3 @@ def _lineage(artifact: Artifact, index: Mapping[str, Artifact]) -> Iterator[Arti
         if fingerprint in index:
             yield from _lineage(index[fingerprint], index)
     yield artifact
-
-
-def _analyses(evaluation: Manifest, shown: list[Artifact]) -> dict[str, Artifact]:
-    """Those made from this evaluation, or from the index behind it."""
-    method, keys = evaluation.key.partition("/")[0], {step.key for step in ANALYSES}
-    return {
-        found.manifest.key.rpartition("/")[2]: found
-        for found in shown
-        if found.manifest.key in keys
-        and found.manifest.key.startswith(f"{method}/")
-        and found.manifest.needs.get(evaluation.key, evaluation.fingerprint) == evaluation.fingerprint
-        and found.manifest.upstream.items() <= (evaluation.upstream | evaluation.reads).items()
-    }
-
-
-def _conditions(entry: Entry) -> str:
-    row, settings = entry.row, entry.settings
-    data = [settings.get(name) for name in ("pool", "evaluation_set", "template", "prompt.context_tokens")]
-    return repr([data, [row[name] for name in ("dataset", "split", "lm", "metric", "max_examples", "profile")]])
-
-
-def _distinguishing(entry: Entry) -> dict[str, Any]:
-    """Without what changes when another inference LM is merely added to a run."""
-    lms = entry.settings.get("lm.inference", [])
-    own = {"lm.inference": [identity for identity in lms if identity["model"] == entry.row["lm"]]}
-    return {key: value for key, value in (entry.settings | own).items() if "." in key or key == "inputs"}
-
-
-def _same_answers(entry: Entry, other: Entry) -> bool:
-    return entry.row == other.row and _distinguishing(entry) == _distinguishing(other)
-
-
-def _complete(group: Group) -> None:
-    group.entries.sort(key=lambda entry: list(METHODS).index(entry.row["method"]))
-    baseline = next((entry for entry in group.entries if entry.row["method"] == BASELINE), None)
-    for entry in group.entries:
-        if baseline and entry is not baseline:
-            entry.against_baseline = entry.result.against(baseline.result)
-        siblings = [_distinguishing(other) for other in group.entries if other.row["method"] == entry.row["method"]]
-        differing = {
-            key: value
-            for key, value in _distinguishing(entry).items()
-            if any(sibling.get(key) != value for sibling in siblings)
-        }
-        entry.variant = ", ".join(f"{key}={value}" for key, value in differing.items())

@@ -1,4 +1,4 @@
-"""Plots, as PNG files small enough for Dagster's event log."""
+"""This draws the report's plots, as PNG files that are small enough for Dagster's event log."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +15,7 @@ _BLUE, _ORANGE = "#2563a8", "#d9822b"
 
 @contextmanager
 def plotting(path: Path, title: str, size: tuple[float, float] = (6, 3.2)) -> Iterator[Axes]:
+    """Give axes to draw on, and save their figure when the block ends."""
     figure = Figure(figsize=size, dpi=100, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11)
@@ -41,7 +42,7 @@ def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: 
 
 
 def plot_map(points: NDArray[np.float64], clusters: NDArray[np.int64], named: Sequence[int], path: Path) -> None:
-    """`clusters` is negative for a point in none."""
+    """Draw the points by cluster, and number the named clusters. A point with a negative cluster belongs to none."""
     with plotting(path, "The pool as its encoder sees it (t-SNE, OPTICS clusters)", (6, 5)) as axes:
         loose = clusters < 0
         axes.scatter(points[loose, 0], points[loose, 1], s=5, color="#c4c9d0", linewidths=0)

@@ -1,4 +1,4 @@
-"""Figures from Rubin, Herzig and Berant (NAACL 2022), in percent. None of them was measured here."""
+"""These are the percentages that Rubin, Herzig and Berant published (NAACL 2022). None was measured here."""
 
 LM = "GPT-Neo 2.7B"
 

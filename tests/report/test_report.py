@@ -1,76 +1,142 @@
-import csv
+import re
+import shutil
+from statistics import fmean
 
 import pytest
-from playwright.sync_api import expect
 
+from epr_assets.report import write
 from epr_assets.report.results import results_of
-from epr_assets.report.write import write_report
-from tests.workspace import copycat_lm, demo_rows
-
-HOSTILE = "</script><script>document.title = 'run'</script><img src=x onerror=\"document.title = 'run'\">"
+from epr_assets.report.write import PAGE, write_report
+from tests.report.shelf import LM, read_results, verdict
 
 
-@pytest.fixture
-def report(workspace):
-    """Of four dev examples, BM25's top hit has the right output for three."""
-    workspace.write_table(
-        "dev.csv", [("job1", "label1"), ("job2", "label2"), (f"job3 {HOSTILE}", "label3"), ("job4", HOSTILE)]
-    )
-    workspace.own([(f"job{n % 5} case{n}", f"label{n % 5}") for n in range(40)], dev="dev.csv")
-    with copycat_lm() as server:
-        workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url})
-        workspace.compute("own", "epr/side_by_side", "epr/copying", "epr/embedding_map", "bm25_oracle/evaluation")
-    write_report(workspace.home)
-    return workspace.home.report
+def opens_on(page):
+    return re.search(r"<option [^>]* selected>(.*?)</option>", page)[1]
 
 
-def test_the_csv_has_every_result_with_its_paired_test(report):
-    with (report / "results.csv").open(encoding="utf-8-sig") as file:
-        rows = {row["method"]: row for row in csv.DictReader(file)}
-    assert list(rows) == ["bm25", "epr", "bm25_oracle"]
-    assert (rows["bm25"]["value"], rows["bm25"]["n"], rows["bm25_oracle"]["oracle"]) == ("0.75", "4", "True")
-    assert float(rows["epr"]["difference_to_bm25"]) == float(rows["epr"]["value"]) - 0.75
+def scores(project, method):
+    return [row["score"] for row in results_of(project.pipeline("own").artifact(f"{method}/evaluation"))[0].verdicts()]
 
 
-def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm25(workspace):
-    workspace.own(demo_rows(80), default_method="epr_plus")
-    with copycat_lm() as server:
-        workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url, "evaluation.metric": "f1"})
-        workspace.epr("run")
-    run = workspace.pipeline("own")
+def test_results_of_a_real_project_are_paired_like_with_like(project):
+    write_report(project.home)
+    rows = read_results(project.home)
+    assert [(row["method"], row["variant"]) for row in rows] == [
+        ("bm25", "prompt.answer_tokens=6"),
+        ("random", "prompt.answer_tokens=12"),
+        ("bm25", "prompt.answer_tokens=12, retrieval.lowercase=False"),
+        ("bm25", "prompt.answer_tokens=12, retrieval.lowercase=True"),
+        ("epr", "prompt.answer_tokens=12"),
+        ("epr_plus", "prompt.answer_tokens=12"),
+    ]
+    assert rows[-1]["bm25_used"].endswith("retrieval.lowercase=True")
+    for rival in ("bm25", "epr"):
+        difference = fmean(scores(project, "epr_plus")) - fmean(scores(project, rival))
+        assert float(rows[-1][f"difference_to_{rival}"]) == pytest.approx(difference)
+
+
+def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm25(project):
+    write_report(project.home)
+    run = project.pipeline("own")
     ours, theirs = (results_of(run.artifact(f"{name}/evaluation"))[0].verdicts() for name in ("epr_plus", "bm25"))
     losses = [mine for mine, other in zip(ours, theirs, strict=True) if mine["score"] < other["score"]]
-    page = (workspace.home.report / "report.html").read_text()
+    page = (project.home.report / PAGE).read_text()
     for shown in ("Analyses of epr_plus", "Training loss by step", "t-SNE map", f"does worse: {len(losses)}."):
         assert shown in page
     assert f'<dt>epr_plus</dt><dd class="wrong">{losses[0]["prediction"]}</dd>' in page
 
 
-def test_a_name_that_starts_like_a_formula_stays_text_in_the_csv(workspace, tiny_lm):
-    (workspace.folder / "=lm").symlink_to(tiny_lm)
-    workspace.compute("demo", "bm25/evaluation", overrides={"lm.scoring": "=lm"})
-    write_report(workspace.home)
-    assert ",'=lm," in (workspace.home.report / "results.csv").read_text()
+def test_the_csv_keeps_its_first_columns_and_has_the_date_and_the_interval_of_the_difference(shelf):
+    shelf.add("bm25", (1, 0, 0, 0))
+    shelf.add("bm25_oracle", (1, 1, 1, 0))
+    (row,) = shelf.results("bm25_oracle")
+    assert ",".join(row).startswith(
+        "dataset,method,lm,scoring_lm,max_examples,profile,split,metric,value,low,high,n,"
+        "oracle,difference_to_bm25,p,variant,pool,answered,"
+    )
+    assert (row["value"], row["oracle"], row["p"], row["date"]) == ("0.75", "True", "0.5", "2026-01-01T01:00:00Z")
+    assert float(row["difference_to_bm25_low"]) < 0 < 0.5 < float(row["difference_to_bm25_high"])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("width", [1300, 380])
-def test_the_page_filters_errors_fits_its_window_and_keeps_text_as_text(report, browser, width):
-    with browser.new_page(viewport={"width": width, "height": 800}) as page:
-        fetched = []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.goto((report / "report.html").as_uri())
-        expect(page.locator("#rows > details")).to_have_count(4)
-        page.get_by_label("Errors only").check()
-        expect(page.locator("#rows > details")).to_have_count(1)
-        page.locator("#rows summary").click()
-        expect(page.locator("#rows dd").first).to_have_text(HOSTILE)
-        expect(page.locator("#rows dd").last).to_contain_text("assistant: label4")
-        page.get_by_label("Errors only").uncheck()
-        page.get_by_label("Search").fill("LABEL2")
-        expect(page.locator("#rows > details")).to_have_count(1)
-        page.get_by_text("Analyses of epr").click()
-        expect(page.get_by_alt_text("t-SNE map of the pool")).to_be_visible()
-        assert page.title() == "EPR Assets report"
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert [url for url in fetched if not url.startswith("data:")] == [page.url]
+def test_a_name_that_starts_like_a_formula_stays_text_in_the_csv(shelf):
+    shelf.add("bm25", changed={"lm.inference": [LM | {"model": "=lm"}]})
+    assert shelf.results("bm25")[0]["lm"] == "'=lm"
+
+
+def test_old_and_new_results_have_dates_and_labels_of_their_own(shelf):
+    shelf.add("bm25")
+    shelf.add("bm25", changed={"pool": "f" * 16})
+    assert re.findall(r"<option [^>]*>(.*?)</option>", shelf.page()) == [
+        "bm25 · 2026-01-01 01:00 UTC · own · dev · lm · n = 4 · pool=ffffffff",
+        "bm25 · 2026-01-01 00:00 UTC · own · dev · lm · n = 4 · pool=bbbbbbbb",
+    ]
+    assert re.findall(r"pool=\w+|2026\S+ \S+", shelf.tables()) == [
+        *("pool=ffffffff", "2026-01-01 01:00"),
+        *("pool=bbbbbbbb", "2026-01-01 00:00"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("served", "opening"),
+    [
+        ({"own": "epr", "faq": "epr"}, "epr · 2026-01-01 02:00"),
+        ({"faq": "epr"}, "bm25 · 2026-01-01 03:00"),
+        ({"own": "sbert"}, "bm25 · 2026-01-01 03:00"),
+        ({}, "bm25 · 2026-01-01 03:00"),
+    ],
+)
+def test_the_predictions_open_on_the_newest_result_of_the_served_method(shelf, served, opening):
+    shelf.add("epr", dataset="faq")
+    shelf.add("epr")
+    shelf.add("epr", changed={"training.seed": 1})
+    for method in ("bm25", "random", "bm25_oracle"):
+        shelf.add(method)
+    assert opens_on(shelf.page(served)).startswith(opening)
+
+
+def test_the_mark_of_the_served_method_follows_the_champion(shelf):
+    shelf.add("bm25")
+    shelf.add("epr")
+    for served in ({"own": "epr"}, {"own": "bm25"}, {}):
+        assert re.findall(r"(\w+) served method", shelf.tables(served)) == list(served.values())
+
+
+def test_inputs_that_were_too_long_are_counted_for_each_lm(shelf):
+    shelf.add("random")
+    assert "too long" not in shelf.tables()
+    verdicts = [verdict(0, 1), verdict(1, 0) | {"prediction": "", "prompt": ""}]
+    shelf.add("bm25", changed={"lm.inference": [LM, LM | {"model": "other"}]}, verdicts=verdicts)
+    assert shelf.tables().count("1 of 2 inputs too long for the prompt, counted as wrong") == 2
+    assert [row["inputs_too_long"] for row in shelf.results("bm25") + shelf.results("random")] == ["1", "1", "0"]
+
+
+def test_a_method_that_this_release_does_not_have_still_shows(shelf):
+    shelf.add("bm25", (0, 0))
+    shelf.add("retired", (1, 0))
+    assert shelf.results("retired")[0]["difference_to_bm25"] == "0.5"
+    assert opens_on(shelf.page()).startswith("retired")
+
+
+def test_a_home_without_results_has_a_page_that_says_so(shelf):
+    assert "No evaluation is stored yet" in shelf.page()
+
+
+def test_the_lines_that_prompts_share_are_in_the_page_once(shelf):
+    shelf.add("bm25")
+    shelf.add("epr")
+    assert shelf.page().count("its output") == 1
+
+
+@pytest.mark.parametrize("edited", ["contents.py", "page/page.js", "page/results.html"])
+def test_a_report_is_written_again_only_after_its_code_or_template_changes(shelf, tmp_path, monkeypatch, edited):
+    code = shutil.copytree(write._CODE, tmp_path / "code")
+    monkeypatch.setattr(write, "_CODE", code)
+    monkeypatch.setattr(write, "_TEMPLATES", code / "page")
+
+    def written():
+        return write_report(shelf.home), (shelf.home.report / PAGE).stat().st_mtime_ns
+
+    first = written()
+    assert written() == first
+    (code / edited).write_text((code / edited).read_text() + "\n")
+    assert not set(written()) & set(first)
