@@ -1,4 +1,4 @@
-"""Excel workbooks and Parquet files."""
+"""Excel workbooks and Parquet files are read as text, or refused with the cause."""
 
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -28,7 +28,7 @@ def workbook(**sheets):
 
 
 def saved(book, folder, replace=()):
-    """The workbook's path, with pieces of its XML replaced as another program would have written them."""
+    """Save the workbook, with pieces of its XML replaced as another program would write them, and return its path."""
     book.save(folder / "plain.xlsx")
     with ZipFile(folder / "plain.xlsx") as plain, ZipFile(folder / "t.XLSX", "w") as edited:
         members = {name: canonicalize(plain.read(name).decode()) for name in plain.namelist()}

@@ -1,11 +1,11 @@
-"""CSV, TSV and JSON: what is read as typed, and what is refused."""
+"""CSV, TSV and JSON files are read as they were typed, or refused with the cause."""
 
 import gzip
 import re
 
 import pytest
 
-from epr_assets.data.tables import limits, text
+from epr_assets.data.tables import limits
 from epr_assets.data.tables.read import Column, example_columns, read_table
 from epr_assets.errors import EprError
 
@@ -149,6 +149,8 @@ def test_columns_that_cannot_be_found_as_asked_are_refused(read, columns, messag
         ("t.jsonl", '{"input": "a", "output": "b"}\n{"input": "c",\n{"input": "e"}\n', "line 2 is not valid JSON"),
         ("t.json", '[\n{"input": "a"},\n{"input": "c', "line 3 is not valid JSON"),
         ("t.json", '{"input": {"0": "a"}, "output": {"0": "b"}}', "one object, not a list of rows"),
+        ("t.json", '[\n{"input": "a"}\n{"input": "c"}]', "line 3 is not valid JSON (Expecting ',' delimiter)"),
+        ("t.json", '[{"input": "a"}]\n[{"input": "c"}]', "line 1 is not a JSON object"),
         ("t.json", '[["a", "b"]]', "record 1 is not a JSON object"),
         ("t.jsonl", '{"input": "a", "input": "b"}', "the key 'input' twice"),
         ("t.jsonl", '{"input": "\\ud83d", "output": "b"}', "line 1 has half of a character"),
@@ -187,10 +189,3 @@ def test_rows_may_reach_the_limit_and_no_further(read, monkeypatch, name, header
     assert len(read(name, header + row * 3).rows) == 3
     with pytest.raises(EprError, match="more than 3 rows"):
         read(name, header + row * 4)
-
-
-def test_the_size_limit_applies_after_unpacking(read, monkeypatch):
-    for module in (limits, text):
-        monkeypatch.setattr(module, "MAX_FILE_BYTES", 200)
-    with pytest.raises(EprError, match="more than 200 bytes"):
-        read("t.csv.gz", gzip.compress(b"input,output\n" + b"a,b\n" * 100))

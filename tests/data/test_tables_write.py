@@ -1,4 +1,4 @@
-"""CSV files for spreadsheets."""
+"""The CSV files that we write are safe to open in a spreadsheet."""
 
 from epr_assets.data.tables.write import write_csv
 

@@ -1,1 +1,1 @@
-"""Tables that people bring, read as text, and the CSV files that we write for them."""
+"""This package reads the tables that people bring as text, and writes CSV files for their spreadsheets."""

@@ -1,4 +1,4 @@
-"""A spreadsheet's value as the text that its cell shows."""
+"""This module turns a spreadsheet's value into the text that its cell shows."""
 
 import re
 from datetime import datetime, time, timedelta

@@ -1,4 +1,4 @@
-"""Which column of a file plays which role."""
+"""This module finds which column of a file plays which role, such as the input or the output."""
 
 import unicodedata
 from collections import Counter
@@ -14,7 +14,7 @@ LISTED_NAMES = 30
 
 @dataclass(frozen=True)
 class Column:
-    """A column that the caller wants: the one called `name` or, without a name, the only one called by an alias."""
+    """The caller wants the column called `name` or, if no name is given, the only one called by an alias."""
 
     role: str
     name: str | None = None
@@ -24,11 +24,11 @@ class Column:
 
     def matches(self, name: str) -> bool:
         accepted = self.aliases if self.name is None else (self.name,)
-        return bool(_fold(name)) and _fold(name) in map(_fold, accepted)
+        return bool(_comparable(name)) and _comparable(name) in map(_comparable, accepted)
 
 
 def example_columns(input: str | None, output: str | None, context: str | None) -> list[Column]:
-    """The columns of a table of examples. The context is optional unless it is named."""
+    """Return the columns of a table of examples. The context is optional unless it is named."""
     return [
         Column("input", input, INPUT_ALIASES, flag="--input"),
         Column("output", output, OUTPUT_ALIASES, flag="--output"),
@@ -37,7 +37,7 @@ def example_columns(input: str | None, output: str | None, context: str | None) 
 
 
 def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
-    """Each role's position in the header."""
+    """Return each role's position in the header, or refuse a header that leaves a role in doubt."""
     _refuse_duplicates(header)
     named = {name for name in header for column in columns if column.name is not None and column.matches(name)}
     positions: dict[str, int] = {}
@@ -73,22 +73,22 @@ def ask_for_names(columns: Iterable[Column]) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    """Names for a message, which stays short even where a row of data was taken for the header."""
+    """List names for a message, briefly even where a row of data was taken for the header."""
     shown = [repr(name.strip()[:80]) for name in names if name.strip()]
     more = f" and {len(shown) - LISTED_NAMES:,} more" if len(shown) > LISTED_NAMES else ""
     return ", ".join(shown[:LISTED_NAMES]) + more
 
 
-def _fold(name: str) -> str:
+def _comparable(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _refuse_duplicates(header: Sequence[str]) -> None:
-    counts = Counter(map(_fold, header))
+    counts = Counter(map(_comparable, header))
     for name in header:
-        if _fold(name) and counts[_fold(name)] > 1:
+        if _comparable(name) and counts[_comparable(name)] > 1:
             raise EprError(
-                f"{counts[_fold(name)]} columns are called {listed([name])}, apart from case and spaces. "
+                f"{counts[_comparable(name)]} columns are called {listed([name])}, apart from case and spaces. "
                 "Give each its own name."
             )
 

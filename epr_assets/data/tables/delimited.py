@@ -1,99 +1,51 @@
-"""CSV and its relatives, separated by commas, tabs, semicolons or pipes."""
+"""This module reads CSV and its relatives, whose cells are separated by commas, tabs, semicolons or pipes."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
-from typing import Final
+from typing import TextIO
 
 from epr_assets.data.tables.columns import Column, match_columns
-from epr_assets.data.tables.header import (
-    Row,
-    check_not_repeated,
-    check_title,
-    find_header,
-    names_columns,
-    top_rows,
-)
-from epr_assets.data.tables.limits import MAX_CELL_CHARACTERS, check_rows
+from epr_assets.data.tables.csv_rows import Layout, go_to_line, parse_rows, read_line, try_rows
+from epr_assets.data.tables.header import Row, check_not_repeated, check_title, find_header, names_columns, top_rows
 from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
+from epr_assets.data.tables.text import chunks
 from epr_assets.data.tables.tsv_quotes import quotes_wrap_cells
 from epr_assets.errors import EprError
 
 DELIMITERS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=([^"\r\n])[",;\t]*(?=[\r\n]|\Z)', re.IGNORECASE)
-# str.splitlines would also split at form feeds and Unicode separators, which are text here.
-_LINE = re.compile(r"[^\r\n]+(?:\r\n|\r|\n)?|\r\n|\r|\n")
 
 
-def read_delimited(text: str, columns: Sequence[Column], usual_delimiter: str) -> Table:
+def read_delimited(text: TextIO, columns: Sequence[Column], usual_delimiter: str) -> Table:
     """Read with the delimiter that a `sep=` line declares, or else the one under which the header makes sense."""
-    delimiters = usual_delimiter + DELIMITERS.replace(usual_delimiter, "")
-    if declared := _DECLARED.match(text):
-        delimiters, text = declared[1], text[declared.end() :]
-    if not text.strip(f"{delimiters} \r\n"):
-        raise EprError(EMPTY)
-    tops = {delimiter: top for delimiter in delimiters if (top := top_rows(_peek(text, delimiter)))}
-    if not tops:
-        raise EprError("it does not start with a row of column names. Put them on the first line.")
+    tops = _tops_by_delimiter(text, usual_delimiter)
     delimiter = max(tops, key=lambda candidate: _fit(tops[candidate], columns))
-    header = find_header(tops[delimiter], columns)
-    text = text[sum(map(len, islice(_lines(text), header.line - 1))) :]
-    quoted = delimiter != "\t" or quotes_wrap_cells(text, header.line)
-    spaced = _is_spaced(next(_lines(text)), delimiter)
-    parsed = _parse(text, delimiter, header.line, quoted=quoted, spaced=spaced, strict=True)
-    header = next(parsed)
+    layout = _layout(text, find_header(tops[delimiter], columns).line, delimiter)
+    header = next(parse_rows(text, layout))
     positions = match_columns(header.cells, columns)
     check_title(tops[delimiter], header, "line")
-    rows = list(parsed)
-    _check_shape(header, [row for row in rows if not is_blank(row.cells)], delimiter)
+    _check_shape(text, layout, header)
+    rows = islice(parse_rows(text, layout), 1, None)
     body = ((line, None if is_blank(cells) else [cells[at] for at in positions.values()]) for line, cells in rows)
     return build_table(header.cells, positions, body, "line")
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (line[0] for line in _LINE.finditer(text))
-
-
-def _is_spaced(header_line: str, delimiter: str) -> bool:
-    """Whether the file is typed as `a, b`, where the space belongs to the delimiter and a quote may follow it."""
-    every_time = header_line.count(f"{delimiter} ") == header_line.count(delimiter) > 0
-    return every_time and delimiter != "\t" and not header_line.startswith(" ")
-
-
-def _parse(text: str, delimiter: str, first_line: int, *, quoted: bool, spaced: bool, strict: bool) -> Iterator[Row]:
-    quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(_lines(text), delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=strict)
-    line = first_line
-    try:
-        for count, cells in enumerate(reader):
-            check_rows(count)
-            yield Row(line, cells)
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise EprError(f"the row on line {line} {_explain(error)}") from error
-
-
-def _explain(error: csv.Error) -> str:
-    if "field limit" in str(error):
-        return (
-            f"has a cell of more than {MAX_CELL_CHARACTERS:,} characters, the limit, or a quote that is never closed. "
-            "Shorten the cell or close the quote."
-        )
-    if "end of data" in str(error):
-        return "opens a quote that is never closed. Close it or, if the file was cut off, export it again."
-    return 'has text after a closing quote. Put the whole cell in quotes, and write each quote inside it twice ("").'
-
-
-def _peek(text: str, delimiter: str) -> Iterator[Row]:
-    """Rows up to the first fault, which under the wrong delimiter or quoting need not be the file's."""
-    with suppress(EprError):
-        yield from _parse(text, delimiter, 1, quoted=True, spaced=True, strict=False)
+def _tops_by_delimiter(text: TextIO, usual: str) -> dict[str, list[Row]]:
+    """Return the first rows of the file as each possible delimiter would cut them."""
+    declared = _DECLARED.match(read_line(text))
+    delimiters, first_line = (declared[1], 2) if declared else (usual + DELIMITERS.replace(usual, ""), 1)
+    go_to_line(text, first_line)
+    if not any(chunk.strip(f"{delimiters} \r\n") for chunk in chunks(text)):
+        raise EprError(EMPTY)
+    tops = {delimiter: top_rows(try_rows(text, Layout(first_line, delimiter))) for delimiter in delimiters}
+    if not any(tops.values()):
+        raise EprError("it does not start with a row of column names. Put them on the first line.")
+    return {delimiter: top for delimiter, top in tops.items() if top}
 
 
 def _fit(top: list[Row], columns: Sequence[Column]) -> tuple[bool, int]:
-    """How well a delimiter reads the top of the file: it finds the names, and the rows are as wide as they are."""
+    """Rate a delimiter by whether it finds the column names, and then by how many rows are as wide as they are."""
     header = find_header(top, columns)
     alike = [len(row.cells) == len(header.cells) > 1 for row in top if row.filled]
     # One pipe in a shell command must not turn a single column into two.
@@ -101,18 +53,45 @@ def _fit(top: list[Row], columns: Sequence[Column]) -> tuple[bool, int]:
     return names_columns(header, columns), sum(alike) if credible else 0
 
 
-def _check_shape(header: Row, rows: list[Row], delimiter: str) -> None:
+def _layout(text: TextIO, header_line: int, delimiter: str) -> Layout:
+    if delimiter == "\t":
+        return Layout(header_line, delimiter, quoted=_tsv_is_quoted(text, header_line), spaced=False)
+    go_to_line(text, header_line)
+    names = read_line(text)
+    # In a file typed as `a, b`, the space belongs to the delimiter and a quote may follow it.
+    spaced = names.count(f"{delimiter} ") == names.count(delimiter) > 0 and not names.startswith(" ")
+    return Layout(header_line, delimiter, spaced=spaced)
+
+
+def _tsv_is_quoted(text: TextIO, header_line: int) -> bool:
+    go_to_line(text, header_line)
+    if not any('"' in chunk for chunk in chunks(text)):
+        return True
+    # The decision needs the whole text in memory, so a file that is past a limit has to be refused before it.
+    for _ in try_rows(text, Layout(header_line, "\t", spaced=False)):
+        pass
+    go_to_line(text, header_line)
+    return quotes_wrap_cells(text.read(), header_line)
+
+
+def _filled_rows(text: TextIO, layout: Layout) -> Iterator[Row]:
+    return (row for row in islice(parse_rows(text, layout), 1, None) if not is_blank(row.cells))
+
+
+def _check_shape(text: TextIO, layout: Layout, header: Row) -> None:
+    """Refuse a file that is past a limit or has a row that does not fit the header, without keeping any row."""
     width = len(header.cells)
     named_width = max(at for at, name in enumerate(header.cells, 1) if name.strip())
     # Where only some rows end in a delimiter it is likely their text, as in `find -exec rm {} \;`.
-    padded = all(len(row.cells) > width and is_blank(row.cells[width:]) for row in rows)
+    padded = all(len(row.cells) > width and is_blank(row.cells[width:]) for row in _filled_rows(text, layout))
+    rows = _filled_rows(text, layout)
     for row in rows:
         check_not_repeated(header, row, "line")
         if len(row.cells) < named_width:
-            remedy = "The file may be cut off: export it again." if row is rows[-1] else "Complete or delete the row."
+            remedy = "Complete or delete the row." if any(rows) else "The file may be cut off: export it again."
             raise EprError(f"line {row.line} has only {len(row.cells)} of the header's {named_width} cells. {remedy}")
         if len(row.cells) > width and not padded:
             raise EprError(
-                f"line {row.line} has {len(row.cells)} cells, but the header has {width}. "
-                f"Put double quotes around a cell that holds {delimiter!r}, or save the table as .xlsx or .jsonl."
+                f"line {row.line} has {len(row.cells)} cells, but the header has {width}. Put double quotes around "
+                f"a cell that holds {layout.delimiter!r}, or save the table as .xlsx or .jsonl."
             )

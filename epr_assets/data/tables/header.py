@@ -1,4 +1,4 @@
-"""Find the row of column names, which may stand under a title."""
+"""This module finds the row of column names, which may stand under a title."""
 
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, islice, takewhile
@@ -22,18 +22,18 @@ class Row(NamedTuple):
 
 
 def top_rows(rows: Iterable[Row]) -> list[Row]:
-    """The rows among which the header is looked for."""
+    """Return the rows among which the header is looked for."""
     return list(islice(dropwhile(lambda row: is_blank(row.cells), rows), SEARCHED_ROWS))
 
 
 def names_columns(row: Row, columns: Sequence[Column]) -> bool:
-    """Whether the row names every required column, and at least one column."""
+    """Say whether the row names every required column, and at least one column."""
     found = [column for column in columns if any(map(column.matches, row.cells))]
     return bool(found) and all(column in found for column in columns if column.required)
 
 
 def find_header(top: Sequence[Row], columns: Sequence[Column]) -> Row:
-    """The first row that names the columns. Failing that the first full row, so that a message can list its names."""
+    """Return the first row that names the columns, or else the first full row, whose names a message can list."""
     for row in top:
         if names_columns(row, columns):
             return row

@@ -1,7 +1,7 @@
-"""Parquet files."""
+"""This module reads Parquet files, and turns their typed values into text."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,31 +9,31 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from epr_assets.data.tables.columns import Column, match_columns
-from epr_assets.data.tables.limits import check_bytes, check_rows
+from epr_assets.data.tables.parquet_batches import check_size, small_batches
 from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
 from epr_assets.errors import EprError
-
-BATCH_ROWS = 1024
 
 
 def read_parquet(path: Path, columns: Sequence[Column]) -> Table:
     with path.open("rb") as stream:
         try:
             file = pq.ParquetFile(stream)
-            check_rows(file.metadata.num_rows)
             header = file.schema_arrow.names
             if is_blank(header):
                 raise EprError(EMPTY)
             positions = match_columns(header, columns)
-            return build_table(header, positions, _body(file, list(positions.values())), "record")
+            check_size(stream, file.metadata)
+            body = _body(small_batches(stream, file.metadata), list(positions.values()))
+            return build_table(header, positions, body, "record")
+        except MemoryError:
+            raise
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise EprError("it is cut off, damaged or not a Parquet file. Copy or export it again.") from error
 
 
-def _body(file: pq.ParquetFile, positions: list[int]) -> Iterator[tuple[int, list[str] | None]]:
-    number = unpacked = 0
-    for batch in file.iter_batches(BATCH_ROWS):
-        check_bytes(unpacked := unpacked + batch.nbytes)
+def _body(batches: Iterable[pa.RecordBatch], positions: list[int]) -> Iterator[tuple[int, list[str] | None]]:
+    number = 0
+    for batch in batches:
         wanted = [_texts(batch.column(at), batch.schema.names[at]) for at in positions]
         for index in range(batch.num_rows):
             number += 1
@@ -47,6 +47,8 @@ def _texts(column: pa.Array, name: str) -> list[str]:
         return [
             "" if item is None else json.dumps(item, ensure_ascii=False, default=str) for item in column.to_pylist()
         ]
+    if isinstance(column, pa.DictionaryArray):
+        column = column.dictionary_decode()
     try:
         texts = column.cast(pa.large_string())
     except pa.ArrowException as error:

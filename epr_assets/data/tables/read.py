@@ -1,4 +1,4 @@
-"""The one way in for a user's table, whatever its format."""
+"""Every table that a user brings is read through this module, whatever its format."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,14 +8,14 @@ from epr_assets.data.tables.delimited import read_delimited
 from epr_assets.data.tables.json_records import read_json
 from epr_assets.data.tables.limits import check_bytes
 from epr_assets.data.tables.table import EMPTY, Table
-from epr_assets.data.tables.text import read_text
+from epr_assets.data.tables.text import open_text
 from epr_assets.errors import EprError
 
 __all__ = ["Column", "Table", "example_columns", "read_table"]
 
 
 def read_table(path: Path, columns: Sequence[Column]) -> Table:
-    """The wanted columns as text, cell for cell. Whatever is wrong with the file is an EprError that names it."""
+    """Return the wanted columns as text. Whatever is wrong with the file raises an EprError that names it."""
     try:
         return _read(path, columns)
     except EprError as error:
@@ -24,6 +24,8 @@ def read_table(path: Path, columns: Sequence[Column]) -> Table:
         raise EprError(f"{path}: there is no such file. Check the path.") from error
     except OSError as error:
         raise EprError(f"{path}: it cannot be read ({error.strerror}). Check the path and its permissions.") from error
+    except MemoryError as error:
+        raise EprError(f"{path}: it does not fit in this machine's memory. Keep fewer rows or columns.") from error
     except RecursionError as error:
         raise EprError(f"{path}: its values are nested too deeply. Store them as text.") from error
 
@@ -47,9 +49,11 @@ def _read(path: Path, columns: Sequence[Column]) -> Table:
     if suffix == ".gz":
         suffix = Path(path.stem).suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return read_json(read_text(path), columns, one_a_line=suffix != ".json")
+        with open_text(path) as text:
+            return read_json(text, columns, one_a_line=suffix != ".json")
     if suffix in (".csv", ".tsv", ".txt"):
-        return read_delimited(read_text(path), columns, usual_delimiter="," if suffix == ".csv" else "\t")
+        with open_text(path) as text:
+            return read_delimited(text, columns, usual_delimiter="," if suffix == ".csv" else "\t")
     raise EprError(
         "its name shows no format that can be read. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
     )

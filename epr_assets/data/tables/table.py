@@ -1,4 +1,4 @@
-"""The result of reading, and the checks that every format shares."""
+"""Every format is read into the same kind of table, with the same checks on its rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ EMPTY = "it is empty. Fill in the column names and at least one row."
 
 @dataclass(frozen=True)
 class Table:
-    """The wanted columns of a file, by role."""
+    """A table holds the wanted columns of a file. `names` and each row are keyed by role, such as "input"."""
 
     names: dict[str, str]
     rows: list[dict[str, str]]
@@ -25,7 +25,10 @@ def is_blank(cells: Iterable[str]) -> bool:
 def build_table(
     header: Sequence[str], positions: Mapping[str, int], body: Iterable[tuple[int, list[str] | None]], unit: str
 ) -> Table:
-    """Gather numbered rows: the cells at `positions`, or None for a blank row. `unit` is what the numbers count."""
+    """Build a table from numbered rows, each of which is the cells at `positions`, or None if it is blank.
+
+    `unit` is the word that messages put before a row's number, such as "line".
+    """
     rows: list[dict[str, str]] = []
     blank_rows = 0
     for line, cells in body:

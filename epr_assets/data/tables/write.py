@@ -1,4 +1,4 @@
-"""CSV files that people open in spreadsheets."""
+"""This module writes CSV files that are safe to open in a spreadsheet."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -12,9 +12,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     # Without the byte-order mark, Excel reads the file in the system's legacy encoding.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerow(map(_not_a_formula, header))
+        writer.writerows(map(_not_a_formula, row) for row in rows)
 
 
-def _inert(value: object) -> object:
+def _not_a_formula(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
