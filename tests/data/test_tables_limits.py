@@ -134,6 +134,8 @@ SHARED_PREFIXES = {"use_dictionary": False, "column_encoding": {"output": "DELTA
             ROW,
             id="map",
         ),
+        pytest.param(lambda: repeated("x" * 30_000, 1).take([None] + [0] * 300), {}, CELL, id="after a null"),
+        pytest.param(lambda: pa.StructArray.from_arrays([repeated("x" * 30_000, 300)], ["k"]), {}, CELL, id="struct"),
         pytest.param(lambda: pa.nulls(1_000_000), {}, ROWS, id="rows"),
     ],
 )
@@ -150,6 +152,11 @@ def test_parquet_within_the_limits_is_read_whole_across_batches(tmp_path, option
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", **options)
     expected = [row | {"input": json.dumps(row["input"])} for row in rows]
     assert read_table(tmp_path / "t.parquet", EVIDENT).rows == expected
+
+
+def test_parquet_without_any_text_is_read(tmp_path):
+    pq.write_table(pa.table({"input": [1, 2], "output": [3, 4]}), tmp_path / "t.parquet")
+    assert [row["output"] for row in read_table(tmp_path / "t.parquet", EVIDENT).rows] == ["3", "4"]
 
 
 def workbook_with(folder, rows="", texts="", styles="", prolog=""):

@@ -1,6 +1,7 @@
 """A Parquet file stores a repeated value once, so its rows are measured here before their text is written out."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -9,9 +10,10 @@ import pyarrow.parquet as pq
 
 from epr_assets.data.tables import limits
 
-# Arrow copies a row group's dictionaries for each batch, so a group is read in a few batches and no more.
-BATCHES_PER_GROUP = 8
-MIN_BATCH_ROWS = 1024
+BATCH_ROWS = 1024
+# Arrow copies a row group's dictionaries for each batch, so a group that keeps them is read in only a few batches.
+DICTIONARY_BATCHES = 8
+LARGEST_ROWS_PER_BATCH = 10
 ORDINARY_COMPRESSION = 30
 # A text takes 4 bytes for its length, apart from its characters.
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
@@ -36,19 +38,40 @@ def small_batches(stream: IO[bytes], metadata: pq.FileMetaData) -> Iterator[pa.R
     """Yield all the rows, in batches that are each within the limit for one row once their text is written out."""
     first = 1
     for index in range(metadata.num_row_groups):
-        group = metadata.row_group(index)
-        in_dictionary, eager = [], []
-        for at in range(group.num_columns):
-            chunk = group.column(at)
-            # Arrow can keep neither shared prefixes nor JSON in a dictionary, and writes them out as it reads.
-            if "DELTA_BYTE_ARRAY" in chunk.encodings or metadata.schema.column(at).logical_type.type == "JSON":
-                eager.append(chunk)
-            elif chunk.has_dictionary_page or any("DICTIONARY" in encoding for encoding in chunk.encodings):
-                in_dictionary.append(chunk.path_in_schema)
-        file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=in_dictionary)
-        for batch in file.iter_batches(_batch_rows(group.num_rows, eager), row_groups=[index]):
+        for batch in _group_batches(stream, metadata, index):
             yield from _split(batch, first)
             first += batch.num_rows
+
+
+def _group_batches(stream: IO[bytes], metadata: pq.FileMetaData, index: int) -> Iterator[pa.RecordBatch]:
+    """Read one row group, leaving its repeated texts in their dictionaries if they could fill the memory."""
+    group = metadata.row_group(index)
+    in_dictionary, eager, in_lists = [], [], False
+    for at in range(group.num_columns):
+        chunk, column = group.column(at), metadata.schema.column(at)
+        # Arrow can keep neither shared prefixes nor JSON in a dictionary, and writes them out as it reads.
+        if "DELTA_BYTE_ARRAY" in chunk.encodings or column.logical_type.type == "JSON":
+            eager.append(chunk)
+        elif chunk.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings):
+            in_dictionary.append(chunk.path_in_schema)
+            in_lists |= column.max_repetition_level > 0
+    file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=in_dictionary)
+    rows = max(BATCH_ROWS, group.num_rows // DICTIONARY_BATCHES + 1)
+    # Dictionaries take several times the memory where texts do not repeat, so they are kept only when needed.
+    if not in_lists and all(map(_repeats_are_short, islice(file.iter_batches(1, [index], in_dictionary), 1))):
+        file, rows = pq.ParquetFile(stream, metadata=metadata), BATCH_ROWS
+    yield from file.iter_batches(min(rows, _safe_rows(eager)) if eager else rows, [index])
+
+
+def _repeats_are_short(first_row: pa.RecordBatch) -> bool:
+    """Say whether a batch of the longest texts in the dictionaries, which come with the first row, would be small."""
+    longest = [
+        pc.max(pc.binary_length(column.dictionary)).as_py() if isinstance(column, pa.DictionaryArray) else None
+        for column in first_row.columns
+    ]
+    return (
+        None not in longest and sum(filter(None, longest)) * BATCH_ROWS <= LARGEST_ROWS_PER_BATCH * limits.MAX_ROW_BYTES
+    )
 
 
 def _declared_bytes(chunk: Any, column: Any) -> int:
@@ -58,14 +81,11 @@ def _declared_bytes(chunk: Any, column: Any) -> int:
     return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
 
 
-def _batch_rows(group_rows: int, eager: list[Any]) -> int:
-    """Choose so few rows that they would fit in memory even if each eager value were as long as its whole column."""
-    usual = max(MIN_BATCH_ROWS, group_rows // BATCHES_PER_GROUP + 1)
-    if not eager:
-        return usual
+def _safe_rows(eager: list[Any]) -> int:
+    """Return how many rows would fit in memory even if each value were as long as its whole column."""
     room = limits.MAX_ROW_BYTES + ORDINARY_COMPRESSION * sum(chunk.total_compressed_size for chunk in eager)
     longest = sum(chunk.total_uncompressed_size for chunk in eager)
-    return int(max(1, min(usual, min(room, limits.MAX_FILE_BYTES) // max(longest, 1))))
+    return int(max(1, min(room, limits.MAX_FILE_BYTES) // max(longest, 1)))
 
 
 def _split(batch: pa.RecordBatch, first: int) -> Iterator[pa.RecordBatch]:
