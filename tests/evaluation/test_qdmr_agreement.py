@@ -1,9 +1,10 @@
-"""Agreement with what the official scorers said of real and rewritten predictions. `pytest -s` prints the figures."""
+"""Our verdicts on real and rewritten predictions agree with the official scorers'. `pytest -s` prints the figures."""
 
 import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
@@ -42,7 +43,9 @@ def test_verdicts_agree_with_the_official_ones(metric: str, floor: float) -> Non
     rows = [row for row in read("verdicts") if row[metric] is not None]
     pairs = [(METRICS[metric](row), row[metric]) for row in rows]
     real = [pair for pair, row in zip(pairs, rows, strict=True) if row["origin"].startswith("real")]
-    for name, part in (("all", pairs), ("real", real)):
+    # The tagger's word lists and rules were chosen on the questions with an even checksum. Keep the others unseen.
+    held_out = [pair for pair, row in zip(pairs, rows, strict=True) if zlib.crc32(row["question_id"].encode()) % 2]
+    for name, part in (("all", pairs), ("real", real), ("held out", held_out)):
         agreement = mean(ours == theirs for ours, theirs in part)
         score, official = map(mean, zip(*part, strict=True))
         print(f"{metric}, {len(part)} {name}: agreement {agreement:.2%}, score {score:.2%}, official {official:.2%}")

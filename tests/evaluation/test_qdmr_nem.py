@@ -27,6 +27,20 @@ def test_tokens_are_cut_as_spacy_cuts_them() -> None:
 
 
 @pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("number of largest cities", "number/NN of/IN large/JJS city/NNS"),
+        ("states that border #1", "state/NNS that/WDT border/VBZ @@1@@/NNS"),
+        ("#1 that are round", "@@1@@/NNS that/WDT be/VBP round/JJ"),
+        ("the left of metallic touchdowns", "the/DT left/NN of/IN metallic/JJ touchdown/NNS"),
+        ("who has flown to denver", "who/WP have/VBZ fly/VBN to/TO denver/NN"),
+    ],
+)
+def test_words_get_their_lemma_and_the_tag_that_fits_their_place(step: str, expected: str) -> None:
+    assert [f"{word.lemma}/{word.tag}" for word in analyse(step)] == expected.split()
+
+
+@pytest.mark.parametrize(
     ("gold", "prediction"),
     [
         ("the red cubes", "cube; #1 that is red"),

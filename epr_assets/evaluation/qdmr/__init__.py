@@ -1,1 +1,1 @@
-"""The metrics of BREAK, which compare question decompositions (QDMR): EM, LF-EM and NEM."""
+"""This package has BREAK's metrics, EM, LF-EM and NEM, which compare two decompositions (QDMR) of a question."""

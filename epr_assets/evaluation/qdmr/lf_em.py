@@ -1,4 +1,4 @@
-"""Logical form exact match (Hasson and Berant, 2021): whether two decompositions apply the same operations."""
+"""Logical form exact match (Hasson and Berant, 2021) asks whether two decompositions apply the same operations."""
 
 from collections.abc import Hashable, Mapping
 
@@ -19,7 +19,10 @@ def lf_em(question: str, gold: str, prediction: str) -> bool:
 
 
 def _signatures(graph: Mapping[int, Operation], spelling: Mapping[str, str], seen: dict[Hashable, int]) -> set[int]:
-    """Signatures are numbered through `seen`, because written out in full they can double with every step."""
+    """Return a number for each operation that stands for it and all that it builds on.
+
+    `seen` holds the numbers given so far. Written out in full, an operation could double in length with every step.
+    """
     signatures: dict[int, int] = {}
     for number, step in graph.items():
         words = frozenset(spelling.get(word, word) for word in step.words)

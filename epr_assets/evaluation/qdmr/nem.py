@@ -1,4 +1,4 @@
-"""Normalized exact match (Wolfson et al., 2020): whether two decompositions have the same normal form.
+"""Normalized exact match (Wolfson et al., 2020) asks whether two decompositions have the same normal form.
 
 The verdict is approximate: the official rules run on tags from word lists, not on those of spaCy 2.1.
 """

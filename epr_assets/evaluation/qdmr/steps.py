@@ -1,4 +1,4 @@
-"""A decomposition as a list of steps that refer to each other, and exact match on that list."""
+"""A decomposition is a list of steps that refer to each other, and exact match (EM) compares two such lists."""
 
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -17,12 +17,12 @@ def split_steps(decomposition: str) -> list[str]:
 
 
 def exact_match(gold: str, prediction: str) -> bool:
-    """Whether the steps are the same, apart from spacing, case and `return`."""
+    """Say whether the steps are the same, apart from spacing, case and `return`."""
     return [step.lower() for step in split_steps(gold)] == [step.lower() for step in split_steps(prediction)]
 
 
 def bounded_steps(decomposition: str) -> list[str]:
-    """The steps of a decomposition that is neither empty nor too long to analyse."""
+    """Return the steps, or raise MalformedError if there are none or they are too long to analyse."""
     steps = split_steps(decomposition)
     if not any(steps):
         raise MalformedError("there are no steps")
@@ -32,14 +32,14 @@ def bounded_steps(decomposition: str) -> list[str]:
 
 
 def step_number(digits: str) -> int:
-    """The number in a reference. `int` alone would also take signs, underscores and other scripts' digits."""
+    """Return the number in a reference. `int` alone would also take signs, underscores and other scripts' digits."""
     if not (digits.isascii() and digits.isdigit()):
         raise MalformedError(f"#{digits} is not a reference")
     return int(digits)
 
 
 def dependency_order(references: Mapping[int, Iterable[int]]) -> list[int]:
-    """The step numbers, each after those it refers to."""
+    """Return the step numbers, ordered so that each comes after those it refers to."""
     try:
         order = list(TopologicalSorter(references).static_order())
     except CycleError as error:

@@ -1,1 +1,1 @@
-"""The parts of LF-EM: how a step becomes an operator, properties, edges and words."""
+"""This package turns each step into an operator with properties, references and words, for LF-EM to compare."""

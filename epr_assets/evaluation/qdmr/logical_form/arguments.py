@@ -1,4 +1,4 @@
-"""The pieces of a step that its operator takes as arguments, by role."""
+"""This module finds the pieces of a step that its operator takes as arguments, and names the role of each."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""A decomposition as a graph of operations, with filters and projections merged into what they narrow."""
+"""A decomposition becomes a graph of operations, with filters and projections merged into what they narrow."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -28,7 +28,7 @@ class Operation:
 
 
 def operations(decomposition: str) -> dict[int, Operation]:
-    """The operations left after merging, by step number, each after those it points at."""
+    """Return the operations that are left after merging, by step number, each after those it points at."""
     graph = {number: _read(step) for number, step in enumerate(bounded_steps(decomposition), start=1)}
     order = dependency_order({number: [edge.target for edge in step.edges] for number, step in graph.items()})
     absorbed = set()

@@ -1,4 +1,4 @@
-"""Which of QDMR's operators a step applies."""
+"""This module decides which of QDMR's operators a step applies."""
 
 import re
 from enum import Enum, auto

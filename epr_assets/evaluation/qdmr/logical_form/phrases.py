@@ -1,4 +1,4 @@
-"""The phrases that signal an operator or a property."""
+"""These phrases signal an operator or a property. A tier maps properties of equal priority to their phrases."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ Tier = dict[str, Phrases]
 
 
 def joined(*parts: Phrases) -> Phrases:
-    """Every phrase made of one choice from each part."""
+    """Return every phrase that is made of one choice from each part."""
     return tuple(" ".join(choice) for choice in product(*parts))
 
 
@@ -63,7 +63,7 @@ def phrases_of(*tiers: Tier) -> Phrases:
 
 
 def has(text: str, *phrases: str) -> bool:
-    """Whether any of the phrases occurs other than inside a longer word or number."""
+    """Say whether any of the phrases occurs other than inside a longer word or number."""
     return any(phrase in text and _pattern(phrase).search(text) for phrase in phrases)
 
 

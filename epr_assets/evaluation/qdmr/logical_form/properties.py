@@ -1,4 +1,4 @@
-"""What refines an operator, such as `max` for an aggregate, and the words that only served to say so."""
+"""A property refines an operator, as `max` refines an aggregate. This module finds it and the words that signal it."""
 
 from epr_assets.evaluation.qdmr.logical_form import phrases
 from epr_assets.evaluation.qdmr.logical_form.operators import Operator
@@ -25,7 +25,7 @@ _OPERATOR_PHRASES = {
 
 
 def properties_of(step: str, operator: Operator) -> Tier:
-    """The step's properties, each with all the phrases that can signal it."""
+    """Return the step's properties, each with all the phrases that can signal it."""
     step = step.lower()
     if operator is Operator.BOOLEAN and (binary := _binary_boolean(step)):
         return binary

@@ -1,4 +1,4 @@
-"""Which words of an argument count, and which of them count as the same."""
+"""This module decides which words of an argument count, and which of them count as the same."""
 
 import re
 from collections.abc import Collection
@@ -46,7 +46,7 @@ def content_words(text: str, cues: Collection[str]) -> set[str]:
 
 
 def representatives(question: str) -> dict[str, str]:
-    """For each synonym and each form of a question's word, the one word that stands for its whole class."""
+    """Map each synonym, and each form of a word in the question, to the one word that stands for all its equals."""
     classes: dict[str, set[str]] = {}
     for group in (*_SYNONYMS, *map(_forms, _WORD.findall(question.lower()))):
         united = set(group).union(*(classes.get(word, ()) for word in group))

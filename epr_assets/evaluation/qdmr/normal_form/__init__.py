@@ -1,1 +1,1 @@
-"""The parts of NEM: how steps are tagged, broken into small nodes and put in a canonical order."""
+"""This package tags a decomposition's steps, breaks them into small nodes and orders those, for NEM to compare."""

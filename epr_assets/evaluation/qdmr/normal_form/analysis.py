@@ -1,4 +1,4 @@
-"""A step's tokens with their tags, lemmas and as much of a parse as NEM's rules ask about."""
+"""This module gives a step's tokens their tags, their lemmas and as much of a parse as NEM's rules ask about."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,10 @@ def analyse(step: str) -> list[Word]:
 
 
 def _heads(tags: Sequence[str], lemmas: Sequence[str]) -> list[int]:
-    """The verb after the opening nouns hangs on them and governs the rest. A word before "be" hangs on it."""
+    """Guess for each word the position of its head, which is the word that it depends on.
+
+    The verb after the opening nouns depends on them and heads the rest. A determiner before "be" depends on "be".
+    """
     heads = list(range(len(tags)))
     start = next((position for position, tag in enumerate(tags) if not tag.startswith(("NN", "JJ", "DT"))), len(tags))
     for position in range(start, len(tags)) if start else ():

@@ -1,4 +1,4 @@
-"""From a graph of nodes to a list of labels that does not depend on how the nodes were ordered."""
+"""This module turns a graph of nodes into a list of labels that does not depend on how the nodes were ordered."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -30,8 +30,8 @@ def canonical_labels(nodes: Mapping[int, Node]) -> list[str]:
 def _label(node: Node, names: Mapping[int, str]) -> str:
     if node.call is None:
         return " ".join(token.lemma if token.target is None else names[token.target] for token in node.tokens)
-    meta = f"[{node.call.meta}]" if node.call.meta else ""
-    return f"{node.call.operator}{meta}({','.join(names[argument] for argument in node.call.arguments)})"
+    variant = f"[{node.call.variant}]" if node.call.variant else ""
+    return f"{node.call.operator}{variant}({','.join(names[argument] for argument in node.call.arguments)})"
 
 
 def _with_sorted_filters(nodes: Mapping[int, Node]) -> dict[int, Node]:
@@ -44,7 +44,7 @@ def _with_sorted_filters(nodes: Mapping[int, Node]) -> dict[int, Node]:
         keys[number] = _label(node, keys)[:_SORT_KEY_CHARACTERS]
         for used in node.uses():
             users[used].add(number)
-        if node.call and node.call.operator == "FILTER" and node.call.meta is None:
+        if node.call and node.call.operator == "FILTER" and node.call.variant is None:
             filters[number] = node.call.arguments
     chains: dict[int, list[int]] = {}
     for number, (subject, _) in filters.items():

@@ -1,4 +1,4 @@
-"""The aggregate, comparator or position that a node's text names.
+"""This module finds the aggregate, comparator or position that a node's text names.
 
 Every test is for a substring, as in the official scorer: "this" holds "is".
 """

@@ -1,4 +1,4 @@
-"""The graph that NEM rewrites: nodes of tokens, some of which refer to other nodes."""
+"""NEM rewrites a graph whose nodes are lists of tokens, some of which refer to other nodes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from epr_assets.evaluation.qdmr.normal_form.protection import Guard, is_protecte
 
 @dataclass(frozen=True)
 class Word:
-    """A token's analysis. `tag` is from the Penn Treebank set, and `head` is a position in the step."""
+    """A word has a Penn Treebank `tag`, and a `head`, which is the position in the step of the word it depends on."""
 
     text: str
     lemma: str
@@ -19,7 +19,7 @@ class Word:
 
 
 class Token(NamedTuple):
-    """A word of the step or, when it has a `target`, a reference. It covers positions `first` to `last`."""
+    """A token is a word or, if it has a `target`, a reference to a node. It covers positions `first` to `last`."""
 
     text: str
     lemma: str
@@ -30,10 +30,10 @@ class Token(NamedTuple):
 
 
 class Call(NamedTuple):
-    """What a closed node means: `operator[meta](arguments)`."""
+    """A call, written `operator[variant](arguments)`, is what a node means. A node that has one is closed to rules."""
 
     operator: str
-    meta: str | None
+    variant: str | None
     arguments: tuple[int, ...]
 
 
@@ -53,7 +53,10 @@ def reference(target: int, first: int, last: int) -> Token:
 
 @dataclass
 class Editor:
-    """The two things a rule can do to a node. `nodes` is the whole graph, whose first node is number 1."""
+    """A rule uses an editor to extract parts of a node, or to close it as a call.
+
+    `nodes` is the whole graph, whose first node is number 1. If `guarded`, phrases that signal an operator stay whole.
+    """
 
     nodes: list[Node]
     node: Node
@@ -68,10 +71,10 @@ class Editor:
         return self._move(allowed) if allowed else []
 
     def close(
-        self, operator: str, spans: Sequence[range], meta: str | None = None, waived: frozenset[Guard] = frozenset()
+        self, operator: str, spans: Sequence[range], variant: str | None = None, waived: frozenset[Guard] = frozenset()
     ) -> None:
         if not any(self._refuses(span, waived) for span in spans):
-            self.node.call = Call(operator, meta, tuple(self._move(spans)))
+            self.node.call = Call(operator, variant, tuple(self._move(spans)))
 
     def _refuses(self, span: range, waived: frozenset[Guard] = frozenset()) -> bool:
         return len(span) in (0, len(self.node.tokens)) or self.protects(span, waived)

@@ -1,4 +1,4 @@
-"""The rules that close a node as one of QDMR's operators."""
+"""These rules recognise one of QDMR's operators in a node, and close the node as a call of it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,9 +15,9 @@ _COMPARATIVE = re.compile(
 _UNION = re.compile("#[#0-9, andor]*|both [#0-9, and]*")
 
 
-def _close(editor: Editor, operator: str, meta: str | None, arguments: Sequence[int | range]) -> None:
+def _close(editor: Editor, operator: str, variant: str | None, arguments: Sequence[int | range]) -> None:
     spans = [range(argument, argument + 1) if isinstance(argument, int) else argument for argument in arguments]
-    editor.close(operator, spans, meta, waived=GUARDS_OF.get(operator, frozenset()))
+    editor.close(operator, spans, variant, waived=GUARDS_OF.get(operator, frozenset()))
 
 
 def _words(editor: Editor) -> list[str]:
@@ -25,12 +25,12 @@ def _words(editor: Editor) -> list[str]:
 
 
 def _references(editor: Editor) -> list[int]:
-    """Where in the node the references stand."""
+    """Return the positions in the node at which references stand."""
     return [index for index, token in enumerate(editor.node.tokens) if token.target is not None]
 
 
 def _first_occurrence(words: Sequence[str], start: int) -> range:
-    """Where the words from `start` to the end first occur, which is where the official scorer takes them from."""
+    """Find where the words from `start` to the end first occur, since the official scorer takes them from there."""
     tail = words[start:]
     first = next(index for index in range(start + 1) if words[index : index + len(tail)] == tail)
     return range(first, first + len(tail))

@@ -1,4 +1,4 @@
-"""The rules that break a node into noun phrases and the filters on them."""
+"""These rules break a node into noun phrases and the filters on them."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Phrases that signal an operator, and so must not be pulled out of their step or cut in two."""
+"""Some phrases signal an operator, and so must not be pulled out of their step or cut in two."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ SUPERLATIVE_WORDS = ("highest", "largest", "most", "smallest", "lowest", "least"
 
 
 class Guard(NamedTuple):
-    """A phrase, and whether it also holds on to the word before it or the word after it."""
+    """A guard keeps a phrase whole, and may also keep it joined to the word before it or the word after it."""
 
     words: tuple[str, ...]
     holds_previous: bool

@@ -1,4 +1,4 @@
-"""From analysed steps to a graph of small nodes."""
+"""This module applies NEM's rules to analysed steps, which gives a graph of small nodes."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from epr_assets.evaluation.qdmr.steps import dependency_order, step_number
 
 
 def rewrite(steps: Sequence[Sequence[Word]]) -> dict[int, Node]:
-    """The nodes by number: first the steps, then what the rules extracted from them."""
+    """Return the nodes by number: first the steps, then what the rules extracted from them."""
     nodes = [Node(step, [_token(word, position) for position, word in enumerate(step)]) for step in steps]
     # Checked before any rule runs, since a dangling reference could come to point at an extracted node.
     dependency_order({number: node.uses() for number, node in enumerate(nodes, start=1)})

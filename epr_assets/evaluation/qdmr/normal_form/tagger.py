@@ -1,85 +1,45 @@
-"""Part-of-speech tags and lemmas from word lists, in place of the official scorer's spaCy 2.1 model."""
+"""This module gives a step's words their tags and lemmas, in place of the official scorer's spaCy 2.1 model."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from importlib.metadata import distribution
-from pathlib import Path
 
-import lemminflect
+from epr_assets.evaluation.qdmr.normal_form.word_tags import FIXED_TAGS, lemmas_of, usual_tag
 
-_FUNCTION_WORDS = {
-    word: tag
-    for tag, words in {
-        "DT": "a an the this these those each every all any some no both either neither another",
-        "WDT": "that which whose",
-        "PRP$": "my your his her its our their",
-        "PRP": "i me you he him she it we us they them",
-        "IN": "of in on at by for from with without within into onto about above below under over between behind "
-        "before after during through across against among around besides beside near than as if like per since until "
-        "inside outside toward towards via whether",
-        "CD": "zero one two three four five six seven eight nine ten",
-        "JJS": "most least",
-        "JJR": "more less",
-    }.items()
-    for word in words.split()
-}
 _WORD_CLASSES = {"NNS": "NOUN", "JJR": "ADJ", "JJS": "ADJ"} | dict.fromkeys(("VBD", "VBG", "VBN", "VBP", "VBZ"), "VERB")
+_OWN_LEMMAS = ("more", "most", "less", "least")
+_SUBJECTS = ("that", "which", "who")
 
 
 def tag(tokens: Sequence[str]) -> list[str]:
-    """Each token's commonest Penn Treebank tag, corrected where its neighbours rule that reading out."""
-    tags = [_usual_tag(token) for token in tokens]
+    """Return each token's likeliest Penn Treebank tag, corrected where its neighbours rule that reading out."""
+    tags = [usual_tag(token) for token in tokens]
     for index, word in enumerate(tokens):
-        if word not in _FUNCTION_WORDS and word.isalpha():
-            before = tags[index - 1] if index else None
+        if word not in FIXED_TAGS and word.isalpha():
+            previous, before = (tokens[index - 1], tags[index - 1]) if index else ("", None)
             after = tags[index + 1] if index + 1 < len(tags) else None
-            tags[index] = _in_context(word, tags[index], before, after)
+            tags[index] = _in_context(word, previous, before, after)
     return tags
 
 
-@lru_cache(maxsize=2**16)
 def lemma(word: str, tag: str) -> str:
     if tag in ("PRP", "PRP$"):
         return "-PRON-"
-    if tag not in _WORD_CLASSES or word in _FUNCTION_WORDS:
+    if tag not in _WORD_CLASSES or word in _OWN_LEMMAS:
         return word
-    if lemmas := _readings(word).get(_WORD_CLASSES[tag]):
-        return lemmas[0]
-    return word.removesuffix("s") if tag == "NNS" else word
+    return lemmas_of(word).get(_WORD_CLASSES[tag], word.removesuffix("s") if tag == "NNS" else word)
 
 
-def _in_context(word: str, usual: str, before: str | None, after: str | None) -> str:
-    if before == "DT" and after in (None, "IN") and usual.startswith(("VB", "RB", "JJ")) and "NOUN" in _readings(word):
+def _in_context(word: str, previous: str, before: str | None, after: str | None) -> str:
+    """Choose a word's tag from the word that precedes it and the tags before and after it."""
+    usual, classes = usual_tag(word), lemmas_of(word)
+    if before == "DT" and after in (None, "IN") and usual.startswith(("VB", "RB", "JJ")) and "NOUN" in classes:
         return "NNS" if usual == "VBZ" else "NN"  # the left of
+    if usual == "NN" and "ADJ" in classes and lemmas_of(previous).get("VERB") == "be":
+        return "JJ"  # that are round
+    if usual.startswith("NN") and "VERB" in classes and (previous in _SUBJECTS or previous.startswith("@@")):
+        return "VBZ"  # that border
     if after in ("NN", "NNS"):
-        if usual in ("VBD", "VBN") and before in ("DT", "IN"):
+        if usual == "VBN" and before in ("DT", "IN"):
             return "JJ"  # the united states
-        if usual == "NN" and "ADJ" in _readings(word):
+        if usual == "NN" and "ADJ" in classes:
             return "JJ"  # round spheres
     return usual
-
-
-def _usual_tag(word: str) -> str:
-    if word.startswith("@@"):
-        return "NNS"
-    if word[0].isdigit():
-        return "CD"
-    if not any(map(str.isalpha, word)):
-        return "SYM"
-    if known := _FUNCTION_WORDS.get(word) or _lexicon().get(word):
-        return known
-    return "NNS" if word.endswith("s") and not word.endswith(("ss", "us", "is")) else "NN"
-
-
-@lru_cache(maxsize=2**16)
-def _readings(word: str) -> dict[str, tuple[str, ...]]:
-    """The word's lemmas under each word class it can belong to."""
-    return dict(lemminflect.getAllLemmas(word))
-
-
-@cache
-def _lexicon() -> dict[str, str]:
-    """Brill's list of each word's commonest tag. Read as a file, since importing TextBlob loads all of NLTK."""
-    path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
-    entries = (line.split() for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith(";;;"))
-    return {entry[0]: entry[1] for entry in entries if entry}

@@ -1,4 +1,4 @@
-"""Cuts a step into tokens much as spaCy's English tokenizer does."""
+"""This module cuts a step into tokens much as spaCy's English tokenizer does."""
 
 import re
 
@@ -18,5 +18,5 @@ _TOKEN = re.compile(
 
 
 def tokenize(step: str) -> list[str]:
-    """Lower-cased tokens, with each reference `#k` written `@@k@@`."""
+    """Return the step's tokens in lower case, with each reference `#k` written `@@k@@`."""
     return _TOKEN.findall(re.sub(r"#(\d+)", r"@@\1@@", step.lower()))
