@@ -10,7 +10,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" -n 2 --dist loadfile
 
 test-all: test .venv/installed-bench
 	$(BIN)/pytest -m slow
@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -14,14 +14,15 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPTNeoConfig
 
 from benchmarks.measure import Options
-from epr_assets.config.settings import Data, Training
 from epr_assets.data import demo
 from epr_assets.data.benchmark import Benchmark
 from epr_assets.data.dataset import Split
 from epr_assets.data.mtop import MTOP
+from epr_assets.data.settings import DataSettings
 from epr_assets.serving.bm25 import BM25
 from epr_assets.serving.example import Example
 from epr_assets.serving.template import Pair, Template
+from epr_assets.training.settings import EncoderSettings
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
 
@@ -35,7 +36,7 @@ def model_name(options: Options) -> Iterator[str]:
 @contextmanager
 def encoder_name(options: Options) -> Iterator[str]:
     with TemporaryDirectory() as folder:
-        yield save_tiny_encoder(Path(folder)) if options.toy else Training().encoder
+        yield save_tiny_encoder(Path(folder)) if options.toy else EncoderSettings().encoder
 
 
 @contextmanager
@@ -62,7 +63,7 @@ def transformers_model(name: str, dtype: torch.dtype, device: torch.device) -> A
 def examples(options: Options, split: Split, dataset: Benchmark = MTOP) -> list[Example]:
     if options.toy:
         return demo.generate(split, 200)
-    return list(dataset.read(split, Data(), Path(pooch.os_cache("epr-assets"))).examples)
+    return list(dataset.read(split, DataSettings(), Path(pooch.os_cache("epr-assets"))).examples)
 
 
 def scoring_slice(pool: Sequence[Example], candidates: int, demonstrations: int) -> list[Pair]:

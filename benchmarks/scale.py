@@ -17,7 +17,7 @@ from benchmarks.measure import Options, Row, timed
 from epr_assets.config.project import Project
 from epr_assets.home import Home
 from epr_assets.lm.cache import ResultCache
-from epr_assets.pipeline.graph import open_pipeline
+from epr_assets.pipeline.pipeline import Pipeline, Resources
 
 _SHOWN = ("candidate_sets", "cbr/faiss_index", "cbr/prompts", "bm25/prompts")
 
@@ -53,12 +53,12 @@ def _run(folder: Path, size: int, lm: str, encoder: str) -> tuple[dict[str, floa
     seconds = {}
     for queries, keys in (("all", _SHOWN[:1]), (32, _SHOWN[1:])):
         overrides = settings | {"labels.queries": queries, "evaluation.size": min(1000, size // 10)}
-        with contextlib.closing(open_pipeline(Project.load(folder), "demo", overrides, Home(folder))) as run:
-            for key in run.lineage(keys):
+        project = Project.load(folder)
+        pipeline = Pipeline(project, "demo", project.settings("demo", overrides), Resources.at(Home(folder)))
+        with contextlib.closing(pipeline):
+            for key in pipeline.lineage(keys):
                 started = time.perf_counter()
-                run.materialize(key)
-                if check := run.steps[key].check:
-                    check.violations(run)
+                pipeline.materialize(key)
                 seconds.setdefault(key, time.perf_counter() - started)
     unit = 1 if sys.platform == "darwin" else 1024
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

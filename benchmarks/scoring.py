@@ -10,7 +10,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, Timing, timed
-from epr_assets.config.layers import build_settings
 from epr_assets.config.profiles import profile_values
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.mtop import MTOP
@@ -100,7 +99,7 @@ def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -
         lm = LocalLM(name, device=options.device)
         for dataset in (BREAK, MTOP, SMCALFLOW):
             pool = inputs.examples(options, "train", dataset)
-            most = build_settings(profile_values("paper", dataset.name, own=False)).labels.queries
+            most = profile_values("paper", dataset.name, own=False)["labels.queries"]
             labelled = random.Random(0).sample(pool, len(pool) if most == "all" else min(len(pool), most))
             pairs = _slice(options, labelled)
             seconds = timed(partial(lm.score, pairs), repeats=2, warm_up=partial(lm.score, pairs[:8])).seconds

@@ -9,7 +9,6 @@ import torch
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
-from epr_assets.config.settings import Training
 from epr_assets.hardware import pick_device, pick_dtype
 from epr_assets.labelling.candidates import find_candidates
 from epr_assets.labelling.labels import make_labels
@@ -17,9 +16,10 @@ from epr_assets.serving.bm25 import BM25
 from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import contrastive_loss
+from epr_assets.training.settings import ContrastiveSettings, EncoderSettings, Schedule, TrainingSettings
 from epr_assets.training.triples import Triples
 
-SETTINGS = Training(epochs=1)
+SETTINGS, SCHEDULE = TrainingSettings(), Schedule(1, ContrastiveSettings().learning_rate)
 
 
 def rows(options: Options) -> list[Row]:
@@ -39,7 +39,7 @@ def rows(options: Options) -> list[Row]:
         "negative": [pool[label.negatives[0]].pair_text for label in labels],
     }
     with inputs.encoder_name(options) as name:
-        ours = DualEncoder.pretrained(name, None, SETTINGS.max_tokens).to(device)
+        ours = DualEncoder.pretrained(name, None, EncoderSettings().max_tokens).to(device)
         body = Transformer(name)
     # One shared encoder: the same passes as ours, and half the weights to update.
     theirs = SentenceTransformer(modules=[body, Pooling(body.get_embedding_dimension(), "cls")], device=str(device))
@@ -52,7 +52,7 @@ def rows(options: Options) -> list[Row]:
                 folder,
                 num_train_epochs=1,
                 per_device_train_batch_size=SETTINGS.batch_size,
-                learning_rate=SETTINGS.learning_rate,
+                learning_rate=SCHEDULE.learning_rate,
                 max_grad_norm=2.0,
                 optim="adamw_torch_fused",
                 bf16=pick_dtype("auto", device) == torch.bfloat16,
@@ -65,7 +65,7 @@ def rows(options: Options) -> list[Row]:
             SentenceTransformerTrainer(theirs, arguments, data, loss=loss).train()
 
     def train_ours(count: int) -> None:
-        Trainer(ours, Triples(ours, pool, labels[:count], spare_same_output=False), SETTINGS).fit()
+        Trainer(ours, Triples(ours, pool, labels[:count], spare_same_output=False), SETTINGS, SCHEDULE).fit()
 
     fast, peer = (
         timed(lambda train=train: train(len(labels)), repeats=2, warm_up=lambda train=train: train(4)).seconds

@@ -1,1 +1,1 @@
-"""Dagster definitions over `epr_assets`, and the `epr` command."""
+"""This package defines the Dagster assets over `epr_assets`, and the `epr` command."""

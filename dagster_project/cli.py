@@ -1,4 +1,4 @@
-"""The `epr` command."""
+"""The `epr` command reads its arguments here, and leaves the work to `commands/`."""
 
 import logging
 import sys
@@ -136,8 +136,9 @@ def evaluate(file: Path, metric: str, as_json: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @click.option("--reports", is_flag=True, help="Also drop the report's results under other settings than today's.")
 @click.option("--lm-cache", is_flag=True, help="Also remove LM scores and answers.")
-def clean(yes: bool, reports: bool, lm_cache: bool) -> None:
+@click.option("--purge", is_flag=True, help="Also remove results and model versions with rows that left your files.")
+def clean(yes: bool, reports: bool, lm_cache: bool, purge: bool) -> None:
     """Free what no current setting, report or registered model needs."""
     from dagster_project.commands.clean import clean_home
 
-    clean_home(yes, reports, lm_cache)
+    clean_home(yes, reports, lm_cache, purge)

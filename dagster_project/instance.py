@@ -1,17 +1,18 @@
-"""Dagster's home, and the runs that were killed in it."""
+"""Dagster keeps its history in a home of its own. Runs that were killed are marked there as failed."""
 
 import os
-import socket
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dagster as dg
-import psutil
 
 from epr_assets import files
+from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.locks import locked
+from epr_assets.locks import is_locked, locked
 
-_PROCESS_TAG = "epr/process"
 _CONFIGURATION = """\
 telemetry:
   enabled: false
@@ -21,7 +22,7 @@ nux:
 
 
 def prepare_home(home: Home) -> Path:
-    """DAGSTER_HOME where it is set, else a folder in EPR_HOME. Without one, Dagster throws its history away."""
+    """Give DAGSTER_HOME where it is set, else a folder in EPR_HOME. Without one, Dagster throws its history away."""
     folder = Path(os.environ.get("DAGSTER_HOME") or home.dagster).expanduser().resolve()
     if not (folder / "dagster.yaml").exists():
         with files.replacing(folder / "dagster.yaml") as draft:
@@ -29,26 +30,50 @@ def prepare_home(home: Home) -> Path:
     return folder
 
 
-def open_instance(home: Home) -> dg.DagsterInstance:
-    """For runs in this process. Their output goes to the terminal alone, which spares starting processes to copy it."""
+@contextmanager
+def open_instance(home: Home) -> Iterator[dg.DagsterInstance]:
+    """Open Dagster for runs in this process. Their output is not copied to its logs, which spares two processes."""
     from dagster._core.instance.ref import InstanceRef
+    from sqlalchemy.exc import DatabaseError
 
     no_copy = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-    # Two first starts at once would both create the tables.
-    with locked(home.lock("dagster-setup"), "another run to set Dagster up"):
-        reference = InstanceRef.from_dir(str(prepare_home(home)), overrides={"compute_logs": no_copy})
-        instance = dg.DagsterInstance.from_ref(reference)
-        fail_dead_runs(instance)
-    return instance
+    folder = prepare_home(home)
+    try:
+        # Two first starts at once would both create the tables.
+        with locked(home.lock("dagster-setup"), "another run to set Dagster up"):
+            reference = InstanceRef.from_dir(str(folder), overrides={"compute_logs": no_copy})
+            instance = dg.DagsterInstance.from_ref(reference)
+            fail_dead_runs(instance, home)
+        try:
+            yield instance
+        finally:
+            instance.dispose()
+    except DatabaseError as error:
+        # SQLite reports a damaged file by the base class, and a full disk or a busy file by its subclasses.
+        if type(error.orig) is not sqlite3.DatabaseError:
+            raise
+        raise EprError(
+            f"Dagster's database in {folder} is damaged: {error.orig}. Restore that folder, or move it away to start "
+            "with an empty history. Results and models are not in it."
+        ) from None
 
 
-def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    instance.add_run_tags(run_id, {_PROCESS_TAG: f"{socket.gethostname()}:{os.getpid()}"})
+@contextmanager
+def claiming(run_id: str, home: Home) -> Iterator[None]:
+    """A run holds a lock of its own for as long as it lives, in whatever container that is."""
+    lock = home.lock(f"run-{run_id}")
+    with ExitStack() as held:
+        with locked(home.lock("start"), "`epr clean` to end"):
+            held.enter_context(locked(lock, "a look at whether this run lives"))
+        held.callback(lock.unlink, missing_ok=True)
+        yield
 
 
-def fail_dead_runs(instance: dg.DagsterInstance) -> None:
-    """A killed run would otherwise count as running for ever."""
+def fail_dead_runs(instance: dg.DagsterInstance, home: Home) -> None:
+    """A killed run would otherwise count as running for ever. It leaves its lock file behind, held by no one."""
     for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
-        host, _, pid = run.tags.get(_PROCESS_TAG, "").rpartition(":")
-        if host == socket.gethostname() and not psutil.pid_exists(int(pid)):
+        lock = home.lock(f"run-{run.run_id}")
+        # Earlier releases named a run's process in a tag instead.
+        if (lock.exists() and not is_locked(lock)) or "epr/process" in run.tags:
             instance.report_run_failed(run, "Its process is gone. The next run carries on from what it finished.")
+            lock.unlink(missing_ok=True)

@@ -1,31 +1,43 @@
-"""The jobs."""
+"""Each job holds the assets that any dataset needs for it. A run skips those that its own dataset does not need."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import dagster as dg
 
-from dagster_project.assets import asset_key, compared_keys, plain_pipelines
+from dagster_project.assets.options import asset_key
 from epr_assets.config.project import Project
+from epr_assets.pipeline.request import default_methods, steps_for, training_steps
 
 COMPARE = "compare"
+UP_TO_DATE = "up_to_date"
 
 
-def build_jobs(project: Project) -> list[Any]:
-    training = (key for run in plain_pipelines(project) for key in run.lineage(["promotion"]))
-    comparing = [*compared_keys(project), "report"]
+def compared_keys(project: Project) -> set[str]:
+    """Give the steps of a plain `epr run`, for any of the datasets."""
+    every = map(project.settings, project.dataset_names)
+    return {key for settings in every for key in steps_for(settings, default_methods(settings))}
+
+
+def build_jobs(project: Project, keys: Iterable[str]) -> list[Any]:
+    training = (key for name in project.dataset_names for key in training_steps(project.settings(name)))
     return [
         dg.define_asset_job("train", _select(training), description="Train a retriever and register it."),
         dg.define_asset_job(
-            COMPARE, _select(comparing), description="Train, compare with random and bm25, and report."
+            COMPARE,
+            _select([*compared_keys(project), "report"]),
+            description="Train, compare with random and bm25, register and report, as `epr run` does.",
         ),
         dg.define_asset_job(
             "paper_tables",
-            dg.AssetSelection.all() - dg.AssetSelection.groups("serving"),
-            description="Every method and analysis. Costly methods run if evaluation.costly_methods names them.",
+            _select([*keys, "report"]) - dg.AssetSelection.groups("serving"),
+            description="Run every method and analysis. Costly methods run if evaluation.costly_methods names them.",
         ),
     ]
 
 
 def _select(keys: Iterable[str]) -> dg.AssetSelection:
-    return dg.AssetSelection.assets(*map(asset_key, sorted(set(keys))))
+    """The sensor `freshness` evaluates `up_to_date` after every run, so a job spares itself those events."""
+    assets = [asset_key(key) for key in sorted(set(keys))]
+    fresh = [dg.AssetCheckKey(key, UP_TO_DATE) for key in assets if key != asset_key("report")]
+    return dg.AssetSelection.assets(*assets) - dg.AssetSelection.checks(*fresh)

@@ -1,54 +1,61 @@
-"""The one resource: the settings of a run, and the pipeline that they make."""
+"""A run has its settings, the store, the LMs and MLflow. The runner joins them, and assets call the runner."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import dagster as dg
-from pydantic import BaseModel
 
-from dagster_project.instance import claim_run
-from epr_assets.config.project import Project
-from epr_assets.config.settings import Settings, flatten
+from dagster_project.instance import claiming
+from dagster_project.launchpad import config_schema, read_overrides
+from dagster_project.runner import Runner
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import open_pipeline
-from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.lm.models import Models
+from epr_assets.pipeline.pipeline import Resources
+from epr_assets.store.store import Store
+from epr_assets.tracking.server import TrackingServer
 
 
-class RunState:
-    """Shared by the steps of one run, which therefore all see one state of the data and of epr.toml."""
+class StoreResource(dg.ConfigurableResource[Store]):
+    """Artifacts are stored under EPR_HOME, in folders that are named by their fingerprints."""
 
-    def __init__(self, overrides: dict[str, object], pipeline: Pipeline | None = None) -> None:
-        self._overrides, self._pipeline = overrides, pipeline
-        self.planned = False
-
-    def pipeline(self, dataset: str) -> Pipeline:
-        if self._pipeline is None:
-            self._pipeline = open_pipeline(Project.load(), dataset, self._overrides, Home.from_environment())
-        return self._pipeline
-
-    def close(self) -> None:
-        if self._pipeline:
-            self._pipeline.close()
+    def create_resource(self, context: dg.InitResourceContext) -> Store:
+        return Store(Home.from_environment().artifacts)
 
 
-def settings_resource(pipeline: Pipeline | None = None) -> dg.ResourceDefinition:
-    """The command line hands in its own pipeline, to read the results from afterwards."""
+class LMResource(dg.ConfigurableResource[Models]):
+    """The LMs stand behind one cache in EPR_HOME, so no score or answer is paid for twice."""
 
-    @dg.resource(config_schema=_schema(Settings), description="Settings that override epr.toml for this run.")
-    def settings(context: dg.InitResourceContext) -> Iterator[RunState]:
-        if context.instance and context.run:
-            claim_run(context.instance, context.run.run_id)
-        with closing(RunState(flatten(context.resource_config), pipeline)) as state:
-            yield state
-
-    return settings
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Models]:
+        with closing(Models(Home.from_environment())) as models:
+            yield models
 
 
-def _schema(model: type[BaseModel]) -> dict[str, dg.Field]:
-    """No field has a default here, so that what the launchpad leaves out comes from epr.toml and the profile."""
-    fields = {}
-    for name, field in model.model_fields.items():
-        inner: Any = _schema(type(field.default)) if isinstance(field.default, BaseModel) else dg.Any
-        fields[name] = dg.Field(inner, is_required=False, description=field.description)
-    return fields
+class MlflowResource(dg.ConfigurableResource[TrackingServer]):
+    """Results and models go to the MLflow at MLFLOW_TRACKING_URI, or else to one in EPR_HOME."""
+
+    def create_resource(self, context: dg.InitResourceContext) -> TrackingServer:
+        return TrackingServer(Home.from_environment())
+
+
+@dg.resource(config_schema=config_schema())
+def settings(context: dg.InitResourceContext) -> dict[str, object]:
+    """These settings override epr.toml for one run. Null leaves a setting as it is."""
+    return read_overrides(context.resource_config)
+
+
+@dg.resource(required_resource_keys={"settings", "store", "lms", "mlflow"})
+def runner(context: dg.InitResourceContext) -> Iterator[Runner]:
+    """The runner hands each step what it asks for, and computes it unless it is stored."""
+    assert context.instance and context.run
+    home, given = Home.from_environment(), context.resources
+    made = Runner(context.run, given.settings, Resources(home, given.store, given.lms, given.mlflow))
+    with claiming(context.run.run_id, home):
+        made.observe_source(context.instance)
+        yield made
+
+
+def build_resources() -> dict[str, Any]:
+    typed = {"store": StoreResource(), "lms": LMResource(), "mlflow": MlflowResource()}
+    return {"settings": settings, "runner": runner, **typed}

@@ -1,4 +1,4 @@
-"""The errors that are shown to a person without a traceback."""
+"""These errors are shown to a person without a traceback."""
 
 import difflib
 import errno
@@ -11,7 +11,7 @@ _OUT_OF_RIGHTS = (errno.EACCES, errno.EROFS)
 
 
 class EprError(Exception):
-    """A problem that the user can mend. The message names the cause and the remedy."""
+    """The user can mend this problem. The message names the cause and the remedy."""
 
 
 class TransientError(EprError):
@@ -19,7 +19,7 @@ class TransientError(EprError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> EprError:
-    """The error for a mistyped name, suggesting the nearest known one."""
+    """Make the error for a mistyped name, which suggests the nearest known one."""
     known = list(known)
     near = difflib.get_close_matches(name.lower(), known, n=1) or [key for key in known if key.endswith(f".{name}")]
     remedy = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known)}."

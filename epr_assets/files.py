@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk leaves the old state or the new one, and versioned JSON."""
+"""Files are written so that a kill or a full disk leaves the old state or the new one. JSON names its format."""
 
 import json
 import shutil
@@ -12,12 +12,12 @@ from epr_assets import hashing
 from epr_assets.errors import EprError
 
 FORMAT = 1
-"""The version of every stored format."""
+"""This is the version of every stored format."""
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path beside `path`, which takes its place once the block has ended well."""
+    """Give a temporary path beside `path`, which takes its place once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
     discarded = draft.with_suffix(".old")

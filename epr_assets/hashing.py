@@ -1,4 +1,4 @@
-"""Stable hashes. Ids, splits, fingerprints and cache keys all rest on them, so they must never change."""
+"""Ids, splits, fingerprints and cache keys all rest on these hashes, so they must never change."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def digest(*parts: object) -> bytes:
-    """16 bytes that depend on the JSON form of the parts, and on nothing else."""
+    """Give 16 bytes that depend on the JSON form of the parts, and on nothing else."""
     return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).digest()
 
 
@@ -15,7 +15,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def number(*parts: object) -> int:
-    """A uniform 64-bit number."""
+    """Give a uniform 64-bit number."""
     return int.from_bytes(digest(*parts)[:8])
 
 

@@ -1,4 +1,4 @@
-"""The layout of EPR_HOME, which holds all state."""
+"""EPR_HOME holds all state, and this is its layout."""
 
 import os
 from dataclasses import dataclass
@@ -52,3 +52,10 @@ class Home:
 
     def lock(self, name: str) -> Path:
         return self.locks / f"{name.replace('/', '.')}.lock"
+
+
+@dataclass(frozen=True)
+class ProjectFolder:
+    """`epr.toml` is in this folder, and the paths that it names are relative to it."""
+
+    path: Path

@@ -1,4 +1,4 @@
-"""Locks between processes. The system frees one when its holder dies, so a killed run blocks no other."""
+"""Processes take turns by file locks. The system frees a lock when its holder dies, so a killed run blocks no other."""
 
 import logging
 from collections.abc import Iterator
@@ -24,11 +24,9 @@ def locked(path: Path, waiting_for: str) -> Iterator[None]:
         lock.release()
 
 
-def any_locked(folder: Path) -> bool:
-    for path in folder.glob("*.lock"):
-        try:
-            with FileLock(path, blocking=False):
-                pass
-        except Timeout:
-            return True
-    return False
+def is_locked(path: Path) -> bool:
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -1,4 +1,4 @@
-"""Progress bars with an ETA, on stderr."""
+"""Long jobs show a progress bar with an ETA, on stderr."""
 
 import sys
 from collections.abc import Iterable

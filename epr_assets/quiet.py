@@ -1,4 +1,4 @@
-"""Our defaults for the libraries: no telemetry, no chatter and small caches. Call it before they are imported."""
+"""These switch off the libraries' telemetry and chatter, and keep their caches small. Call them before importing."""
 
 import os
 

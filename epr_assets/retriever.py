@@ -15,7 +15,7 @@ class PromptRetriever(Retriever):
         if not os.fspath(source).startswith("models:/"):
             return super().load(source)
         from epr_assets.home import Home
-        from epr_assets.tracking.registry import Registry
+        from epr_assets.tracking.loading import load_model
         from epr_assets.tracking.server import TrackingServer
 
-        return cls(*Registry(TrackingServer(Home.from_environment())).load(os.fspath(source)))
+        return cls(*load_model(TrackingServer(Home.from_environment()), os.fspath(source)))

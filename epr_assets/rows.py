@@ -1,4 +1,4 @@
-"""Rows to and from Parquet."""
+"""Rows are stored as Parquet."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

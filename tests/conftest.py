@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,23 @@ def workspace(tmp_path, monkeypatch, tiny_settings):
 
 
 @pytest.fixture(scope="session")
+def _empty_mlflow(tmp_path_factory):
+    from epr_assets.home import Home
+    from epr_assets.tracking.server import TrackingServer
+
+    home = Home(tmp_path_factory.mktemp("empty"))
+    with TrackingServer(home).connected():
+        return home.mlflow
+
+
+@pytest.fixture
+def ready(workspace, _empty_mlflow):
+    """A workspace whose MLflow database exists already, which spares the seconds that its migrations take."""
+    shutil.copytree(_empty_mlflow, workspace.home.mlflow)
+    return workspace
+
+
+@pytest.fixture(scope="session")
 def _finished(tmp_path_factory, tiny_settings):
     from tests.workspace import Workspace
 
@@ -85,8 +103,6 @@ def finished(_finished, monkeypatch):
 
 @pytest.fixture(scope="session")
 def browser():
-    import shutil
-
     from playwright.sync_api import sync_playwright
 
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -14,6 +14,7 @@ def test_the_settings_page_is_what_the_code_gives():
     assert (ROOT / "docs/settings.md").read_text() == page() + "\n"
 
 
+@pytest.mark.slow
 def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
     import parts

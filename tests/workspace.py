@@ -14,11 +14,11 @@ import tomlkit
 from click.testing import CliRunner
 
 from dagster_project.cli import main
-from epr_assets.config.layers import nest
 from epr_assets.config.project import Project
+from epr_assets.config.schema import nest
 from epr_assets.data.demo import generate
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import open_pipeline
+from epr_assets.pipeline.pipeline import Pipeline, Resources
 from tests.servers import answer, mock_server
 
 EPR = str(Path(sys.executable).with_name("epr"))
@@ -27,13 +27,13 @@ EPR = str(Path(sys.executable).with_name("epr"))
 class Workspace:
     def __init__(self, folder, settings):
         self.folder, self.home = folder, Home(folder / ".epr")
-        self._settings, self._datasets = dict(settings), {}
+        self.settings, self._datasets = dict(settings), {}
         self.configure({})
 
     def configure(self, settings, **datasets):
-        self._settings |= settings
+        self.settings |= settings
         self._datasets |= datasets
-        tree = nest(self._settings) | ({"datasets": self._datasets} if self._datasets else {})
+        tree = nest(self.settings) | ({"datasets": self._datasets} if self._datasets else {})
         (self.folder / "epr.toml").write_text(tomlkit.dumps(tree))
 
     def write_table(self, name, rows, header=("input", "output")):
@@ -55,7 +55,8 @@ class Workspace:
         return json.loads(self.epr(*arguments, "--json").stdout)
 
     def pipeline(self, dataset="demo", overrides=None):
-        return open_pipeline(Project.load(self.folder), dataset, overrides or {}, self.home)
+        project = Project.load(self.folder)
+        return Pipeline(project, dataset, project.settings(dataset, overrides), Resources.at(self.home))
 
     def compute(self, dataset, *keys, overrides=None):
         """Without Dagster, which is quicker. Returns the pipeline and the keys that had to be computed."""

@@ -1,4 +1,4 @@
-"""`epr evaluate`."""
+"""`epr evaluate` scores predictions that were made elsewhere."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`epr plan`."""
+"""`epr plan` prints what a run would compute."""
 
 import json
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from epr_assets.pipeline.plan import Cost, make_plan, summarize
 def print_plan(requests: Sequence[Request], as_json: bool) -> None:
     plans = {}
     for request in requests:
-        with closing(request.pipeline) as run:
-            plans[run.dataset] = make_plan(run, request.keys)
+        with closing(request.pipeline) as pipeline:
+            plans[pipeline.dataset] = make_plan(pipeline, request.keys)
     if as_json:
         assets = [
             {"dataset": dataset, "asset": step.key, "reason": step.reason, **asdict(step.cost)}

@@ -1,13 +1,13 @@
-"""The arguments that `epr run` and `epr plan` share."""
+"""`epr run` and `epr plan` take the same arguments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from epr_assets.config.layers import parse_assignments
 from epr_assets.config.project import Project
+from epr_assets.config.schema import parse_assignments
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import COSTLY, default_methods, open_pipeline, steps_for
-from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.pipeline import Pipeline, Resources
+from epr_assets.pipeline.request import default_methods, steps_for
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,14 @@ class Request:
 def read_request(
     datasets: Sequence[str], profile: str | None, methods: Sequence[str], assignments: Sequence[str]
 ) -> list[Request]:
-    """One request for each dataset. Every name is checked, and all data is read, before any work starts."""
+    """Give one request for each dataset. Every name is checked before any work starts."""
     project, home = Project.load(), Home.from_environment()
     overrides = parse_assignments(assignments) | ({"profile": profile} if profile else {})
     requests = []
     for dataset in dict.fromkeys(datasets or project.entries or ["demo"]):
-        settings = project.settings(dataset, overrides)
-        chosen = list(dict.fromkeys(methods or [*default_methods(settings), *settings.evaluation.costly_methods]))
-        costly = [name for name in chosen if name in COSTLY]
-        own = overrides | ({"evaluation.costly_methods": costly} if methods and costly else {})
-        pipeline = open_pipeline(project.running(dataset, chosen), dataset, own, home)
-        requests.append(Request(pipeline, own, chosen, steps_for(pipeline, chosen)))
-    for request in requests:
-        for key in request.keys:
-            request.pipeline.fingerprint(key)
+        settings = project.settings(dataset, overrides, methods)
+        chosen = list(dict.fromkeys(methods or [*default_methods(settings), *settings["evaluation.costly_methods"]]))
+        pipeline = Pipeline(project, dataset, settings, Resources.at(home))
+        checked = {key: settings[key] for key in overrides}
+        requests.append(Request(pipeline, checked, chosen, steps_for(settings, chosen)))
     return requests

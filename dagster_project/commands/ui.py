@@ -1,4 +1,4 @@
-"""`epr ui`."""
+"""`epr ui` runs Dagster's and MLflow's servers, and stops all their processes when it ends."""
 
 import logging
 import os
@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from epr_assets.home import Home
 from epr_assets.tracking.server import TrackingServer
 
 _HOST = "127.0.0.1"
+_MARK = "EPR_UI_SERVER"
 _MODULE = "dagster_project.definitions"
 
 log = logging.getLogger("epr_assets")
@@ -30,7 +32,8 @@ def serve(port: int, mlflow_port: int) -> None:
     home, configuration = Home.from_environment(), Project.load().folder / FILE_NAME
     tracking = TrackingServer(home)
     _require_free({"--port": port} if tracking.is_remote else {"--port": port, "--mlflow-port": mlflow_port})
-    open_instance(home).dispose()
+    with open_instance(home):
+        pass
     os.environ |= {"EPR_HOME": str(home.root), "DAGSTER_HOME": str(prepare_home(home))}
     commands = {"Dagster": ["dagster", "dev", "-m", _MODULE, "-h", _HOST, "-p", str(port), "--log-level", "warning"]}
     if not tracking.is_remote:
@@ -42,7 +45,8 @@ def serve(port: int, mlflow_port: int) -> None:
             *("--artifacts-destination", str(home.mlflow / "artifacts"), "--workers", "1"),
             *("--uvicorn-opts", "--log-level warning"),
         ]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         servers = {name: stack.enter_context(_running(command)) for name, command in commands.items()}
         log.info("Dagster: http://%s:%d\nMLflow:  %s\nPress Ctrl-C to stop.", _HOST, port, tracking.link(""))
@@ -66,19 +70,23 @@ def _require_free(ports: dict[str, int]) -> None:
 
 @contextmanager
 def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-    server = subprocess.Popen([sys.executable, "-W", "ignore", "-m", *command], stdout=sys.stderr)
+    """A server's processes are found by a mark in their environment, which they keep when their parent has gone."""
+    mark = uuid.uuid4().hex
+    server = subprocess.Popen(
+        [sys.executable, "-W", "ignore", "-m", *command], stdout=sys.stderr, env=os.environ | {_MARK: mark}
+    )
     try:
         yield server
     finally:
-        with suppress(psutil.NoSuchProcess):
-            family = psutil.Process(server.pid).children(recursive=True)
-            server.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(20)
-            for process in family:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(20)
+        for stop in (psutil.Process.terminate, psutil.Process.kill):
+            left = [one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get(_MARK) == mark]
+            for process in left:
                 with suppress(psutil.NoSuchProcess):
-                    process.terminate()
-        server.kill()
+                    stop(process)
+            psutil.wait_procs(left, timeout=5)
 
 
 def _saved_at(path: Path) -> int | None:
@@ -86,7 +94,7 @@ def _saved_at(path: Path) -> int | None:
 
 
 def _reload(port: int) -> bool:
-    """Datasets and schedules are part of the definitions, so Dagster must load those again. False: try later."""
+    """Datasets and schedules are part of the definitions, so Dagster loads those again. False means try later."""
     try:
         Project.load()
     except EprError as error:

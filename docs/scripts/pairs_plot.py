@@ -1,4 +1,4 @@
-"""The plot of accuracy against LM pairs."""
+"""This plots accuracy against the LM pairs that were scored."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from epr_assets.report.plots import plotting
 from epr_assets.report.results import Result
 
 
-def pairs_behind(result: Result, run: Pipeline) -> int:
-    return int(run.artifact("lm_scores").summary.values["pairs"]) if result.row["scoring_lm"] else 0
+def pairs_behind(result: Result, pipeline: Pipeline) -> int:
+    return int(pipeline.artifact("lm_scores").summary.values["pairs"]) if result.row["scoring_lm"] else 0
 
 
 def plot_pairs(results: Sequence[tuple[Result, Pipeline]], path: Path) -> None:
     """A method that learns from no pairs is a level line."""
-    points, curves = [(pairs_behind(result, run), result) for result, run in results], defaultdict(list)
+    points, curves = [(pairs_behind(result, pipeline), result) for result, pipeline in results], defaultdict(list)
     for pairs, result in points:
         curves[result.row["method"]].append([pairs, *(100 * result.row[key] for key in ("value", "low", "high"))])
     first = points[0][1].row

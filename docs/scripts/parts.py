@@ -1,4 +1,4 @@
-"""What each part of `epr_plus` is worth: it is trained and evaluated with one part taken out at a time.
+"""This shows what each part of `epr_plus` is worth, by training and evaluating it with one part taken out at a time.
 
 It takes the arguments of `epr run`. Its artifacts go to `EPR_HOME/parts`, out of the report's sight, and it shares LM
 scores and answers with all other runs.
@@ -8,28 +8,48 @@ import contextlib
 import random
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import torch
 
 from dagster_project.cli import run as run_command
 from dagster_project.commands.request import Request, read_request
-from epr_assets.methods.trained import EPR, EprPlus
-from epr_assets.pipeline.graph import chain_of
+from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
+from epr_assets.methods.method import Method
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.quiet import quiet_libraries
 from epr_assets.report.results import Result, results_of
-from epr_assets.serving.dual_encoder import DualEncoder
-from epr_assets.steps.surrogate import stored_weights
+from epr_assets.serving.dual_encoder import SharedEncoder
+from epr_assets.steps.encoders import Encoders, RankingSchedule, StartingEncoder, Training
+from epr_assets.steps.graph import chain
+from epr_assets.steps.index import trained_index
+from epr_assets.steps.labels import Labels, labels
+from epr_assets.steps.step import step
+from epr_assets.steps.surrogate import SurrogateWeights, surrogate
+from epr_assets.store.artifact import Manifest, Summary
 from epr_assets.store.store import Store
 from epr_assets.training.gradients import Batch
 from epr_assets.training.loop import Batches
 from epr_assets.training.loss import COSINE_SCALE
 from epr_assets.training.neighbourhoods import Neighbourhoods
+from epr_assets.training.settings import ContrastiveSettings, Schedule
+from epr_assets.training.triples import Triples
+
+VARIANTS = (
+    Method(
+        "no_surrogate",
+        "the shared encoder alone, with the labels, loss, epochs and rate of `epr`",
+        recipe="contrastive",
+    ),
+    Method("no_fit", "each of the surrogate's weights set to their mean", recipe="ranking"),
+    Method("no_look_alikes", "a second helpful example in place of the one whose input looks alike", recipe="ranking"),
+)
 
 
 class ForOneEncoder:
-    """Batches for two encoders, given to a shared one."""
+    """This gives the batches of two encoders to a shared one."""
 
     def __init__(self, batches: Batches) -> None:
         self._lessons = batches
@@ -47,34 +67,39 @@ class ForOneEncoder:
         return Batch([[*inputs, *examples]], loss)
 
 
-class NoSurrogate(EprPlus):
-    name, prefix = "no_surrogate", EPR.prefix
-    description = "the shared encoder alone, with the labels, loss, epochs and rate of `epr`"
-    teaching, labels, epoch_size = EPR.teaching, EPR.labels, EPR.epoch_size
+@step(Encoders)
+def without_surrogate(
+    folder: Path, own: Manifest, made: Labels, start: StartingEncoder, training: Training, settings: ContrastiveSettings
+) -> Summary:
+    model, pool = start.load(SharedEncoder), training.examples.pool
+    taught = [label for label in made.labels() if label.query < len(pool)]
+    batches = ForOneEncoder(Triples(model, pool, taught, training.candidates.spares_same_output))
+    return training.fit(model, batches, Schedule(settings.epochs, settings.learning_rate), [], folder, own)
 
-    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
-        return ForOneEncoder(EPR.batches(run, model))
 
-
-class NoFit(EprPlus):
-    name = "no_fit"
-    description = "each of the surrogate's weights set to their mean"
-
-    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
-        weights = stored_weights(run)
+@step(Encoders)
+def with_changed_surrogate(
+    folder: Path,
+    own: Manifest,
+    method: Method,
+    fitted: SurrogateWeights,
+    start: StartingEncoder,
+    training: Training,
+    ranking: RankingSchedule,
+) -> Summary:
+    model, pool, weights = start.load(SharedEncoder), training.examples.pool, fitted.weights()
+    if method.name == "no_fit":
         mean = fmean(weight for both in weights.values() for weight in both)
-        return Neighbourhoods(model, run.data.pool, dict.fromkeys(weights, (mean, mean)))
+        weights = dict.fromkeys(weights, (mean, mean))
+    second, overlaps = weights if method.name == "no_look_alikes" else SIMILAR_INPUTS, Overlaps(pool)
+    batches = Neighbourhoods(model, pool, Surrogate(overlaps, weights).scores, Surrogate(overlaps, second).scores)
+    return training.fit(model, batches, ranking.schedule, [], folder, own)
 
 
-class NoLookAlikes(EprPlus):
-    name = "no_look_alikes"
-    description = "a second helpful example in place of the one whose input looks alike"
-
-    def batches(self, run: Pipeline, model: DualEncoder) -> Batches:
-        return Neighbourhoods(model, run.data.pool, stored_weights(run), look_alikes=False)
-
-
-VARIANTS = (NoSurrogate(), NoFit(), NoLookAlikes())
+RECIPES = {
+    "contrastive": [labels, without_surrogate, trained_index],
+    "ranking": [surrogate, with_changed_surrogate, trained_index],
+}
 
 
 def parse(arguments: Sequence[str]) -> Request:
@@ -85,13 +110,14 @@ def parse(arguments: Sequence[str]) -> Request:
 
 
 def results(arguments: Sequence[str], compute: bool) -> list[Result]:
-    with contextlib.closing(parse(arguments).pipeline) as run:
-        run.store = Store(run.home.root / "parts")
-        run.steps = {**run.steps, **{step.key: step for method in VARIANTS for step in chain_of(method)}}
+    asked = parse(arguments).pipeline
+    resources = replace(asked.resources, store=Store(asked.resources.home.root / "parts"))
+    with contextlib.closing(Pipeline(asked.project, asked.dataset, asked.settings, resources)) as pipeline:
+        pipeline.steps |= {one.key: one for method in VARIANTS for one in chain(method, RECIPES[method.recipe])}
         keys = [f"{method.name}/evaluation" for method in VARIANTS]
-        for key in run.lineage(keys) if compute else ():
-            run.materialize(key)
-        return [result for key in keys for result in results_of(run.artifact(key))]
+        for key in pipeline.lineage(keys) if compute else ():
+            pipeline.materialize(key)
+        return [result for key in keys for result in results_of(pipeline.artifact(key))]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fills the tables and the plot of docs/results.md from the evaluations in `EPR_HOME`. `make results` runs it.
+"""This fills the tables and the plot of docs/results.md from the evaluations in `EPR_HOME`. `make results` runs it.
 
 Each stands between two comments, and the first of them holds the commands that it reports, one a line. Where they have
 not all been run in this home, it stays as it is.
@@ -15,25 +15,31 @@ import parts
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
-from dagster_project.commands.results import HEADERS, comparison_rows, figures, stored_results, verdict
+from dagster_project.results import HEADERS, comparison_rows, figures
 from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.report.results import Result
+from epr_assets.report.results import Result, results_of
 
 BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
 PARTS = "python docs/scripts/parts.py"
 
 
 def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
-    """Each result, with the settings that its command adds to the first, and its pipeline."""
+    """Give each result, with the settings that its command adds to the first, and its pipeline."""
     first = shlex.split(commands[0])
     for command in commands:
         arguments = shlex.split(command)[2:]
         added = "".join(f", `{word}`" for word in arguments if "=" in word and word not in first)
         request = parts.parse(arguments)
-        with contextlib.closing(request.pipeline) as run:
-            yield from ((result, added, run) for result in stored_results(request))
+        with contextlib.closing(request.pipeline) as pipeline:
+            for name in request.methods:
+                yield from ((result, added, pipeline) for result in results_of(pipeline.artifact(f"{name}/evaluation")))
+
+
+def verdict(result: Result, rival: Result) -> str:
+    comparison = result.against(rival) if rival is not result else None
+    return comparison.verdict if comparison else ""
 
 
 def by_method(command: str) -> dict[str, Result]:
@@ -96,7 +102,7 @@ def fill(page: Path) -> None:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]
         if found["plot"]:
-            plot_pairs([(result, run) for result, _, run in read(commands)], page.with_name(found["plot"]))
+            plot_pairs([(result, pipeline) for result, _, pipeline in read(commands)], page.with_name(found["plot"]))
             body += f"\n\n![Accuracy against the LM pairs scored]({found['plot']})"
         opening = found[0].partition(" -->\n")[0]
         return f"{opening} -->\n```sh\n{found['commands']}\n```\n\n{body}\n<!-- end -->"

@@ -1,13 +1,10 @@
-"""Prints docs/settings.md from the code. `make docs` runs it."""
+"""This prints docs/settings.md from the code. `make docs` runs it."""
 
 import json
 
-from pydantic import BaseModel
-
-from epr_assets.config.layers import KEYS, build_settings
 from epr_assets.config.profiles import FOR_DATASET, PROFILES
 from epr_assets.config.project import DatasetEntry
-from epr_assets.config.settings import Settings
+from epr_assets.config.schema import FIELDS, AllSettings
 
 INTRODUCTION = """\
 # Settings
@@ -26,8 +23,9 @@ train = "faq.csv"
 training.epochs = 10
 ```
 
-In the launchpad, the same keys stand under `resources: settings: config:`. With `--set`, a list is written `a,b`, and a
-value in double quotes may hold escapes: `--set 'prompt.template="Q: {input}\\nA:\\n{output}\\n"'`.
+The launchpad lists the same keys under `resources: settings: config:`. Each starts as `null`, which leaves it to
+`epr.toml`. A key can also be nested under its section. With `--set`, a list is written `a,b`, and a value in double
+quotes may hold escapes: `--set 'prompt.template="Q: {input}\\nA:\\n{output}\\n"'`.
 
 ## Keys
 
@@ -41,25 +39,19 @@ def shown(value: object) -> str:
     return "unset" if value in (None, [], "") else f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
-def meaning(key: str, model: type[BaseModel] = Settings) -> str:
-    name, _, rest = key.partition(".")
-    field = model.model_fields[name]
-    return meaning(rest, type(field.default)) if rest else str(field.description)
-
-
 def page() -> str:
     lines = [INTRODUCTION]
-    profiles = [build_settings(values | {"profile": name}).pick(*KEYS) for name, values in PROFILES.items()]
-    for key in KEYS:
+    profiles = [AllSettings(values | {"profile": name}) for name, values in PROFILES.items()]
+    for key, field in FIELDS.items():
         quick, *others = (shown(profile[key]) for profile in profiles)
-        cells = [f"`{key}`", meaning(key), quick, *("" if other == quick else other for other in others)]
+        cells = [f"`{key}`", field.description, quick, *("" if other == quick else other for other in others)]
         lines.append(f"| {' | '.join(cells)} |")
     lines += ["", "Some datasets have defaults of their own:", ""]
     for (profile, dataset), values in FOR_DATASET.items():
         lines.append(f"- `{dataset}` under `{profile}`: " + ", ".join(f"`{k} = {v}`" for k, v in values.items()))
     lines += ["", "## Keys of `[datasets.NAME]`", "", "A built-in dataset takes only `schedule`, and settings.", ""]
     lines += ["| key | meaning |", "|---|---|"]
-    lines += [f"| `{key}` | {meaning(key, DatasetEntry)} |" for key in DatasetEntry.model_fields]
+    lines += [f"| `{key}` | {field.description} |" for key, field in DatasetEntry.model_fields.items()]
     return "\n".join(lines)
 
 

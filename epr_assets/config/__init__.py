@@ -1,1 +1,1 @@
-"""Settings: their schema, the profiles, and epr.toml."""
+"""This package reads epr.toml, the profiles and --set, and checks them against the settings that steps ask for."""

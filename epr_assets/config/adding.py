@@ -1,4 +1,4 @@
-"""Checking a user's files, and writing their dataset into epr.toml."""
+"""`epr add` checks a user's files, and writes their dataset into epr.toml."""
 
 import shutil
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from epr_assets.serving.template import Template
 def add_dataset(
     name: str, paths: Mapping[Split, Path | None], columns: Mapping[str, str | None], metric: str | None
 ) -> list[str]:
-    """Returns what there is to tell of the data. Nothing is written unless every check passes."""
+    """Add the dataset, and give what there is to tell of the data. Nothing is written unless every check passes."""
     check_name(name)
     with locked(Home.from_environment().lock("epr-toml"), f"another change to {FILE_NAME}"):
         project = Project.load()
@@ -62,7 +62,7 @@ def _observations(dataset: OwnDataset, project: Project, split_off: bool) -> lis
 
 
 def _append(path: Path, name: str, table: Mapping[str, str], metric: str | None) -> None:
-    """As text at the end, so that what is there stays byte for byte."""
+    """The table is added as text at the end, so that what is there stays byte for byte."""
     before = path.read_bytes().decode() if path.exists() else ""
     added = tomlkit.dumps({"datasets": {name: table}})
     if metric:

@@ -1,6 +1,6 @@
-"""The profiles, as changes to the defaults of `Settings`."""
+"""A profile is a set of changes to the defaults, which are those of `quick`."""
 
-from epr_assets.config.settings import Profile
+from epr_assets.steps.evaluation import Profile
 
 _FULL: dict[str, object] = {
     "data.pool_size": "all",
@@ -27,6 +27,7 @@ _PAPER: dict[str, object] = _FULL | {
     "labels.score_stop": False,
     "training.encoder": "google-bert/bert-base-uncased",
     "retrieval.lowercase": False,
+    "retrieval.positive_weights": False,
     "retrieval.sbert_model": "sentence-transformers/paraphrase-mpnet-base-v2",
     "evaluation.costly_size": "all",
     "lm.scoring": "EleutherAI/gpt-neo-2.7B",

@@ -1,36 +1,25 @@
-"""`epr.toml`: a project's datasets and settings."""
+"""A project is a folder, with the datasets and settings of its `epr.toml`."""
 
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from epr_assets.config.layers import KEYS, build_settings, validate
 from epr_assets.config.profiles import profile_values
-from epr_assets.config.settings import Section, Settings, flatten
+from epr_assets.config.schema import FIELDS, AllSettings, flatten, validate
+from epr_assets.data.dataset import Dataset
 from epr_assets.data.datasets import BUILT_IN
+from epr_assets.data.own import OwnDataset, OwnFiles
 from epr_assets.errors import EprError, unknown
 
 FILE_NAME = "epr.toml"
 
 
-class DatasetEntry(Section):
-    """The keys of `[datasets.NAME]`. Any setting may stand beside them."""
+class DatasetEntry(OwnFiles):
+    """These are the keys of `[datasets.NAME]`. Any setting may stand beside them."""
 
-    train: str | None = None
-    """The file of training examples, relative to `epr.toml`."""
-    dev: str | None = None
-    """The file of dev examples. Unset: a tenth of `train`, chosen by a hash of the input."""
-    test: str | None = None
-    """The file of test examples."""
-    input: str | None = None
-    """The input column."""
-    output: str | None = None
-    """The output column."""
-    context: str | None = None
-    """A column that is shown with the input, such as a table's schema."""
     default_method: Literal["epr", "epr_plus"] = "epr"
     """What is registered where `registry.method` is not set. `epr add` writes `epr_plus`."""
     schedule: str | None = None
@@ -69,29 +58,34 @@ class Project:
         return project
 
     @property
+    def file(self) -> Path:
+        return self.folder / FILE_NAME
+
+    @property
     def dataset_names(self) -> list[str]:
         return list(dict.fromkeys([*BUILT_IN, *self.entries]))
 
     def files(self, dataset: str) -> list[Path]:
-        entry = self.entries[dataset]
+        entry = self.entries.get(dataset, DatasetEntry())
         return [self.folder / name for name in (entry.train, entry.dev, entry.test) if name]
 
-    def settings(self, dataset: str, overrides: Mapping[str, object] | None = None) -> Settings:
-        """Each layer beats the one before: the profile, epr.toml, its table for the dataset, the overrides."""
+    def dataset(self, name: str) -> Dataset:
+        return BUILT_IN.get(name) or OwnDataset(name, self.entries[name], self.folder)
+
+    def settings(
+        self, dataset: str, overrides: Mapping[str, object] | None = None, methods: Sequence[str] = ()
+    ) -> AllSettings:
+        """Each layer beats the one before: the profile, epr.toml, its table for the dataset, the overrides.
+
+        A run whose `methods` name `epr`, and not the dataset's default method, registers `epr` in its place.
+        """
         if dataset not in self.dataset_names:
             raise unknown("dataset", dataset, self.dataset_names, "Add one of your own with `epr add`.")
-        values = {**self.values, **self.dataset_values.get(dataset, {}), **(overrides or {})}
-        defaults = profile_values(build_settings(values).profile, dataset, own=dataset not in BUILT_IN)
-        if dataset in self.entries:
-            defaults["registry.method"] = self.entries[dataset].default_method
-        return build_settings(defaults | values)
-
-    def running(self, dataset: str, methods: Sequence[str]) -> Self:
-        """A run that names `epr`, and not the dataset's default method, registers `epr` in its place."""
-        entry = self.entries.get(dataset)
-        if not entry or "epr" not in methods or entry.default_method in methods:
-            return self
-        return replace(self, entries={**self.entries, dataset: entry.model_copy(update={"default_method": "epr"})})
+        chosen = {**self.values, **self.dataset_values.get(dataset, {}), **(overrides or {})}
+        defaults = profile_values(AllSettings(chosen)["profile"], dataset, own=dataset not in BUILT_IN)
+        method = self.entries.get(dataset, DatasetEntry()).default_method
+        defaults["registry.method"] = "epr" if "epr" in methods and method not in methods else method
+        return AllSettings(chosen, defaults)
 
 
 def check_name(name: str) -> None:
@@ -104,8 +98,8 @@ def _read_table(name: str, table: dict[str, object]) -> tuple[DatasetEntry, dict
     check_name(name)
     own_keys = DatasetEntry.model_fields
     for key in table:
-        if key not in own_keys and key not in KEYS:
-            raise unknown(f"key of [datasets.{name}]", key, [*own_keys, *KEYS])
+        if key not in own_keys and key not in FIELDS:
+            raise unknown(f"key of [datasets.{name}]", key, [*own_keys, *FIELDS])
     entry = validate(DatasetEntry, {key: table[key] for key in table if key in own_keys}, f"datasets.{name}.")
     if name in BUILT_IN and entry.model_fields_set - {"schedule"}:
         raise EprError(f"{name} is built in: it has no files to name or watch. Give your dataset another name.")

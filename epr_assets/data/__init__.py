@@ -1,1 +1,1 @@
-"""Where examples come from, and how they are split."""
+"""This package reads examples from benchmarks and from users' files, and splits them."""

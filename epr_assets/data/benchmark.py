@@ -1,4 +1,4 @@
-"""A public benchmark: where its files are, and how they are opened."""
+"""A public benchmark is read from a local copy, or else downloaded and checked."""
 
 import csv
 import io
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from epr_assets.config.settings import Data
 from epr_assets.data.dataset import Dataset, Rows, Split
+from epr_assets.data.settings import DataSettings
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
 
@@ -26,10 +26,10 @@ class Archive:
 @dataclass(frozen=True)
 class SplitFile:
     local: str
-    """Its path under EPR_DATA_DIR."""
+    """This is its path under EPR_DATA_DIR."""
     archive: Archive
     member: str
-    """How its path in the archive ends."""
+    """Its path in the archive ends in this."""
     official_rows: int
 
 
@@ -38,12 +38,12 @@ class Benchmark(Dataset):
     name: str
     files: Mapping[Split, SplitFile]
     parse: Callable[[TextIO], Iterator[Example]]
-    """Raises ValueError, naming the line, where the file is not in its makers' format."""
+    """It raises ValueError, naming the line, where the file is not in its makers' format."""
     dev_metric: str = "em"
     test_metric: str = "em"
     numbered_steps: bool = False
 
-    def read(self, split: Split, settings: Data, downloads: Path) -> Rows:
+    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows:
         if split not in self.files:
             raise EprError(f"{self.name} has no public {split} split. Use evaluation.split=dev.")
         file = self.files[split]

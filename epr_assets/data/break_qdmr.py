@@ -1,4 +1,4 @@
-"""BREAK (Wolfson et al. 2020): questions, and their decompositions into steps."""
+"""BREAK (Wolfson et al. 2020) pairs questions with their decompositions into steps."""
 
 import csv
 from collections.abc import Iterator

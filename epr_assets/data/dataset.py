@@ -1,11 +1,11 @@
-"""What the pipeline asks of a dataset."""
+"""A dataset gives the rows of each of its splits."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from epr_assets.config.settings import Data
+from epr_assets.data.settings import DataSettings
 from epr_assets.serving.example import Example
 
 Split = Literal["train", "dev", "test"]
@@ -14,9 +14,9 @@ Split = Literal["train", "dev", "test"]
 @dataclass(frozen=True)
 class Rows:
     examples: list[Example]
-    """In the order of their source."""
+    """They stand in the order of their source."""
     origin: str
-    """What they are, for reports: official, a stand-in, synthetic or the user's."""
+    """This tells a report's reader whether they are official, a stand-in, synthetic or the user's."""
 
 
 class Dataset(ABC):
@@ -24,6 +24,7 @@ class Dataset(ABC):
     test_metric: str = "em"
     numbered_steps: bool = False
     """Outputs are steps joined by semicolons, which the LM sees numbered."""
+    dev_is_cut_from_train: bool = False
 
     @abstractmethod
-    def read(self, split: Split, settings: Data, downloads: Path) -> Rows: ...
+    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows: ...

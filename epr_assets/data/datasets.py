@@ -1,4 +1,4 @@
-"""The built-in datasets."""
+"""These datasets need no entry in epr.toml."""
 
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.dataset import Dataset

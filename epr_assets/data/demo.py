@@ -1,4 +1,4 @@
-"""A synthetic task, from model-written patterns: commands to a home assistant, and the calls that carry them out.
+"""This synthetic task, from model-written patterns, pairs commands to a home assistant with the calls they mean.
 
 Each call can be asked for in several ways, and the calls share their rooms, times and small talk. So an example
 that shares many words with an input often shows the wrong call, and the choice of examples matters.
@@ -7,8 +7,8 @@ that shares many words with an input often shows the wrong call, and the choice 
 import random
 from pathlib import Path
 
-from epr_assets.config.settings import Data
 from epr_assets.data.dataset import Dataset, Rows, Split
+from epr_assets.data.settings import DataSettings
 from epr_assets.serving.example import Example
 
 _CALLS = {
@@ -52,13 +52,13 @@ _EVALUATION_ROWS = 1000
 
 
 class Demo(Dataset):
-    def read(self, split: Split, settings: Data, downloads: Path) -> Rows:
+    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows:
         rows = settings.demo_rows if split == "train" else _EVALUATION_ROWS
         return Rows(generate(split, rows), f"{rows:,} synthetic {split} rows")
 
 
 def generate(split: Split, rows: int) -> list[Example]:
-    """Any number of rows, always the same ones; a longer list starts with the shorter one."""
+    """Make any number of rows, always the same ones; a longer list starts with the shorter one."""
     rng = random.Random(f"demo {split}")
     return [_example(rng) for _ in range(rows)]
 

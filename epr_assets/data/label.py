@@ -7,6 +7,6 @@ from dataclasses import dataclass
 class Label:
     query: int
     positives: list[int]
-    """Best first."""
+    """The best comes first."""
     negatives: list[int]
-    """Worst first."""
+    """The worst comes first."""

@@ -1,4 +1,4 @@
-"""MTOP (Li et al. 2021), English: requests to an assistant, and their nested intents and slots."""
+"""The English part of MTOP (Li et al. 2021) pairs requests to an assistant with their nested intents and slots."""
 
 from collections.abc import Iterator
 from typing import TextIO

@@ -1,17 +1,34 @@
-"""A user's own dataset, read from their files at each run."""
+"""A user's own dataset is read from their files at each run."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from epr_assets.config.project import DatasetEntry
-from epr_assets.config.settings import Data
 from epr_assets.data.dataset import Dataset, Rows, Split
+from epr_assets.data.settings import DataSettings
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.read import example_columns, read_table
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
+from epr_assets.settings import Settings
 
 MIN_TRAIN_ROWS = 10
+
+
+class OwnFiles(Settings):
+    """These keys of `[datasets.NAME]` say where a user's examples are."""
+
+    train: str | None = None
+    """The file of training examples, relative to `epr.toml`."""
+    dev: str | None = None
+    """The file of dev examples. Unset: a tenth of `train`, chosen by a hash of the input."""
+    test: str | None = None
+    """The file of test examples."""
+    input: str | None = None
+    """The input column."""
+    output: str | None = None
+    """The output column."""
+    context: str | None = None
+    """A column that is shown with the input, such as a table's schema."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +37,7 @@ class ExampleFile:
     columns: dict[str, str]
     examples: list[Example]
     left_out: dict[str, int]
-    """How many rows were left out for each reason that occurred."""
+    """This counts the rows that were left out, for each reason that occurred."""
 
     def describe(self) -> str:
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
@@ -28,11 +45,12 @@ class ExampleFile:
 
 
 class OwnDataset(Dataset):
-    def __init__(self, name: str, entry: DatasetEntry, folder: Path) -> None:
+    def __init__(self, name: str, entry: OwnFiles, folder: Path) -> None:
         self._name, self._entry, self._folder = name, entry, folder
         self._files: dict[Split, ExampleFile] = {}
+        self.dev_is_cut_from_train = not entry.dev
 
-    def read(self, split: Split, settings: Data, downloads: Path) -> Rows:
+    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows:
         return self.rows(split)
 
     def rows(self, split: Split) -> Rows:

@@ -6,11 +6,11 @@ from itertools import groupby
 from epr_assets.serving.words import split_words
 
 _STRUCTURE = re.compile(r"\[(?:IN|SL):\w+|#\d+")
-"""MTOP's labels and BREAK's references, which would otherwise be masked where an input has "in" or a digit."""
+"""MTOP's labels and BREAK's references would otherwise be masked where an input has "in" or a digit."""
 
 
 def pattern(text: str, output: str) -> tuple[str | None, ...]:
-    """The output's words, with None for each run of words that also occur in its own input."""
+    """Give the output's words, with None for each run of words that also occur in its own input."""
     given = set(split_words(text.lower()))
     marked: list[tuple[str, bool]] = []
     for part in re.split(f"({_STRUCTURE.pattern})", output):

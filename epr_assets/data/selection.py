@@ -1,31 +1,50 @@
-"""The examples that one set of settings selects from a dataset."""
+"""These services select examples from a dataset.
 
+Their identities come from the examples, not from files or settings, so a reordered file changes nothing. Each split is
+read once, so that all steps of a run see the same examples.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
-from epr_assets.config.project import Project
-from epr_assets.config.settings import Settings
-from epr_assets.data.dataset import Rows
-from epr_assets.data.datasets import BUILT_IN
-from epr_assets.data.own import OwnDataset
-from epr_assets.data.splits import cut_pool, sample
+from epr_assets import hashing
+from epr_assets.data.dataset import Dataset, Rows, Split
+from epr_assets.data.settings import DataSettings, HoldoutSettings, SampleSettings
+from epr_assets.data.splits import cut_pool, sample_for_evaluation
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example, number_repeats
+from epr_assets.home import Home
+from epr_assets.service import Service
+from epr_assets.serving.example import Example
 
 
-class Selection:
-    """Sources are read at first need and once, so that all steps of a run see the same examples."""
+def content_hash(examples: Iterable[Example]) -> str:
+    return hashing.fingerprint([example.id for example in examples])
 
-    def __init__(self, project: Project, name: str, settings: Settings, downloads: Path) -> None:
-        self._dataset = BUILT_IN.get(name) or OwnDataset(name, project.entries[name], project.folder)
-        self._settings, self._downloads = settings, downloads
-        self.numbered_steps = self._dataset.numbered_steps
-        usual = self._dataset.test_metric if settings.evaluation.split == "test" else self._dataset.dev_metric
-        self.metric_name = settings.evaluation.metric or usual
+
+@dataclass(frozen=True)
+class TrainingData(Service):
+    """The training rows are split into the pool, which is retrieved from, and the holdout, which judges."""
+
+    dataset: Dataset
+    settings: DataSettings
+    holdout_settings: HoldoutSettings
+    home: Home
+
+    def identity(self) -> dict[str, object]:
+        return {"pool": content_hash(self.pool), "holdout": content_hash(self.holdout)}
+
+    def read(self, split: Split) -> Rows:
+        return self.dataset.read(split, self.settings, self.home.downloads)
 
     @cached_property
-    def train_rows(self) -> Rows:
-        return self._dataset.read("train", self._settings.data, self._downloads)
+    def rows(self) -> Rows:
+        return self.read("train")
+
+    @cached_property
+    def whole_file(self) -> list[Example]:
+        """These are all rows of the training file, with any that were cut from it as dev."""
+        return self.rows.examples + (self.read("dev").examples if self.dataset.dev_is_cut_from_train else [])
 
     @property
     def pool(self) -> list[Example]:
@@ -36,24 +55,29 @@ class Selection:
         return self._pool_and_holdout[1]
 
     @cached_property
-    def training(self) -> list[Example]:
-        """The pool and then the holdout: what the positions in candidate sets and labels refer to."""
-        return self.pool + self.holdout
-
-    @cached_property
-    def evaluation_rows(self) -> Rows:
-        split = self._settings.evaluation.split
-        if split != "holdout":
-            return self._dataset.read(split, self._settings.data, self._downloads)
-        if not self.holdout:
-            raise EprError("There is no holdout to evaluate on. Raise holdout.size, or use evaluation.split=dev.")
-        return Rows(self.holdout, f"{len(self.holdout):,} rows held out of {self.train_rows.origin}")
-
-    @cached_property
-    def evaluation_set(self) -> list[Example]:
-        return sample(number_repeats(self.evaluation_rows.examples), self._settings.evaluation.size, "evaluation")
-
-    @cached_property
     def _pool_and_holdout(self) -> tuple[list[Example], list[Example]]:
-        data = self._settings.data
-        return cut_pool(self.train_rows.examples, data.pool_size, self._settings.holdout.size, data.merge_repeats)
+        size, merge = self.settings.pool_size, self.settings.merge_repeats
+        return cut_pool(self.rows.examples, size, self.holdout_settings.size, merge)
+
+
+@dataclass(frozen=True)
+class EvaluationData(Service):
+    """The evaluation set is a sample of one split."""
+
+    training: TrainingData
+    settings: SampleSettings
+
+    def identity(self) -> dict[str, object]:
+        return {"evaluation_set": content_hash(self.examples), "evaluation.split": self.settings.split}
+
+    @cached_property
+    def rows(self) -> Rows:
+        if self.settings.split != "holdout":
+            return self.training.read(self.settings.split)
+        if not (holdout := self.training.holdout):
+            raise EprError("There is no holdout to evaluate on. Raise holdout.size, or use evaluation.split=dev.")
+        return Rows(holdout, f"{len(holdout):,} rows held out of {self.training.rows.origin}")
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        return sample_for_evaluation(self.rows.examples, self.settings.size, self.training.settings.merge_repeats)

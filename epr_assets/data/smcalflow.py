@@ -1,4 +1,4 @@
-"""SMCalFlow 2.0 (Semantic Machines 2020): dialogue turns, each read without its history, and their programs."""
+"""SMCalFlow 2.0 (Semantic Machines 2020) pairs dialogue turns, read here without their history, with programs."""
 
 import json
 from collections.abc import Iterator

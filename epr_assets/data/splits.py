@@ -1,5 +1,6 @@
-"""Splits and subsamples. Each hashes the input alone: row order never matters, and added rows move little."""
+"""Each split and sample goes by a hash of the input, so row order never matters, and added rows move little."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,16 +9,36 @@ from epr_assets.serving.example import Example, number_repeats
 
 DEV_SHARE = 0.1
 MAX_HOLDOUT_SHARE = 0.1
+MAX_COPIES = 3
 
 
 def sample(examples: Sequence[Example], size: int | Literal["all"], purpose: str) -> list[Example]:
-    """The first `size` examples in an order fixed by `purpose`. A larger sample holds every smaller one."""
+    """Take the first `size` examples in an order fixed by `purpose`. A larger sample holds every smaller one."""
     ordered = sorted(examples, key=lambda example: (hashing.number(purpose, example.input), example.id))
     return ordered if size == "all" else ordered[:size]
 
 
+def sample_for_evaluation(rows: Sequence[Example], size: int | Literal["all"], merge_repeats: bool) -> list[Example]:
+    """Take a sample that no single input can fill.
+
+    The rows of an input share its hash, so they enter a sample together. An input with more than a few rows therefore
+    gives one for each of its contexts, and each of those has a hash of its own.
+    """
+    copies = Counter(row.input for row in rows)
+    drawn: dict[Example, str] = {}
+    seen = set()
+    for example in sorted(number_repeats(rows), key=lambda example: example.id):
+        if not merge_repeats or copies[example.input] <= MAX_COPIES:
+            drawn[example] = example.input
+        elif example.input_text not in seen:
+            seen.add(example.input_text)
+            drawn[example] = example.input_text
+    ordered = sorted(drawn, key=lambda example: hashing.number("evaluation", drawn[example]))
+    return ordered if size == "all" else ordered[:size]
+
+
 def cut_dev(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Training and dev examples for a dataset that comes as one file. Even the smallest gives dev one input."""
+    """Split a dataset that comes as one file into training and dev examples. Even the smallest gives dev one input."""
     draws = [hashing.number("dev", example.input) / 2**64 for example in examples]
     limit = max(DEV_SHARE, min(draws))
     train = [example for example, draw in zip(examples, draws, strict=True) if draw > limit]
@@ -28,7 +49,7 @@ def cut_dev(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
 def cut_pool(
     train: Sequence[Example], pool_size: int | Literal["all"], holdout_size: int, merge_repeats: bool
 ) -> tuple[list[Example], list[Example]]:
-    """The pool and the holdout. No input is in both."""
+    """Split training examples into the pool and the holdout. No input is in both."""
     examples = list(set(train)) if merge_repeats else number_repeats(train)
     holdout = sample(examples, min(holdout_size, int(len(examples) * MAX_HOLDOUT_SHARE)), "holdout")
     held = {example.input for example in holdout}

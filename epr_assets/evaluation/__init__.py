@@ -1,1 +1,1 @@
-"""Metrics, intervals and analyses of predictions."""
+"""This package judges predictions, compares methods, and decides which model is served."""

@@ -1,4 +1,4 @@
-"""A two-dimensional map of embeddings, with its clusters."""
+"""Embeddings are drawn on a two-dimensional map, and clustered there."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from sklearn.manifold import TSNE
 
 
 def map_embeddings(vectors: NDArray[np.float32]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """t-SNE points (n, 2), and each one's OPTICS cluster: 0 is the largest, and -1 is none."""
+    """Give each vector's t-SNE point and its OPTICS cluster: 0 is the largest, and -1 is none."""
     perplexity = min(30.0, (len(vectors) - 1) / 3)
     points = TSNE(perplexity=perplexity, max_iter=500, init="random", random_state=0).fit_transform(vectors)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,4 +1,4 @@
-"""Metrics: each scores one prediction from 0 to 1."""
+"""A metric scores one prediction from 0 to 1."""
 
 import numbers
 import runpy
@@ -11,7 +11,7 @@ from epr_assets import hashing
 from epr_assets.errors import EprError, unknown
 
 Judge = Callable[[str, str, str], float]
-"""Takes the input, the gold output and the prediction."""
+"""A judge takes the input, the gold output and the prediction."""
 
 
 def _em(question: str, gold: str, prediction: str) -> bool:
@@ -44,6 +44,8 @@ def _lf_em(question: str, gold: str, prediction: str) -> bool:
 
 
 METRICS: dict[str, Judge] = {"em": _em, "f1": _f1, "nem": _nem, "lf_em": _lf_em}
+_VERSIONS = {"nem": "2"}
+"""Raise a metric's entry when a change to its code changes a verdict."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,13 @@ class Metric:
     name: str
     judge: Judge
     source: str = ""
-    """For a user's function, a hash of its file: editing it makes evaluations stale."""
+    """This is a built-in metric's version, or a hash of a user's file, so that a change makes evaluations stale."""
 
 
 def find_metric(name: str, folder: Path, decompositions: bool = False) -> Metric:
-    """A built-in metric, or `file.py:function`. EM of decompositions is BREAK's own, which ignores case."""
+    """Find a built-in metric, or `file.py:function`. EM of decompositions is BREAK's own, which ignores case."""
     if name in METRICS:
-        return Metric(name, _steps_em if decompositions and name == "em" else METRICS[name])
+        return Metric(name, _steps_em if decompositions and name == "em" else METRICS[name], _VERSIONS.get(name, ""))
     file, colon, function = name.rpartition(":")
     if not colon:
         raise unknown("metric", name, METRICS, "Name one of your own as file.py:function.")

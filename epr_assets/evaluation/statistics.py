@@ -75,8 +75,12 @@ def compare(
     centre = mean * units / (units + 2)
     half = _Z * (units * (units * variance + mean**2) + 1 - (units + 2) * centre**2) ** 0.5 / (units + 2)
     # The test is exact and the interval is not, so the interval gives way where they disagree about zero.
-    held = [mean, 0.0] if p >= SIGNIFICANCE else [mean]
-    return Comparison(mean, max(-1.0, min(centre - half, *held)), min(1.0, max(centre + half, *held)), p, n, variance)
+    low, high = max(-1.0, min(centre - half, mean)), min(1.0, max(centre + half, mean))
+    if p >= SIGNIFICANCE:
+        low, high = min(low, 0.0), max(high, 0.0)
+    else:
+        low, high = (max(low, 0.0), high) if mean > 0 else (low, min(high, 0.0))
+    return Comparison(mean, low, high, p, n, variance)
 
 
 def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:

@@ -1,1 +1,1 @@
-"""Candidate sets, their scores, and the positives and negatives drawn from them."""
+"""This package finds candidates, and turns their scores into something that an encoder can learn from."""

@@ -1,4 +1,4 @@
-"""Candidate sets: for each query, the pool examples that are worth scoring."""
+"""A query's candidate set holds the pool examples that are worth scoring for it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ def find_candidates(
     count: int,
     same_output_cap: int | None,
 ) -> list[CandidateSet]:
-    """The `count` nearest other pool examples of each query. `similarities` has one row over the pool a query."""
+    """Find the `count` nearest other pool examples of each query. `similarities` has one row over the pool a query."""
     pool = examples[:pool_size]
     ties = TieBreaker(pool)
     by_output = defaultdict(list)

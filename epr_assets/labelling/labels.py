@@ -1,4 +1,4 @@
-"""Positives and hard negatives, from scored candidates."""
+"""A query's best candidates become its positives, and its worst become its hard negatives."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def best_first(scored: CandidateSet, examples: Sequence[Example]) -> list[int]:
 def make_labels(
     sets: Sequence[CandidateSet], examples: Sequence[Example], k: int, spare_same_output: bool
 ) -> list[Label]:
-    """The k best and the k worst of each set. A query that is left without either gets no label."""
+    """Take the k best and the k worst of each set. A query that is left without either gets no label."""
     labels = []
     for scored in sets:
         ranked = best_first(scored, examples)

@@ -1,4 +1,4 @@
-"""How much two outputs share: the score that case-based reasoning learns from."""
+"""Case-based reasoning learns from how much two outputs share."""
 
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ _STOP_WORDS = frozenset(
 
 
 def output_overlap(first: str, second: str) -> float:
-    """F1 between the two sets of words, without stop words and punctuation."""
+    """Give the F1 between the two sets of words, without stop words and punctuation."""
     left, right = _content_words(first), _content_words(second)
     return 2 * len(left & right) / (len(left) + len(right)) if left and right else 0.0
 

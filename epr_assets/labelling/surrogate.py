@@ -1,4 +1,4 @@
-"""A cheap stand-in for the scoring LM. Fitted on a few of its scores, it scores any pair of training examples.
+"""The surrogate is a cheap stand-in for the scoring LM. Fitted on a few scores, it scores any two examples.
 
 An LM gains from a demonstration by copying from it, and is misled by the rest. So a score is taken to be linear in how
 much two examples share, and in how much the candidate has besides, under a few views of an example.
@@ -36,11 +36,14 @@ _VIEWS: dict[str, tuple[str, int | None]] = {
 }
 
 Weights = Mapping[str, tuple[float, float]]
-"""For each view: the gain for a unit that is shared, and the cost of one that only the candidate has."""
+"""Each view has a gain for a unit that is shared, and a cost for one that only the candidate has."""
+
+SIMILAR_INPUTS: Weights = {"input words": (1, 0.3)}
+"""Under these weights, the surrogate ranks examples by how much their inputs look like the query's."""
 
 
 class Overlaps:
-    """Each example's terms under each view. A term weighs its inverse document frequency."""
+    """This holds each example's terms under each view. A term weighs its inverse document frequency."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         words = {name: [read(example) for example in examples] for name, read in _READINGS.items()}
@@ -48,7 +51,7 @@ class Overlaps:
         self.sizes = {view: terms.power(2).sum(axis=1) for view, terms in self.terms.items()}
 
     def features(self, queries: Sequence[int], candidates: Sequence[int]) -> Scores:
-        """(pairs, 2 x views): what each pair shares, and minus what only its candidate has."""
+        """Give each pair two columns a view: what it shares, and minus what only its candidate has."""
         columns = []
         for view, terms in self.terms.items():
             shared = (terms[queries] * terms[candidates]).sum(axis=1)
@@ -56,7 +59,7 @@ class Overlaps:
         return np.stack(columns, axis=1)
 
     def fit(self, sets: Sequence[CandidateSet]) -> Weights:
-        """Non-negative least squares on the differences among each query's candidates."""
+        """Fit the weights by non-negative least squares on the differences among each query's candidates."""
         counts = [len(found.candidates) for found in sets]
         queries = np.repeat([found.query for found in sets], counts).tolist()
         features = self.features(queries, [at for found in sets for at in found.candidates])
@@ -69,12 +72,12 @@ class Overlaps:
 def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
     """Entries are roots of the weights, so that the product of two rows is the weight that they share."""
 
-    def runs(words: Words) -> list[str]:
+    def ngrams(words: Words) -> list[str]:
         padded = [0, *words, 1] if length != 1 else list(words) or [0]
         size = min(length or len(padded), len(padded))
         return [repr(padded[start : start + size]) for start in range(len(padded) - size + 1)]
 
-    return csr_array(TfidfVectorizer(analyzer=runs, binary=True, norm=None).fit_transform(texts)).sqrt()
+    return csr_array(TfidfVectorizer(analyzer=ngrams, binary=True, norm=None).fit_transform(texts)).sqrt()
 
 
 class Surrogate:
@@ -86,6 +89,6 @@ class Surrogate:
         self._costs = sum(overlaps.sizes[view] * cost for view, (_, cost) in weights.items())
 
     def scores(self, queries: Sequence[int]) -> Scores:
-        """(queries, examples)"""
+        """Give each query a row of scores, with one for each example."""
         scores: Scores = (self._queries[queries] @ self._by_term).toarray() - self._costs
         return scores

@@ -1,1 +1,1 @@
-"""The ways of choosing examples that are compared."""
+"""A method is one way of choosing examples. `table.py` lists them all."""

@@ -1,69 +1,72 @@
-"""What the pipeline asks of a method."""
+"""A method either has a ranker of its own, or searches an index, whose encoder comes from a recipe."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Step, Work
+from epr_assets.lm.named import NamedLM, Work
+from epr_assets.methods.feedback import Feedback, LMFeedback
+from epr_assets.service import Service
 from epr_assets.serving.example import Example
 from epr_assets.serving.searcher import Searcher
 
 Top = Callable[[int], Sequence[Example]]
-"""Gives one query's best hits, down to the depth asked for."""
+"""This gives one query's best hits, down to the depth asked for."""
+
+Recipe = Literal["pretrained", "contrastive", "ranking"]
+"""An encoder is used as it comes, learns from positives and negatives, or learns to rank as a surrogate does."""
 
 
-class Method(ABC):
-    name: str
-    description: str
-    oracle = False
-    """Sees the gold output. All other methods are handed queries without one."""
-    costly = False
-    """Needs LM work for each evaluation example, so it runs only when named."""
-    each_hit_alone = False
-    """Every hit makes a prompt of its own, and the best answer counts."""
+class Ranker(Service, ABC):
+    @abstractmethod
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        """Rank the pool for each query, whose prompt `lm` will answer."""
+
+    def work(self, pool: Sequence[Example], queries: int) -> list[Work]:
+        """Say what `rank` would ask of an LM."""
+        return []
+
+
+class SearchRanker(Ranker):
+    """This ranks with a searcher, and so it can be saved and served."""
 
     @abstractmethod
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]: ...
+    def searcher(self, pool: Sequence[Example]) -> Searcher: ...
 
-    def steps(self) -> list[Step]:
-        """The assets of its own that come before its prompts, upstream first."""
-        return []
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        searcher = self.searcher(pool)
+        return (partial(searcher.top, query) for query in queries)
 
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        """What `rank` depends on, other than its steps."""
-        return {}
 
-    def work(self, run: Pipeline) -> list[Work]:
-        """The LM work of `rank`."""
-        return []
+@dataclass(frozen=True)
+class Method:
+    name: str
+    description: str
+    """This completes the words "examples chosen by"."""
+    ranker: type[Ranker] | None = None
+    recipe: Recipe | None = None
+    feedback: type[Feedback] = LMFeedback
+    """The contrastive recipe takes its positives and negatives from this."""
+    oracle: bool = False
+    """An oracle sees the gold output. All other methods are handed queries without one."""
+    costly: bool = False
+    """A costly method needs LM work to rank each input, so it runs only when named."""
+    each_hit_alone: bool = False
+    """Every hit makes a prompt of its own, and the best answer counts."""
 
     @property
     def label(self) -> str:
-        """Its name where results are shown."""
         return f"{self.name} (oracle)" if self.oracle else self.name
 
     @property
-    def source(self) -> str:
-        """The asset that it searches."""
-        steps = self.steps()
-        return steps[-1].key if steps else "examples"
+    def trained(self) -> bool:
+        return self.recipe not in (None, "pretrained")
 
-    def examples(self, run: Pipeline) -> list[Example]:
-        """What it is evaluated on."""
-        size = run.settings.evaluation.costly_size
-        return run.data.evaluation_set[: size if self.costly and size != "all" else None]
-
-
-class SearchMethod(Method):
-    """A method that is a search of the pool, and so can be saved and served."""
-
-    @abstractmethod
-    def searcher(self, run: Pipeline) -> Searcher: ...
-
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        searcher = self.searcher(run)
-        return (partial(searcher.top, query) for query in queries)
+    @property
+    def servable(self) -> bool:
+        return not self.oracle and (self.ranker is None or issubclass(self.ranker, SearchRanker))
 
 
 def fixed(hits: Sequence[Example]) -> Top:
@@ -71,7 +74,7 @@ def fixed(hits: Sequence[Example]) -> Top:
 
 
 def by_score(hits: Sequence[Sequence[Example]], scores: Iterable[float | None]) -> list[Top]:
-    """Each query's hits, re-sorted. The scores follow the hits in order; a hit without one is dropped."""
+    """Sort each query's hits by the scores, which follow the hits in order. A hit without a score is dropped."""
     remaining, tops = iter(scores), []
     for found in hits:
         scored = {hit: score for hit in found if (score := next(remaining)) is not None}

@@ -1,68 +1,41 @@
-"""Upper bounds that retrieve with the gold output, which no application has."""
+"""These upper bounds start from the examples whose outputs are most like the gold one, which no application has."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from dataclasses import dataclass
 
-from epr_assets.errors import EprError
-from epr_assets.methods.method import Method, Top, by_score, fixed
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Work
+from epr_assets.data.template import ChosenTemplate
+from epr_assets.labelling.settings import CandidateCount, ScoreSettings
+from epr_assets.lm.named import NamedLM, Work
+from epr_assets.lm.roles import ScoringLM
+from epr_assets.methods.bm25 import OutputBm25
+from epr_assets.methods.method import Ranker, Top, by_score, fixed
 from epr_assets.serving.example import Example
-from epr_assets.steps.lm_scores import scoring_reads
 
 
-class Bm25Oracle(Method):
-    name = "bm25_oracle"
-    description = "BM25 of the outputs, queried with the gold output"
-    oracle = True
+@dataclass(frozen=True)
+class GoldCandidates(Ranker):
+    """Each query gets the candidates that it would get as a training query."""
 
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        from epr_assets.serving.lexical import LexicalSearcher
+    bm25: OutputBm25
+    count: CandidateCount
 
-        searcher = LexicalSearcher(run.data.pool, run.settings.retrieval.lowercase, "output")
-        return (partial(searcher.top, query) for query in queries)
-
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        if not all(example.output for example in self.examples(run)):
-            raise EprError(f"{self.name} needs gold outputs, and this split has none. Use evaluation.split=dev.")
-        return run.settings.pick("retrieval.lowercase")
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        return [fixed(top(self.count.candidates)) for top in self.bm25.rank(pool, queries, lm)]
 
 
-class _CandidateOracle(Bm25Oracle):
-    costly = True
+@dataclass(frozen=True)
+class ScoredGoldCandidates(GoldCandidates):
+    scoring: ScoringLM
+    chosen: ChosenTemplate
+    settings: ScoreSettings
 
-    def candidates(self, run: Pipeline, queries: Sequence[Example], lm: str) -> list[Sequence[Example]]:
-        return [top(run.settings.labels.candidates) for top in super().rank(run, queries, lm)]
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        hits = [top(len(pool)) for top in super().rank(pool, queries, lm)]
+        template, stop = self.chosen.template, self.settings.score_stop
+        pairs = [template.pair(hit, query, stop) for query, found in zip(queries, hits, strict=True) for hit in found]
+        with self.scoring.lm.opened() as opened:
+            return by_score(hits, self.scoring.lm.score_what_fits(opened, pairs))
 
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        return super().reads(run) | run.settings.pick("labels.candidates")
-
-
-class LmOracle(_CandidateOracle):
-    name = "lm_oracle"
-    description = "the hits of bm25_oracle, re-sorted by the scoring LM with the gold output"
-
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        hits, name, stop = self.candidates(run, queries, lm), run.settings.lm.scoring, run.settings.labels.score_stop
-        pairs = [
-            run.template.pair(hit, query, stop) for query, found in zip(queries, hits, strict=True) for hit in found
-        ]
-        with run.models.lm(name) as scorer:
-            return by_score(hits, run.models.score_what_fits(name, scorer, pairs))
-
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        return super().reads(run) | scoring_reads(run)
-
-    def work(self, run: Pipeline) -> list[Work]:
-        like = [run.template.pair(example, example, True) for example in run.data.pool[:200]]
-        count = len(self.examples(run)) * run.settings.labels.candidates
-        return [Work(run.settings.lm.scoring, "pairs", count, like, exact=False)]
-
-
-class AnyCorrectOracle(_CandidateOracle):
-    name = "any_correct_oracle"
-    description = "each hit of bm25_oracle alone; right if any one of them gives the right answer"
-    each_hit_alone = True
-
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        return map(fixed, self.candidates(run, queries, lm))
+    def work(self, pool: Sequence[Example], queries: int) -> list[Work]:
+        like = [self.chosen.template.pair(example, example, True) for example in pool[:200]]
+        return [Work(self.scoring.lm, "pairs", queries * self.count.candidates, like, exact=False)]

@@ -1,59 +1,65 @@
-"""Methods that start from a random sample of the pool."""
+"""These rankers start from a random sample of the pool."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
 
-from epr_assets.methods.method import Method, Top, by_score
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Work
+from epr_assets.lm.named import NamedLM, Work
+from epr_assets.lm.roles import InferenceLMs
+from epr_assets.methods.method import Ranker, Top, by_score
 from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import TieBreaker
 from epr_assets.serving.template import Pair
+from epr_assets.settings import Settings
 
 
-def _samples(run: Pipeline, queries: Sequence[Example]) -> list[Top]:
-    """Where all scores tie, the rule for ties gives each input a seeded order of its own."""
-    pool = run.data.pool
-    ties, level = TieBreaker(pool), np.zeros(len(pool))
+class SeedSettings(Settings):
+    section = "retrieval"
 
-    def draw(query: Example, depth: int) -> list[Example]:
-        return [pool[at] for at in ties.top(f"{run.settings.retrieval.seed} {query.input}", level, depth)]
-
-    return [partial(draw, query) for query in queries]
+    seed: NonNegativeInt = 0
+    """Seeds the samples of `random` and `brute_force`."""
 
 
-class Random(Method):
-    name = "random"
-    description = "a seeded sample of the pool"
+class BruteForceSettings(Settings):
+    section = "retrieval"
 
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        return _samples(run, queries)
-
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        return run.settings.pick("retrieval.seed")
+    brute_force_sample: PositiveInt = 200
+    """Random examples that `brute_force` ranks for each input."""
 
 
-class BruteForce(Method):
-    name = "brute_force"
-    description = "a random sample, ranked by how likely the inference LM finds the input after each example's input"
-    costly = True
+@dataclass(frozen=True)
+class Random(Ranker):
+    settings: SeedSettings
 
-    def rank(self, run: Pipeline, queries: Sequence[Example], lm: str) -> Iterable[Top]:
-        hits = [draw(run.settings.retrieval.brute_force_sample) for draw in _samples(run, queries)]
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        """Where all scores tie, the rule for ties gives each input a seeded order of its own."""
+        ties, level = TieBreaker(pool), np.zeros(len(pool))
+
+        def draw(query: Example, depth: int) -> list[Example]:
+            return [pool[at] for at in ties.top(f"{self.settings.seed} {query.input}", level, depth)]
+
+        return [partial(draw, query) for query in queries]
+
+
+@dataclass(frozen=True)
+class BruteForce(Ranker):
+    random: Random
+    settings: BruteForceSettings
+    inference: InferenceLMs
+
+    def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
+        hits = [draw(self.settings.brute_force_sample) for draw in self.random.rank(pool, queries, lm)]
         pairs = [_pair(hit, query) for query, found in zip(queries, hits, strict=True) for hit in found]
-        with run.models.lm(lm) as scorer:
-            return by_score(hits, run.models.score_what_fits(lm, scorer, pairs))
+        with lm.opened() as opened:
+            return by_score(hits, lm.score_what_fits(opened, pairs))
 
-    def reads(self, run: Pipeline) -> dict[str, object]:
-        rankers = [run.models.identity(lm) for lm in run.settings.inference_lms]
-        return run.settings.pick("retrieval.seed", "retrieval.brute_force_sample") | {"rankers": rankers}
-
-    def work(self, run: Pipeline) -> list[Work]:
-        count = len(self.examples(run)) * min(run.settings.retrieval.brute_force_sample, len(run.data.pool))
-        like = [_pair(example, example) for example in run.data.pool[:200]]
-        return [Work(lm, "pairs", count, like, exact=False) for lm in run.settings.inference_lms]
+    def work(self, pool: Sequence[Example], queries: int) -> list[Work]:
+        count = queries * min(self.settings.brute_force_sample, len(pool))
+        like = [_pair(example, example) for example in pool[:200]]
+        return [Work(lm, "pairs", count, like, exact=False) for lm in self.inference.lms]
 
 
 def _pair(hit: Example, query: Example) -> Pair:

@@ -1,26 +1,41 @@
-"""All methods, in the order of the paper's tables."""
+"""These are all the methods, in the order of the paper's tables. A row here gives a method its assets."""
 
-from epr_assets.methods.method import Method, SearchMethod
-from epr_assets.methods.oracles import AnyCorrectOracle, Bm25Oracle, LmOracle
+from epr_assets.methods.bm25 import InputBm25, OutputBm25
+from epr_assets.methods.feedback import Bm25Feedback, OverlapFeedback
+from epr_assets.methods.method import Method
+from epr_assets.methods.oracles import GoldCandidates, ScoredGoldCandidates
 from epr_assets.methods.sampled import BruteForce, Random
-from epr_assets.methods.similar import Bm25, Sbert
-from epr_assets.methods.trained import CBR, DR_BM25, EPR, EprPlus
 
-METHODS: dict[str, Method] = {
-    method.name: method
-    for method in (
-        Random(),
-        Sbert(),
-        Bm25(),
-        BruteForce(),
-        DR_BM25,
-        CBR,
-        EPR,
-        EprPlus(),
-        Bm25Oracle(),
-        LmOracle(),
-        AnyCorrectOracle(),
-    )
-}
+_ROWS = (
+    Method("random", "a seeded sample of the pool", Random),
+    Method("sbert", "the cosine of the inputs under a sentence encoder", recipe="pretrained"),
+    Method("bm25", "BM25 of the inputs", InputBm25),
+    Method(
+        "brute_force",
+        "a random sample, ranked by how likely the inference LM finds the input after each example's input",
+        BruteForce,
+        costly=True,
+    ),
+    Method("dr_bm25", "a dual encoder trained on BM25 scores", recipe="contrastive", feedback=Bm25Feedback),
+    Method("cbr", "a dual encoder trained on the overlap of outputs", recipe="contrastive", feedback=OverlapFeedback),
+    Method("epr", "a dual encoder trained on the LM's scores", recipe="contrastive"),
+    Method("epr_plus", "one encoder trained on a surrogate of the LM's scores, over the whole pool", recipe="ranking"),
+    Method("bm25_oracle", "BM25 of the outputs, queried with the gold output", OutputBm25, oracle=True),
+    Method(
+        "lm_oracle",
+        "the hits of bm25_oracle, re-sorted by the scoring LM with the gold output",
+        ScoredGoldCandidates,
+        oracle=True,
+        costly=True,
+    ),
+    Method(
+        "any_correct_oracle",
+        "each hit of bm25_oracle alone; right if any one of them gives the right answer",
+        GoldCandidates,
+        oracle=True,
+        costly=True,
+        each_hit_alone=True,
+    ),
+)
 
-SERVABLE = {name: method for name, method in METHODS.items() if isinstance(method, SearchMethod)}
+METHODS = {method.name: method for method in _ROWS}

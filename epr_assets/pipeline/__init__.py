@@ -1,1 +1,1 @@
-"""Fingerprinting, storing, planning and cleaning, written once for all steps."""
+"""This package runs steps. Fingerprinting, caching, planning and cleaning are written once here, for all of them."""

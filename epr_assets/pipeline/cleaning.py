@@ -1,4 +1,4 @@
-"""Finding what no current setting, report or registered model needs."""
+"""`epr clean` removes what no current setting, report or registered model needs."""
 
 from contextlib import closing
 from pathlib import Path
@@ -6,18 +6,17 @@ from pathlib import Path
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import open_pipeline
+from epr_assets.pipeline.pipeline import Pipeline, Resources
+from epr_assets.pipeline.request import SERVING
 from epr_assets.report.contents import shown_artifacts
 from epr_assets.store.store import Store
 
-_RECORDS = ("registered_model", "promotion")
-
 
 def find_unneeded(project: Project, home: Home, reports: bool, lm_cache: bool) -> list[Path]:
-    """A registered model has its own copy of all it needs, in MLflow, which is never touched."""
+    """A registered model has its own copy of all it needs, in MLflow, which is not touched."""
     store = Store(home.artifacts)
-    kept = _current(project, home, store)
-    kept |= {found.manifest.fingerprint for key in _RECORDS for found in store.stored(key=key)}
+    kept = {fingerprint for dataset in project.dataset_names for fingerprint in _current(project, dataset, home)}
+    kept |= {found.manifest.fingerprint for key in SERVING for found in store.stored(key=key)}
     if not reports:
         kept |= {found.manifest.fingerprint for found in shown_artifacts(store)}
     if not lm_cache:
@@ -27,16 +26,15 @@ def find_unneeded(project: Project, home: Home, reports: bool, lm_cache: bool) -
     return sorted(unneeded + (list(home.root.glob(f"{home.lm_cache.name}*")) if lm_cache else []))
 
 
-def _current(project: Project, home: Home, store: Store) -> set[str]:
+def _current(project: Project, dataset: str, home: Home) -> set[str]:
     """Where a dataset cannot be read just now, all that is stored of it counts as current."""
     fingerprints = set()
-    for dataset in project.dataset_names:
-        with closing(open_pipeline(project, dataset, {}, home)) as run:
-            stored = store.stored(dataset)
-            used = {found.manifest.key for found in stored}
-            for key in (key for key, step in run.steps.items() if used & {key, *step.needs}):
-                try:
-                    fingerprints.add(run.fingerprint(key))
-                except EprError:
-                    fingerprints |= {found.manifest.fingerprint for found in stored if found.manifest.key == key}
+    with closing(Pipeline(project, dataset, project.settings(dataset), Resources.at(home))) as pipeline:
+        stored = pipeline.store.stored(dataset)
+        used = {found.manifest.key for found in stored}
+        for key in (key for key in pipeline.steps if used & {key, *pipeline.needs(key)}):
+            try:
+                fingerprints.add(pipeline.fingerprint(key))
+            except EprError:
+                fingerprints |= {found.manifest.fingerprint for found in stored if found.manifest.key == key}
     return fingerprints

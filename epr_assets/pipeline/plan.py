@@ -1,15 +1,14 @@
-"""What a run would compute, why, and how much LM work that is."""
+"""A plan says what a run would compute, why, and how much LM work that is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from epr_assets.lm.models import served_api
+from epr_assets.lm.named import Work
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Work
 
 _ASSUMED_TOKENS_A_SECOND = 500
-"""Until an LM has been timed: about what two CPU cores do with 135M parameters."""
+"""This is assumed until an LM has been timed. It is about what two CPU cores do with 135M parameters."""
 
 _SAMPLE = 200
 
@@ -47,17 +46,20 @@ class Cost:
 class Planned:
     key: str
     reason: str | None
-    """Why it would be computed; None where it is stored."""
+    """This says why it would be computed, and is None where it is stored."""
     cost: Cost = Cost()
 
 
-def make_plan(run: Pipeline, keys: Sequence[str]) -> list[Planned]:
-    return [
-        Planned(key, None)
-        if run.find(key)
-        else Planned(key, why_stale(run, key), sum((_cost(run, work) for work in run.steps[key].work(run)), Cost()))
-        for key in keys
-    ]
+def make_plan(pipeline: Pipeline, keys: Sequence[str]) -> list[Planned]:
+    plan = []
+    for key in keys:
+        if pipeline.current(key):
+            plan.append(Planned(key, None))
+        else:
+            estimate = pipeline.steps[key].work
+            work = pipeline.call(estimate, key) if estimate else []
+            plan.append(Planned(key, why_stale(pipeline, key), sum(map(_cost, work), Cost())))
+    return plan
 
 
 def summarize(dataset: str, plan: Sequence[Planned]) -> str:
@@ -68,11 +70,13 @@ def summarize(dataset: str, plan: Sequence[Planned]) -> str:
     return f"{dataset}: {len(stale)} of {len(plan)} assets to compute. LM work: {total.describe()}{guess}."
 
 
-def why_stale(run: Pipeline, key: str) -> str:
-    now = run.identity(key)
-    if run.store.path(run.dataset, key, now.fingerprint).exists():
+def why_stale(pipeline: Pipeline, key: str) -> str:
+    now = pipeline.manifest(key)
+    if pipeline.stored(key):
+        return "MLflow does not hold it"
+    if pipeline.store.path(pipeline.dataset, key, now.fingerprint).exists():
         return "it is damaged"
-    earlier = run.store.stored(run.dataset, key)
+    earlier = pipeline.store.stored(pipeline.dataset, key)
     if not earlier:
         return "never computed"
     before = earlier[-1].manifest
@@ -85,20 +89,20 @@ def why_stale(run: Pipeline, key: str) -> str:
     return f"changed: {', '.join(changes) or 'its code'}"
 
 
-def _cost(run: Pipeline, work: Work) -> Cost:
+def _cost(work: Work) -> Cost:
     if not work.count:
         return Cost()
     like = work.like[:: max(1, len(work.like) // _SAMPLE)]
     texts = ["".join(item) if isinstance(item, tuple) else str(item) for item in like]
-    tokens = round(work.count * fmean(run.models.tokens(work.lm).counts(texts)))
-    with run.models.lm(work.lm) as lm:
+    tokens = round(work.count * fmean(work.lm.tokens.counts(texts)))
+    with work.lm.opened() as lm:
         speed = lm.characters_a_second(work.kind)
     characters = work.count * fmean(len(str(item)) for item in like)
     return Cost(
         pairs=work.count if work.kind == "pairs" else 0,
         answers=work.count if work.kind == "answers" else 0,
         tokens=tokens,
-        served_calls=work.count if served_api(work.lm) else 0,
+        served_calls=work.count if work.lm.api else 0,
         seconds=characters / speed if speed else tokens / _ASSUMED_TOKENS_A_SECOND,
         exact=work.exact,
         timed=speed is not None,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from epr_assets import hashing
-from epr_assets.store.store import Manifest
+from epr_assets.store.artifact import Manifest
 
 Conditions = Mapping[str, Any]
 

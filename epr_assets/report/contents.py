@@ -7,7 +7,8 @@ from epr_assets.methods.table import METHODS
 from epr_assets.report.conditions import common, conditions_of, conflicts, telling_apart
 from epr_assets.report.entries import Entry, Group, Pairing
 from epr_assets.report.results import BASELINE, results_of
-from epr_assets.store.store import Artifact, Manifest, Store
+from epr_assets.store.artifact import Artifact, Manifest
+from epr_assets.store.store import Store
 
 _ANALYSES = ("copying", "copy_distance", "embedding_map", "side_by_side")
 

@@ -9,7 +9,7 @@ from epr_assets.evaluation.statistics import Comparison
 from epr_assets.methods.table import METHODS
 from epr_assets.report.conditions import Conditions, conditions_of
 from epr_assets.report.results import Result
-from epr_assets.store.store import Artifact
+from epr_assets.store.artifact import Artifact
 
 
 def is_oracle(method: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from epr_assets.evaluation.statistics import Comparison, compare
 from epr_assets.rows import read_rows
-from epr_assets.store.store import Artifact
+from epr_assets.store.artifact import Artifact
 
 VERDICTS_FILE = "verdicts.parquet"
 BASELINE = "bm25"

@@ -15,7 +15,8 @@ from epr_assets.report.contents import collect, shown_artifacts
 from epr_assets.report.entries import Group, is_oracle
 from epr_assets.report.predictions import Predictions
 from epr_assets.report.spreadsheet import write_results
-from epr_assets.store.store import MANIFEST, Store, png_uri
+from epr_assets.store.artifact import MANIFEST, png_uri
+from epr_assets.store.store import Store
 
 PAGE = "report.html"
 _CODE = Path(__file__).parent

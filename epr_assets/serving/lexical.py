@@ -1,4 +1,4 @@
-"""Searching the pool by BM25."""
+"""This searcher ranks the pool by BM25."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -15,11 +15,16 @@ class LexicalSearcher(Searcher):
     kind = "bm25"
 
     def __init__(
-        self, pool: Sequence[Example], lowercase: bool, field: Literal["input_text", "output"] = "input_text"
+        self,
+        pool: Sequence[Example],
+        lowercase: bool,
+        positive_weights: bool = False,
+        field: Literal["input_text", "output"] = "input_text",
     ) -> None:
         self.pool = pool
-        self._lowercase, self._field, self._text = lowercase, field, attrgetter(field)
-        self._bm25 = BM25([self._text(example) for example in pool], lowercase)
+        self._lowercase, self._positive_weights = lowercase, positive_weights
+        self._field, self._text = field, attrgetter(field)
+        self._bm25 = BM25([self._text(example) for example in pool], lowercase, positive_weights)
         self._ties = TieBreaker(pool)
 
     def search(self, queries: Sequence[Example], k: int) -> list[Hits]:
@@ -30,7 +35,7 @@ class LexicalSearcher(Searcher):
         ]
 
     def over(self, pool: Sequence[Example]) -> Searcher:
-        return LexicalSearcher(pool, self._lowercase, self._field)
+        return LexicalSearcher(pool, self._lowercase, self._positive_weights, self._field)
 
     def save(self, folder: Path) -> dict[str, object]:
-        return {"lowercase": self._lowercase}
+        return {"lowercase": self._lowercase, "positive_weights": self._positive_weights}

@@ -123,3 +123,12 @@ def no_progress_bars() -> Iterator[None]:
     finally:
         if shown:
             logging.enable_progress_bar()
+
+
+def own_prefix(name: str, revision: str | None) -> str:
+    """Return a model's default sentence-transformers prompt, or else its prompt for queries, or else nothing.
+
+    One prefix serves both sides, because the pool's inputs are the same kind of text as a query.
+    """
+    config = read_model_json(name, revision, "config_sentence_transformers.json") or {}
+    return (config.get("prompts") or {}).get(config.get("default_prompt_name") or "query") or ""

@@ -1,4 +1,4 @@
-"""Fitting the best examples into the token budget."""
+"""A packer fits as many of the best examples as it can into the token budget."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -10,9 +10,13 @@ from epr_assets.serving.template import Prompt, Template
 from epr_assets.serving.tokens import Tokens
 
 _TOKENS_A_TURN = 8
-"""Allowed for the role markers that a chat server puts around each message."""
+"""This many are allowed for the role markers that a chat server puts around each message."""
 
 _FIRST_DEPTH = 64
+
+
+class InputTooLong(EprError):
+    """The input does not fit the budget even with no examples."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,12 @@ class Packer:
         return self.tokens.count(self.template.text(best_first, query)) + self._markers(len(best_first))
 
     def choose(self, top: Callable[[int], Sequence[Example]], query: Example) -> list[Example]:
-        """The longest run of top hits that fits, best first. A hit that would not fit even alone is passed over.
+        """Take top hits for as long as they fit, best first. A hit that would not fit even alone is passed over.
 
         `top(depth)` gives the best `depth` hits, or all that there are.
         """
         if (size := self.size([], query)) > self.budget:
-            raise EprError(
+            raise InputTooLong(
                 f"The input {query.input[:60]!r} takes {size:,} tokens, but a context of {self.context_tokens:,} with "
                 f"{self.answer_tokens:,} kept for the answer leaves {self.budget:,}. Shorten the input, or raise "
                 "prompt.context_tokens with an LM that can read more."
@@ -50,24 +54,24 @@ class Packer:
             hits = top(depth)
             usable = [hit for hit in hits if self.size([hit], query) <= self.budget][: self.max_examples]
             if self.size(usable, query) > self.budget:
-                return self._longest_run(usable, query)
+                return self._longest_prefix(usable, query)
             if len(usable) == self.max_examples or len(hits) < depth:
                 return usable
             depth *= 2
 
     def count_too_long(self, pool: Sequence[Example]) -> int:
-        """How many examples fit in no prompt, even beside an empty input."""
+        """Count the examples that fit in no prompt, even beside an empty input."""
         alone = self.tokens.counts([self.template.text([example], Example("")) for example in pool])
         return sum(count + self._markers(1) > self.budget for count in alone)
 
     def _markers(self, examples: int) -> int:
         return _TOKENS_A_TURN * (2 * examples + 3) if self.chat else 0
 
-    def _longest_run(self, hits: list[Example], query: Example) -> list[Example]:
+    def _longest_prefix(self, hits: list[Example], query: Example) -> list[Example]:
         return hits[: bisect_right(range(1, len(hits)), self.budget, key=lambda n: self.size(hits[:n], query))]
 
 
 def answer_room(pool: Sequence[Example], template: Template, tokens: Tokens, context_tokens: int) -> int:
-    """Enough for the longest pool output, rounded up so that added rows seldom change it and void cached answers."""
+    """Allow for the longest pool output, rounded up so that added rows seldom change it and void cached answers."""
     longest = max(tokens.counts([template.show(example.output) + template.stop for example in pool]))
     return min((longest // 32 + 1) * 32, context_tokens // 4)

@@ -36,12 +36,3 @@ def own_pooling(name: str, revision: str | None) -> Pooling:
     config = (folder and read_model_json(name, revision, f"{folder}/config.json")) or {}
     named = (mode for mode, flag in _POOLING_FLAGS.items() if config.get("pooling_mode") == mode or config.get(flag))
     return next(named, "mean")
-
-
-def own_prefix(name: str, revision: str | None) -> str:
-    """Return a model's default sentence-transformers prompt, or else its prompt for queries, or else nothing.
-
-    One prefix serves both sides, because the pool's inputs are the same kind of text as a query.
-    """
-    config = read_model_json(name, revision, "config_sentence_transformers.json") or {}
-    return (config.get("prompts") or {}).get(config.get("default_prompt_name") or "query") or ""

@@ -1,4 +1,4 @@
-"""The retriever that an application loads."""
+"""A retriever joins a searcher, which ranks the pool, to a packer, which writes the prompt."""
 
 import os
 import threading
@@ -24,7 +24,7 @@ class ScoredExample:
 
 
 class Retriever:
-    """Chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
+    """This is all of `PromptRetriever` but its loading from the registry."""
 
     def __init__(self, searcher: Searcher, packer: Packer) -> None:
         self._searcher, self._packer = searcher, packer
@@ -41,23 +41,23 @@ class Retriever:
 
     @property
     def stop(self) -> str:
-        """The text that ends an answer to one of these prompts."""
+        """This is the text that ends an answer to one of these prompts."""
         return self._packer.template.stop
 
     def select(self, text: str, k: int = 8, *, context: str | None = None) -> list[ScoredExample]:
-        """The k best examples, best first, whatever their length."""
+        """Give the k best examples, best first, whatever their length."""
         return self.select_batch([text], k, contexts=[context])[0]
 
     def prompt(self, text: str, *, context: str | None = None) -> str:
-        """The prompt for a completion model: as many of the best examples as fit, the best last."""
+        """Write the prompt for a completion model: as many of the best examples as fit, the best last."""
         return self.prompt_batch([text], contexts=[context])[0]
 
     def messages(self, text: str, *, context: str | None = None) -> list[Message]:
-        """The same examples as `prompt`, as the turns of a chat."""
+        """Give the same examples as `prompt`, as the turns of a chat."""
         return self.messages_batch([text], contexts=[context])[0]
 
     def demonstrations(self, text: str, *, context: str | None = None) -> list[Example]:
-        """The examples of `prompt`, in its order, for a prompt that you write yourself."""
+        """Give the examples of `prompt`, in its order, for a prompt that you write yourself."""
         return self._choose(_queries([text], [context])[0])[::-1]
 
     def select_batch(
@@ -109,7 +109,12 @@ def _queries(texts: Sequence[str], contexts: Sequence[str | None] | None) -> lis
 
 
 def _texts(texts: Sequence[str], count: int) -> list[str]:
-    """Trimmed, as the examples of a file are."""
+    """Check the texts, and trim them as the examples of a file are trimmed."""
     if isinstance(texts, str) or len(texts) != count or not all(isinstance(text, str) for text in texts):
         raise EprError("Give texts as strings, and a batch as lists of strings of equal length.")
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])
+        raise EprError(f"A text holds {half}, which is half of a character. Give valid Unicode.") from None
     return [text.replace("\r\n", "\n").strip() for text in texts]

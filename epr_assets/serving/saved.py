@@ -1,4 +1,4 @@
-"""The folder that a retriever is saved in."""
+"""A retriever is saved as a folder, which holds all that it needs and the checksums of its files."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -34,6 +34,13 @@ def write_retriever(folder: Path, searcher: Searcher, packer: Packer) -> None:
         files.write_json(draft / MANIFEST, manifest | {"checksums": files.checksums(draft)})
 
 
+def is_whole(folder: Path) -> bool:
+    try:
+        return not files.first_damaged(folder, files.read_json(folder / MANIFEST)["checksums"])
+    except (OSError, ValueError):
+        return False
+
+
 def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
     try:
         manifest = files.read_json(folder / MANIFEST)
@@ -52,7 +59,7 @@ def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any
     if description["kind"] == "bm25":
         from epr_assets.serving.lexical import LexicalSearcher
 
-        return LexicalSearcher(pool, description["lowercase"])
+        return LexicalSearcher(pool, description["lowercase"], description.get("positive_weights", False))
     from epr_assets.serving.dense import DenseSearcher, read_index
 
     if description["kind"] == "sentence_encoder":

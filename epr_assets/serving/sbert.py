@@ -19,9 +19,9 @@ from epr_assets.serving.loading import (
     load_model,
     loading,
     no_progress_bars,
+    own_prefix,
     read_model_json,
 )
-from epr_assets.serving.pretrained import own_prefix
 from epr_assets.serving.ranking import Scores
 
 _BLOCK = 64

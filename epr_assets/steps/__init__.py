@@ -1,1 +1,1 @@
-"""One module for each kind of asset: what it reads, how it is computed, and what it shows."""
+"""Each asset is computed by one typed function here. `graph.py` lists them, and `step.py` says how to read one."""

@@ -1,17 +1,20 @@
-"""The paper's analyses of a trained method, each an asset."""
+"""Each of the paper's analyses of a trained method is an asset."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from epr_assets.evaluation.copying import copied_from
 from epr_assets.evaluation.statistics import interval
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Step
-from epr_assets.report.results import BASELINE, results_of
+from epr_assets.methods.method import Method
+from epr_assets.report.results import BASELINE
 from epr_assets.rows import write_rows
-from epr_assets.store.store import Summary
+from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
+from epr_assets.steps.examples import Examples
+from epr_assets.steps.index import FaissIndex
+from epr_assets.steps.step import step
+from epr_assets.store.artifact import Artifact, Summary
 
 _MAPPED_EXAMPLES = 1500
 _SHOWN_CLUSTERS = 10
@@ -19,30 +22,28 @@ _SHOWN_EXAMPLES = 3
 _KINDS = ("exact", "abstract")
 
 
-def _verdicts(run: Pipeline, method: str) -> list[dict[str, Any]]:
-    """Those of the first inference LM."""
-    results = results_of(run.artifact(f"{method}/evaluation"))
-    return results[0].verdicts() if results else []
+class Copying(Artifact):
+    key = "{method}/copying"
 
 
-def _copies(run: Pipeline, method: str, kind: str) -> Iterator[tuple[dict[str, Any], int | None]]:
-    from epr_assets.evaluation.copying import copied_from
-
-    for row in _verdicts(run, method):
-        yield row, copied_from(row["input"], row["prediction"], row["hit_inputs"], row["hit_outputs"], kind != "exact")
+class CopyDistance(Artifact):
+    key = "{method}/copy_distance"
 
 
-def _figure(scores: list[float]) -> str:
-    if not scores:
-        return "n = 0"
-    low, high = interval(scores)
-    return f"{fmean(scores):.1%} ({low:.1%} to {high:.1%}, n = {len(scores)})"
+class EmbeddingMap(Artifact):
+    key, table = "{method}/embedding_map", "points.parquet"
 
 
-def _copying(method: str, run: Pipeline, folder: Path) -> Summary:
+class SideBySide(Artifact):
+    key = "{method}/side_by_side"
+
+
+@step(Copying)
+def copying(evaluation: Evaluation) -> Summary:
+    """Answers that copy an output of their prompt, exactly or as a pattern, are counted, with their accuracy."""
     summary = Summary(tables={"copying": []})
-    for kind in _KINDS if _verdicts(run, method) else ():
-        judged = [(row["score"], rank is not None) for row, rank in _copies(run, method, kind)]
+    for kind in _KINDS if evaluation.results else ():
+        judged = [(row["score"], rank is not None) for row, rank in _copies(evaluation, kind)]
         summary.values[f"{kind}_copy_rate"] = fmean(copied for _, copied in judged)
         summary.tables["copying"].append(
             {
@@ -55,28 +56,31 @@ def _copying(method: str, run: Pipeline, folder: Path) -> Summary:
     return summary
 
 
-def _copy_distance(method: str, run: Pipeline, folder: Path) -> Summary:
+@step(CopyDistance)
+def copy_distance(folder: Path, evaluation: Evaluation) -> Summary:
+    """A histogram shows how far from the top hit the copied examples stand."""
     from epr_assets.report.plots import plot_copy_distance
 
     exact, abstract = (
-        [rank / len(row["hit_outputs"]) for row, rank in _copies(run, method, kind) if rank is not None]
+        [rank / len(row["hit_outputs"]) for row, rank in _copies(evaluation, kind) if rank is not None]
         for kind in _KINDS
     )
     plot_copy_distance(exact, abstract, folder / "copy_distance.png")
     return Summary(values={"exact_copies": len(exact), "abstract_copies": len(abstract)})
 
 
-def _embedding_map(method: str, run: Pipeline, folder: Path) -> Summary:
+@step(EmbeddingMap, uses_models=True)
+def embedding_map(folder: Path, examples: Examples, index: FaissIndex) -> Summary:
+    """A t-SNE map shows the learned embeddings, with their clusters and some members of each."""
     from epr_assets.evaluation.embedding_map import map_embeddings
     from epr_assets.report.plots import plot_map
     from epr_assets.serving.dense import all_vectors, read_index
 
-    vectors = all_vectors(read_index(run.artifact(f"{method}/faiss_index").path))
     # The pool is in hash order, so its head is a random sample.
-    points, clusters = map_embeddings(vectors[:_MAPPED_EXAMPLES])
+    points, clusters = map_embeddings(all_vectors(read_index(index.path))[:_MAPPED_EXAMPLES])
     mapped = [
         {"cluster": int(cluster) + 1, "input": example.input_text, "output": example.output, "x": x, "y": y}
-        for example, cluster, (x, y) in zip(run.data.pool, clusters, points.tolist(), strict=False)
+        for example, cluster, (x, y) in zip(examples.pool, clusters, points.tolist(), strict=False)
     ]
     write_rows(folder / "points.parquet", mapped)
     count = int(clusters.max()) + 1
@@ -92,56 +96,32 @@ def _embedding_map(method: str, run: Pipeline, folder: Path) -> Summary:
     return Summary(values={"mapped_examples": len(mapped), "clusters": count}, tables={"members": members})
 
 
-def _side_by_side(method: str, run: Pipeline, folder: Path) -> Summary:
-    both = list(zip(_verdicts(run, method), _verdicts(run, BASELINE), strict=True))
+@step(SideBySide)
+def side_by_side(method: Method, evaluation: Evaluation, baseline: BaselineEvaluation) -> Summary:
+    """Some examples on which the method and BM25 differ are shown, with the top three hits of each."""
+    both = list(zip(evaluation.verdicts(), baseline.verdicts(), strict=True))
     wins = {
-        method: [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
+        method.name: [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
         BASELINE: [(ours, theirs) for ours, theirs in both if ours["score"] < theirs["score"]],
     }
     rows = []
     for winner, pairs in wins.items():
         for ours, theirs in pairs[:_SHOWN_EXAMPLES]:
             row = {"winner": winner, "input": ours["input"], "gold": ours["gold"]}
-            for name, verdict in ((method, ours), (BASELINE, theirs)):
+            for name, verdict in ((method.name, ours), (BASELINE, theirs)):
                 hits = list(map(" → ".join, zip(verdict["hit_inputs"], verdict["hit_outputs"], strict=True)))
                 row |= {f"{name} answer": verdict["prediction"], f"{name} top hits": "\n".join(hits[:3])}
             rows.append(row)
     return Summary(values={f"{name}_wins": len(pairs) for name, pairs in wins.items()}, tables={"examples": rows})
 
 
-def _analyses(method: str) -> list[Step]:
-    evaluation = f"{method}/evaluation"
-    return [
-        Step(
-            f"{method}/copying",
-            "How often answers copy an output of their prompt, exactly or as a pattern, and how often they are right.",
-            partial(_copying, method),
-            needs=(evaluation,),
-            method=method,
-        ),
-        Step(
-            f"{method}/copy_distance",
-            "How far from the top hit the copied examples stand.",
-            partial(_copy_distance, method),
-            needs=(evaluation,),
-            method=method,
-        ),
-        Step(
-            f"{method}/embedding_map",
-            "A t-SNE map of the learned embeddings, with its clusters and their members.",
-            partial(_embedding_map, method),
-            needs=(f"{method}/faiss_index",),
-            method=method,
-            uses_models=True,
-        ),
-        Step(
-            f"{method}/side_by_side",
-            f"Examples on which {method} and {BASELINE} differ, with the top three hits of each.",
-            partial(_side_by_side, method),
-            needs=(evaluation, f"{BASELINE}/evaluation"),
-            method=method,
-        ),
-    ]
+def _copies(evaluation: Evaluation, kind: str) -> Iterator[tuple[dict[str, Any], int | None]]:
+    for row in evaluation.verdicts():
+        yield row, copied_from(row["input"], row["prediction"], row["hit_inputs"], row["hit_outputs"], kind != "exact")
 
 
-ANALYSES = [*_analyses("epr"), *_analyses("epr_plus")]
+def _figure(scores: list[float]) -> str:
+    if not scores:
+        return "n = 0"
+    low, high = interval(scores)
+    return f"{fmean(scores):.1%} ({low:.1%} to {high:.1%}, n = {len(scores)})"

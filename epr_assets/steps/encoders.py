@@ -1,74 +1,162 @@
-"""The `encoders` asset of a trained method."""
+"""`encoders` trains a method's encoder, by one of two recipes."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from epr_assets import files
 from epr_assets.data.label import Label
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Step
-from epr_assets.steps.candidates import stored_sets
-from epr_assets.store.store import Summary, Values
+from epr_assets.data.selection import TrainingData
+from epr_assets.hardware import pick_device
+from epr_assets.home import Home
+from epr_assets.labelling.labels import make_labels
+from epr_assets.lm.models import Models
+from epr_assets.service import Service
+from epr_assets.steps.candidates import CandidateSets
+from epr_assets.steps.examples import Examples
+from epr_assets.steps.labels import Labels
+from epr_assets.steps.lm_scores import LMScores
+from epr_assets.steps.step import step
+from epr_assets.steps.surrogate import SurrogateWeights
+from epr_assets.store.artifact import Artifact, Manifest, Summary, Values
+from epr_assets.training.settings import (
+    ContrastiveSettings,
+    DeviceSettings,
+    EncoderSettings,
+    RankingSettings,
+    Schedule,
+    TrainingSettings,
+)
 
 if TYPE_CHECKING:
     from epr_assets.serving.dual_encoder import DualEncoder
     from epr_assets.training.loop import Batches
 
 
-class Recipe(Protocol):
-    """What a method trains, and on what."""
+class Encoders(Artifact):
+    key = "{method}/encoders"
 
-    name: str
-    description: str
-    prefix: str
-    """Of its settings for epochs and learning rate."""
+    def load(self, device: str) -> "DualEncoder":
+        from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
 
-    def architecture(self) -> type["DualEncoder"]: ...
-    def batches(self, run: Pipeline, model: "DualEncoder") -> "Batches": ...
-    def labels(self, run: Pipeline) -> list[Label]:
-        """Those of holdout queries measure recall."""
-
-    def epoch_size(self, run: Pipeline) -> int | None:
-        """The queries of an epoch, where that is fewer than there are."""
-        return None
+        architecture = SharedEncoder if (self.path / "shared").exists() else DualEncoder
+        return architecture.load(self.path).to(pick_device(device))
 
 
-def encoders_step(recipe: Recipe, needs: str) -> Step:
-    key = f"{recipe.name}/encoders"
-    own = {name: recipe.prefix + name for name in ("epochs", "learning_rate")}
+@dataclass(frozen=True)
+class StartingEncoder(Service):
+    settings: EncoderSettings
+    place: DeviceSettings
+    models: Models
 
-    def reads(run: Pipeline) -> dict[str, object]:
-        names = (*own.values(), "batch_size", "max_tokens", "seed", "dtype")
-        read = run.settings.pick(*(f"training.{name}" for name in names))
-        if size := recipe.epoch_size(run):
-            read[f"training.{recipe.prefix}queries"] = size
-        return read | {"training.encoder": run.models.pinned(run.settings.training.encoder)}
+    def identity(self) -> dict[str, object]:
+        given = {key: value for key, value in self.settings.identity().items() if value is not None}
+        return given | {"training.encoder": self.models.pinned(self.settings.encoder)}
 
-    def build(run: Pipeline, folder: Path) -> Summary:
-        from epr_assets.hardware import pick_device
+    def load(self, architecture: type["DualEncoder"]) -> "DualEncoder":
+        settings, revision = self.settings, self.models.revision(self.settings.encoder)
+        model = architecture.pretrained(settings.encoder, revision, settings.max_tokens, settings.prefix)
+        return model.to(pick_device(self.place.device))
+
+
+@dataclass(frozen=True)
+class Training(Service):
+    """Both recipes train, measure and save their encoder in this way."""
+
+    examples: Examples
+    candidates: CandidateSets
+    settings: TrainingSettings
+    home: Home
+
+    def fit(
+        self,
+        model: "DualEncoder",
+        batches: "Batches",
+        schedule: Schedule,
+        labels: Sequence[Label],
+        folder: Path,
+        own: Manifest,
+    ) -> Summary:
+        """Of the labels, only those of holdout queries are used here, to measure recall."""
         from epr_assets.report.plots import plot_loss
         from epr_assets.training.loop import Trainer
         from epr_assets.training.recall import recall_at
 
-        settings, pool = run.settings.training, run.data.pool
-        settings = settings.model_copy(update={name: getattr(settings, source) for name, source in own.items()})
-        unseen = [label for label in recipe.labels(run) if label.query >= len(pool)]
-        among = sorted({at for found in stored_sets(run) if found.query >= len(pool) for at in found.candidates})
-        revision, device = run.models.revision(settings.encoder), pick_device(settings.device)
-        model = recipe.architecture().pretrained(settings.encoder, revision, settings.max_tokens).to(device)
+        pool_size = len(self.examples.pool)
+        unseen = [label for label in labels if label.query >= pool_size]
+        among = sorted({at for found in self.candidates.sets() if found.query >= pool_size for at in found.candidates})
 
         def recall(name: str) -> dict[str, float]:
-            return {name: round(recall_at(5, model, run.data.training, unseen, among), 4)} if unseen else {}
+            return {name: round(recall_at(5, model, self.examples.all, unseen, among), 4)} if unseen else {}
 
-        before, batches = recall("recall_at_5_untrained"), recipe.batches(run, model)
-        checkpoint = run.home.checkpoints / f"{run.fingerprint(key)}.safetensors"
-        losses = Trainer(model, batches, settings, recipe.epoch_size(run)).fit(checkpoint)
+        before, checkpoint = recall("recall_at_5_untrained"), self.home.checkpoints / f"{own.fingerprint}.safetensors"
+        losses = Trainer(model, batches, self.settings, schedule).fit(checkpoint)
         model.save(folder)
         plot_loss(losses, folder / "loss_curve.png")
-        values: Values = {"training_queries": len(batches), "held_out_queries": len(unseen), "device": str(device)}
+        device = str(next(model.parameters()).device)
+        values: Values = {"training_queries": len(batches), "held_out_queries": len(unseen), "device": device}
         summary = Summary(values=values | before | recall("recall_at_5"), curves={"loss": losses})
         files.remove(checkpoint)
         return summary
 
-    description = f"The weights of {recipe.description}."
-    return Step(key, description, build, needs=(needs,), reads=reads, method=recipe.name, uses_models=True)
+
+@dataclass(frozen=True)
+class RankingSchedule(Service):
+    data: TrainingData
+    settings: RankingSettings
+
+    def identity(self) -> dict[str, object]:
+        """The limit on an epoch's queries counts only where the pool is larger."""
+        identity = self.settings.identity()
+        if self.schedule.queries is None:
+            del identity["training.plus_queries"]
+        return identity
+
+    @property
+    def schedule(self) -> Schedule:
+        most = self.settings.plus_queries
+        queries = most if most != "all" and most < len(self.data.pool) else None
+        return Schedule(self.settings.plus_epochs, self.settings.plus_learning_rate, queries)
+
+
+@step(Encoders, uses_models=True)
+def contrastive_encoders(
+    folder: Path,
+    own: Manifest,
+    labels: Labels,
+    start: StartingEncoder,
+    training: Training,
+    settings: ContrastiveSettings,
+) -> Summary:
+    """Two encoders learn to put each query nearer to its positives than to any other example of the batch."""
+    from epr_assets.serving.dual_encoder import DualEncoder
+    from epr_assets.training.triples import Triples
+
+    model, pool, every = start.load(DualEncoder), training.examples.pool, labels.labels()
+    taught = [label for label in every if label.query < len(pool)]
+    batches = Triples(model, pool, taught, training.candidates.spares_same_output)
+    return training.fit(model, batches, Schedule(settings.epochs, settings.learning_rate), every, folder, own)
+
+
+@step(Encoders, uses_models=True)
+def ranking_encoder(
+    folder: Path,
+    own: Manifest,
+    surrogate: SurrogateWeights,
+    scores: LMScores,
+    start: StartingEncoder,
+    training: Training,
+    ranking: RankingSchedule,
+) -> Summary:
+    """One encoder learns to rank the whole pool as the surrogate does, from the inputs alone."""
+    from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
+    from epr_assets.serving.dual_encoder import SharedEncoder
+    from epr_assets.training.neighbourhoods import Neighbourhoods
+
+    model, examples = start.load(SharedEncoder), training.examples
+    overlaps = Overlaps(examples.pool)
+    helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
+    batches = Neighbourhoods(model, examples.pool, helpful.scores, alike.scores)
+    labels = make_labels(scores.sets(), examples.all, surrogate.positives, scores.spares_same_output)
+    return training.fit(model, batches, ranking.schedule, labels, folder, own)

@@ -1,57 +1,56 @@
-"""The two roots of the graph. Their fingerprints come from the examples themselves, not from files or settings."""
+"""`examples` and `evaluation_set` are the first assets. All others are made from them."""
 
-from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-from epr_assets import hashing
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Step
-from epr_assets.serving.example import Example, write_examples
-from epr_assets.store.store import Summary
-
-SAMPLE_ROWS = 5
+from epr_assets.data.selection import EvaluationData, TrainingData
+from epr_assets.serving.example import Example, read_examples, write_examples
+from epr_assets.steps.step import step
+from epr_assets.store.artifact import Artifact, Summary, Values
 
 
-def _content(examples: Sequence[Example]) -> str:
-    return hashing.fingerprint([example.id for example in examples])
+class Examples(Artifact):
+    key, table = "examples", "pool.parquet"
+
+    @cached_property
+    def pool(self) -> list[Example]:
+        return read_examples(self.path / "pool.parquet")
+
+    @cached_property
+    def holdout(self) -> list[Example]:
+        return read_examples(self.path / "holdout.parquet")
+
+    @cached_property
+    def all(self) -> list[Example]:
+        """The positions in candidate sets and labels refer to this list: the pool, and then the holdout."""
+        return self.pool + self.holdout
 
 
-def _sample(examples: Sequence[Example]) -> list[dict[str, object]]:
-    return [{"input": example.input_text, "output": example.output} for example in examples[:SAMPLE_ROWS]]
+class EvaluationSet(Artifact):
+    key, table = "evaluation_set", "examples.parquet"
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        return read_examples(self.path / "examples.parquet")
 
 
-def _build_examples(run: Pipeline, folder: Path) -> Summary:
-    pool, holdout = run.data.pool, run.data.holdout
-    write_examples(folder / "pool.parquet", pool)
-    write_examples(folder / "holdout.parquet", holdout)
-    return Summary(
-        values={
-            "source": run.data.train_rows.origin,
-            "pool_size": len(pool),
-            "holdout_size": len(holdout),
-            "distinct_outputs": len({example.output for example in pool}),
-        },
-        tables={"sample": _sample(pool)},
-    )
+@step(Examples)
+def examples(folder: Path, data: TrainingData) -> Summary:
+    """Training rows are split into the pool, which is retrieved from, and a holdout for tuning and promotion."""
+    write_examples(folder / "pool.parquet", data.pool)
+    write_examples(folder / "holdout.parquet", data.holdout)
+    values: Values = {
+        "source": data.rows.origin,
+        "pool_size": len(data.pool),
+        "holdout_size": len(data.holdout),
+        "distinct_outputs": len({example.output for example in data.pool}),
+    }
+    return Summary(values=values)
 
 
-def _build_evaluation_set(run: Pipeline, folder: Path) -> Summary:
-    examples = run.data.evaluation_set
-    write_examples(folder / "examples.parquet", examples)
-    values = {"source": run.data.evaluation_rows.origin, "split": run.settings.evaluation.split}
-    return Summary(values={**values, "evaluation_size": len(examples)}, tables={"sample": _sample(examples)})
-
-
-EXAMPLES = Step(
-    "examples",
-    "The pool of training examples to retrieve from, and a holdout for tuning and promotion.",
-    _build_examples,
-    reads=lambda run: {"pool": _content(run.data.pool), "holdout": _content(run.data.holdout)},
-)
-
-EVALUATION_SET = Step(
-    "evaluation_set",
-    "The examples that every method is asked to answer.",
-    _build_evaluation_set,
-    reads=lambda run: {"evaluation_set": _content(run.data.evaluation_set)} | run.settings.pick("evaluation.split"),
-)
+@step(EvaluationSet)
+def evaluation_set(folder: Path, data: EvaluationData) -> Summary:
+    """Every method is asked to answer this sample of the dev, test or holdout examples."""
+    write_examples(folder / "examples.parquet", data.examples)
+    values: Values = {"source": data.rows.origin, "split": data.settings.split, "evaluation_size": len(data.examples)}
+    return Summary(values=values)

@@ -1,138 +1,196 @@
-"""The `promotion` asset: whether a new version takes over the `champion` alias."""
+"""`promotion` gathers the contenders for champion, lets `evaluation/promotion.py` choose, and moves the alias."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from functools import cache
 from statistics import fmean
+from typing import Annotated, cast
+
+from pydantic import Field
 
 from epr_assets import hashing
+from epr_assets.data.selection import TrainingData
+from epr_assets.errors import EprError
+from epr_assets.evaluation.promotion import Contender, Contest, Decision, Standing, decide
 from epr_assets.evaluation.statistics import interval
-from epr_assets.lm.models import served_api
-from epr_assets.methods.method import SearchMethod
-from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.pipeline.step import Step, Work
-from epr_assets.serving.example import Example
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.searcher import Searcher
-from epr_assets.steps.evaluation import metric_of, metric_reads
-from epr_assets.steps.predictions import typical_prompts
-from epr_assets.steps.prompts import make_packer
-from epr_assets.store.store import Summary
-from epr_assets.tracking.registry import Registry, model_name
-from epr_assets.tracking.runs import track
+from epr_assets.lm.named import Work
+from epr_assets.lm.roles import FirstInferenceLM, InferenceLMs
+from epr_assets.methods.bm25 import InputBm25
+from epr_assets.methods.method import Method
+from epr_assets.report.results import BASELINE
+from epr_assets.service import Service
+from epr_assets.settings import Settings
+from epr_assets.steps.examples import Examples
+from epr_assets.steps.judging import Judge
+from epr_assets.steps.prompts import name_too_long
+from epr_assets.steps.registration import Assembly, MethodRuns, RegisteredModel
+from epr_assets.steps.removals import Removals
+from epr_assets.steps.step import step
+from epr_assets.store.artifact import Artifact, Manifest, Summary
+from epr_assets.tracking.registry import Model, Registry
 
 
-def _terms(run: Pipeline) -> str:
-    """What is judged, and how."""
-    lm = run.models.identity(run.settings.inference_lms[0])
-    return hashing.fingerprint(run.fingerprint("registered_model"), lm, metric_reads(run))
+class MarginSettings(Settings):
+    section = "registry"
+
+    margin: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """A new version is promoted if the holdout rules out, with 90% confidence, a larger loss than this."""
 
 
-def _is_experiment(run: Pipeline) -> bool:
-    own = run.project.settings(run.dataset)
-    if own == run.settings:
-        return False
-    # Names are compared first, so that a model which this run does not use is never looked up.
-    keys = ("profile", "registry.method", "training.encoder", "lm.scoring")
-    if own.pick(*keys) != run.settings.pick(*keys) or own.inference_lms[0] != run.settings.inference_lms[0]:
-        return True
-    # Overrides that leave the model and its judging alone, such as evaluation.size, make no experiment.
-    with closing(Pipeline(run.project, run.dataset, own, run.home, run.steps)) as plain:
-        return _terms(plain) != _terms(run)
+@dataclass(frozen=True)
+class Intent:
+    """An experiment departs from epr.toml. A method is named if `registry.method` is set, and not left to default."""
+
+    experiment: bool
+    named: bool
+
+    def identity(self) -> dict[str, object]:
+        return asdict(self)
 
 
-def _reads(run: Pipeline) -> dict[str, object]:
-    terms = _terms(run)
-    if _is_experiment(run):
-        return {"terms": terms, "experiment": True}
-    # Going back to earlier data is a change too, so each decision under new terms opens a new round.
-    decided = [found.manifest.reads for found in run.store.stored(run.dataset, "promotion")]
-    last = max((reads for reads in decided if not reads["experiment"]), key=lambda reads: reads["round"], default=None)
-    round_ = last["round"] + (last["terms"] != terms) if last else 1
-    return {"terms": terms, "experiment": False, "round": round_}
+class Promotion(Artifact):
+    key = "promotion"
 
 
-def _answer(run: Pipeline, holdout: Sequence[Example], searcher: Searcher, packer: Packer) -> list[float]:
-    name, metric = run.settings.inference_lms[0], metric_of(run)
-    packer = replace(packer, chat=served_api(name) == "chat")
-    queries = [example.as_query() for example in holdout]
-    prompts = [packer.render(packer.choose(partial(searcher.top, query), query), query) for query in queries]
-    with run.models.lm(name) as lm:
-        answers = lm.generate(prompts, packer.answer_tokens, packer.template.stop)
-    return [
-        float(metric.judge(example.input, example.output, packer.template.read(answer)))
-        for example, answer in zip(holdout, answers, strict=True)
-    ]
+@dataclass(frozen=True)
+class Champion(Service):
+    """This asks MLflow about the present champion."""
+
+    registry: Registry
+    removals: Removals
+    intent: Intent
+
+    def version(self) -> int | None:
+        """A champion whose files are damaged cannot serve, and so counts as none."""
+        version = self.registry.champion()
+        return version if version and self.registry.is_whole(version) else None
+
+    def is_settled(self, terms: str, registered: RegisteredModel | None) -> bool:
+        """Tell whether there is nothing to decide. After a decision, a rollback lasts until the terms change."""
+        if not (version := self.version()):
+            return False
+        if self.intent.experiment:
+            return True
+        if judged := self.registry.tags().get("judged"):
+            return judged == terms
+        # Earlier releases recorded each decision on its version alone, and left removed rows in the champion.
+        told = {number: self.registry.tags(number).get("promotion", "") for number in self.registry.versions()}
+        decided = [number for number, text in told.items() if text.startswith("Version") and "epr.toml" not in text]
+        if not registered or decided[-1:] != [registered.version]:
+            return False
+        rows = self.registry.rows(version)
+        return self.removals.kept(rows) == rows
 
 
-def _contest(run: Pipeline, method: SearchMethod, version: int, champion: int, summary: Summary) -> tuple[int, str]:
-    """The winner on the holdout, and why."""
-    registry, name = Registry(run.tracking), model_name(run.dataset)
-    served, served_packer = registry.load(f"models:/{name}/{champion}")
-    known = {example.input for example in served.pool}
-    holdout = [example for example in run.data.holdout if example.input not in known]
-    if not holdout:
-        return champion, f"Version {champion} stays champion: there is no holdout that is new to it."
-
-    def judge(contender: str, searcher: Searcher, packer: Packer) -> float:
-        scores = _answer(run, holdout, searcher, packer)
-        value, (low, high) = fmean(scores), interval(scores)
-        summary.values |= {f"holdout_{contender}": value, "holdout_n": len(scores)}
-        row = {"contender": contender, "value": value, "low": low, "high": high, "n": len(scores)}
-        summary.tables.setdefault("holdout", []).append(row)
-        return value
-
-    bar, packer = judge("champion", served, served_packer), make_packer(run, run.settings.inference_lms[0])
-    figures = f"against {bar:.1%} on the holdout (n = {len(holdout)})"
-    if (value := judge("challenger", method.searcher(run), packer)) >= bar:
-        return version, f"Version {version} replaces {champion} as champion: {value:.1%} {figures}."
-    if set(served.pool) != set(run.data.pool):
-        refreshed = served.over(run.data.pool)
-        if (again := judge("reindexed", refreshed, packer)) >= bar:
-            fingerprint = hashing.fingerprint(run.fingerprint("registered_model"), "reindexed", champion)
-            run_id = track(run, method.name, ["registered_model"]).run_id
-            made = registry.register(name, fingerprint, run_id, lambda: (refreshed, packer), f"{champion} reindexed")
-            return made, (
-                f"Version {version} lost with {value:.1%}. Version {made}, which is {champion} over today's pool, "
-                f"becomes champion: {again:.1%} {figures}."
-            )
-    return champion, f"Version {champion} stays champion: version {version} has {value:.1%} {figures}."
+def _still_stands(made: Promotion, registered: RegisteredModel | None, champion: Champion) -> bool:
+    same_version = registered is not None and made.summary.values["version"] == registered.version
+    return same_version and champion.is_settled(made.manifest.fingerprint, registered)
 
 
-def promotion_step(method: SearchMethod) -> Step:
-    def build(run: Pipeline, folder: Path) -> Summary:
-        registry, name, summary = Registry(run.tracking), model_name(run.dataset), Summary()
-        version, champion = int(run.artifact("registered_model").summary.values["version"]), registry.champion(name)
-        winner: int | None
-        if champion == version:
-            winner, decision = champion, f"Version {version} is the champion."
-        elif run.identity("promotion").reads["experiment"]:
-            winner, decision = champion, f"Version {version} is not promoted: its settings are not those of epr.toml."
-        elif champion is None:
-            winner, decision = version, f"Version {version} becomes champion: there was none."
-        else:
-            winner, decision = _contest(run, method, version, champion, summary)
-        registry.annotate(name, version, decision)
-        if winner is not None and winner != champion:
-            registry.promote(name, winner)
-        summary.values |= {"decision": decision, "promoted": int(winner != champion)}
+def _work(
+    own: Manifest, method: Method, data: TrainingData, registered: RegisteredModel | None, judge: Judge, held: Champion
+) -> list[Work]:
+    (lm,), contenders = judge.inference.lms, 4
+    # While MLflow is away, a run can still score and train, so its plan must not fail.
+    with suppress(EprError):
+        if held.is_settled(own.fingerprint, registered):
+            return []
+        if not held.version():
+            contenders = 0 if method.name == BASELINE else 2
+    return [Work(lm, "answers", contenders * len(data.holdout), judge.packers.typical_prompts(lm), exact=False)]
+
+
+@step(Promotion, uses_models=True, work=_work, holds=_still_stands, uses={InferenceLMs: FirstInferenceLM})
+def promotion(
+    own: Manifest,
+    method: Method,
+    examples: Examples,
+    registered: RegisteredModel,
+    champion: Champion,
+    assembly: Assembly,
+    bm25: InputBm25,
+    judge: Judge,
+    settings: MarginSettings,
+    runs: MethodRuns,
+) -> Summary:
+    """The new version, the champion and BM25 are compared on the holdout, and the winner is served."""
+    registry, intent, version, before = champion.registry, champion.intent, registered.version, champion.version()
+    summary = Summary(values={"version": version, "promoted": 0})
+    if champion.is_settled(own.fingerprint, registered):
+        why = "it is not what a plain run of epr.toml registers" if intent.experiment else "it had been judged before"
+        summary.values |= {"outcome": "unchanged", "decision": f"{_today()}, version {version} was not judged: {why}."}
+        if "promotion" not in registry.tags(version):
+            registry.tag("promotion", str(summary.values["decision"]), version)
+        if not intent.experiment:
+            registry.tag("judged", own.fingerprint)
         return summary
 
-    def work(run: Pipeline) -> list[Work]:
-        if run.identity("promotion").reads["experiment"] or not run.store.stored(run.dataset, "registered_model"):
-            return []
-        like = typical_prompts(run, run.settings.prompt.max_examples)
-        return [Work(run.settings.inference_lms[0], "answers", 3 * len(run.data.holdout), like, exact=False)]
+    incumbent, removed = champion.removals.pruned(registry.load(before)) if before else (None, 0)
+    standing = cast(Standing, registry.tags(before).get("standing", "earned")) if incumbent else None
+    seen = {example.input for example in incumbent.searcher.pool} if incumbent else set()
+    holdout = [example for example in examples.holdout if example.input not in seen]
 
-    return Step(
-        "promotion",
-        "Makes the new version the champion, unless it does worse on the holdout or comes from an experiment.",
-        build,
-        needs=("registered_model",),
-        reads=_reads,
-        method=method.name,
-        uses_models=True,
-        work=work,
-    )
+    @cache
+    def model(contender: Contender) -> Model:
+        if contender == "bm25":
+            return assembly.model(BASELINE, bm25.searcher(examples.pool))
+        if contender == "challenger" or not incumbent:
+            return registry.load(version)
+        if contender == "reindexed":
+            return assembly.model(incumbent.method, incumbent.searcher.over(examples.pool))
+        return incumbent
+
+    @cache
+    def scores(contender: Contender) -> dict[str, float]:
+        answered = judge.scores(model(contender), holdout)
+        if (too_long := [one for one in holdout if one.id not in answered]) and "too_long" not in summary.tables:
+            summary.tables["too_long"] = name_too_long(too_long, "promotion")
+        every = {example.id: answered.get(example.id, 0.0) for example in holdout}
+        value, (low, high) = fmean(every.values()), interval(list(every.values()), [one.input_text for one in holdout])
+        summary.values |= {f"holdout_{contender}": value, "holdout_n": len(every)}
+        row = {"contender": contender, "value": value, "low": low, "high": high, "n": len(every)}
+        summary.tables.setdefault("holdout", []).append(row)
+        return every
+
+    inputs = {example.id: example.input_text for example in holdout}
+    pool_changed = incumbent is not None and set(incumbent.searcher.pool) != set(examples.pool)
+    contest = Contest(scores, inputs, settings.margin, standing, pool_changed, intent.named, method.name == BASELINE)
+    decision = decide(contest)
+
+    if decision.winner == "challenger":
+        after = version
+    elif decision.winner == "champion" and before and not removed:
+        after = before
+    else:
+        run_id = runs.id_of(BASELINE if decision.winner == "bm25" else method.name)
+        fingerprint = hashing.fingerprint(own.fingerprint, decision.winner, decision.winner != "bm25" and before)
+        after = registry.register(fingerprint, run_id, lambda: model(decision.winner))
+    sentence = _describe(decision, before, after, removed)
+    for number in {version, after} - ({before} - {version}):
+        registry.tag("promotion", sentence, number)
+    registry.tag("standing", _standing(decision, standing, intent), after)
+    registry.promote(after)
+    registry.tag("judged", own.fingerprint)
+    if decision.warning:
+        summary.values["warning"] = decision.warning
+    summary.values |= {"outcome": decision.winner, "decision": sentence, "promoted": int(after != before)}
+    return summary
+
+
+def _standing(decision: Decision, before: Standing | None, intent: Intent) -> Standing:
+    if intent.experiment:
+        return "provisional"
+    stood_in = before == "fallback" and decision.winner != "challenger"
+    return "fallback" if stood_in or decision.winner == "bm25" else "earned"
+
+
+def _describe(decision: Decision, before: int | None, after: int, removed: int) -> str:
+    """The sentence is dated and in the past tense, so that it is still true after a rollback."""
+    what = "stayed champion" if after == before else f"replaced version {before}" if before else "became champion"
+    lost = f" Rows that had left the file, and are no longer served: {removed:,}." if removed else ""
+    return f"{_today()}, version {after} {what}: {decision.reason}.{lost}"
+
+
+def _today() -> str:
+    return f"On {datetime.now(UTC):%Y-%m-%d}"

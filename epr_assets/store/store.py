@@ -1,67 +1,14 @@
-"""Artifacts: folders named by fingerprint, written atomically and never changed."""
+"""The store names each artifact's folder by its fingerprint, and writes it whole or not at all."""
 
-import base64
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, Field
 
 from epr_assets import files
-
-MANIFEST = "manifest.json"
-
-Values = dict[str, int | float | str]
+from epr_assets.store.artifact import MANIFEST, Artifact, Manifest, Summary
 
 log = logging.getLogger(__name__)
-
-
-class Summary(BaseModel):
-    """What a person wants to know of an artifact. Dagster shows all of it, with the PNG files in its folder."""
-
-    values: Values = {}
-    tables: dict[str, list[dict[str, Any]]] = {}
-    curves: dict[str, list[float]] = {}
-
-
-class Manifest(BaseModel):
-    dataset: str
-    key: str
-    fingerprint: str
-    reads: dict[str, Any]
-    needs: dict[str, str]
-    """The fingerprint of each upstream artifact."""
-    upstream: dict[str, Any] = {}
-    """What all upstream steps read. With it, an artifact still says what it is once they have been cleaned away."""
-    summary: Summary = Field(default_factory=Summary, alias="facts")
-    checksums: dict[str, str] = {}
-    seconds: float = 0.0
-    created: float = Field(default_factory=time.time)
-
-
-@dataclass(frozen=True)
-class Artifact:
-    path: Path
-    manifest: Manifest
-
-    @property
-    def summary(self) -> Summary:
-        return self.manifest.summary
-
-    @property
-    def plots(self) -> list[Path]:
-        return sorted(self.path.glob("*.png"))
-
-    def is_whole(self) -> bool:
-        return files.first_damaged(self.path, self.manifest.checksums) is None
-
-
-def png_uri(plot: Path) -> str:
-    """The plot itself as an address, for pages that cannot reach its file."""
-    return f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
 
 
 class Store:
@@ -73,7 +20,7 @@ class Store:
         return self._root / dataset / key.replace("/", ".") / fingerprint
 
     def find(self, dataset: str, key: str, fingerprint: str) -> Artifact | None:
-        """The artifact, unless it is absent or damaged."""
+        """Give the artifact, unless it is absent or damaged."""
         path = self.path(dataset, key, fingerprint)
         if path not in self._whole and path.exists():
             artifact = _open(path)
@@ -84,12 +31,12 @@ class Store:
         return self._whole.get(path)
 
     def stored(self, dataset: str = "*", key: str = "*") -> list[Artifact]:
-        """Artifacts that match the patterns, oldest first. Their files are not checked."""
+        """List the artifacts that match the patterns, oldest first. Their files are not checked."""
         found = (_open(path) for path in self.folders(dataset, key) if not path.name.startswith("."))
         return sorted(filter(None, found), key=lambda artifact: artifact.manifest.created)
 
     def folders(self, dataset: str = "*", key: str = "*") -> Iterator[Path]:
-        """With the drafts that killed runs left behind."""
+        """List the folders that match the patterns, with the drafts that killed runs left behind."""
         return self._root.glob(f"{dataset}/{key.replace('/', '.')}/*")
 
     def write(self, manifest: Manifest, build: Callable[[Path], Summary]) -> Artifact:

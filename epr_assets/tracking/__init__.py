@@ -1,1 +1,1 @@
-"""MLflow runs, models and the registry."""
+"""This package logs results to MLflow, and keeps retrievers in its model registry."""

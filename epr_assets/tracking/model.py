@@ -1,4 +1,4 @@
-"""The retriever as an MLflow model. It carries this package's source, because no package index has it."""
+"""A retriever is wrapped as an MLflow model, with this package's source, because no package index has that."""
 
 import shutil
 import warnings

@@ -1,17 +1,19 @@
-"""Retrievers in MLflow's model registry."""
+"""Each dataset has one model in MLflow's registry. MLflow alone says which versions there are, and which is served."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from epr_assets.errors import EprError
 from epr_assets.locks import locked
+from epr_assets.serving.example import Example, read_examples
 from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import read_retriever, write_retriever
+from epr_assets.serving.saved import is_whole, write_retriever
 from epr_assets.serving.searcher import Searcher
-from epr_assets.tracking.model import RETRIEVER_PATH, save_model
-from epr_assets.tracking.server import TrackingServer
+from epr_assets.tracking.loading import downloaded, load_model, resolve
+from epr_assets.tracking.model import save_model
+from epr_assets.tracking.server import TrackingServer, unless_absent
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -19,99 +21,122 @@ if TYPE_CHECKING:
 
 CHAMPION = "champion"
 
-T = TypeVar("T")
-
 
 def model_name(dataset: str) -> str:
     return f"epr-{dataset}"
 
 
-def unless_absent(get: Callable[[], T]) -> T | None:
-    from mlflow.exceptions import MlflowException
+@dataclass(frozen=True)
+class Model:
+    """A version holds this. It is judged by its searcher alone, and serves the rows that were set aside as well."""
 
-    try:
-        return get()
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return None
-        raise
+    method: str
+    searcher: Searcher
+    packer: Packer
+    set_aside: Sequence[Example] = ()
 
 
 class Registry:
-    def __init__(self, server: TrackingServer) -> None:
-        self._server = server
+    def __init__(self, server: TrackingServer, dataset: str) -> None:
+        self._server, self.name = server, model_name(dataset)
+        self._whole: dict[int, bool] = {}
 
-    def register(
-        self, name: str, fingerprint: str, run_id: str, make: Callable[[], tuple[Searcher, Packer]], method: str
-    ) -> int:
-        """The version that holds this fingerprint. Safe to repeat: a killed call is finished, never doubled."""
-        lock = locked(self._server.home.lock(f"registry.{name}"), f"another run to register {name}")
+    def identity(self) -> dict[str, object]:
+        return {"mlflow": self._server.id}
+
+    def uri(self, version: int) -> str:
+        return f"models:/{self.name}/{version}"
+
+    def versions(self) -> list[int]:
+        with self._server.connected() as client:
+            return sorted(int(found.version) for found in client.search_model_versions(f"name = '{self.name}'"))
+
+    def find(self, fingerprint: str) -> int | None:
+        """Give the newest version that has this fingerprint and whose files are whole."""
+        with self._server.connected() as client:
+            same = client.search_model_versions(f"name = '{self.name}' and tags.fingerprint = '{fingerprint}'")
+        return next(filter(self.is_whole, sorted((int(found.version) for found in same), reverse=True)), None)
+
+    def champion(self) -> int | None:
+        if not self._server.exists:
+            return None
+        with self._server.connected() as client:
+            found = resolve(client, f"{self.name}@{CHAMPION}")
+        return int(found.version) if found else None
+
+    def is_whole(self, version: int) -> bool:
+        if version not in self._whole:
+            with downloaded(self._server, self._get(version)) as folder:
+                self._whole[version] = is_whole(folder)
+        return self._whole[version]
+
+    def rows(self, version: int) -> list[Example]:
+        """Give all rows that a whole version serves, without loading its encoder."""
+        with downloaded(self._server, self._get(version)) as folder:
+            return read_examples(folder / "pool.parquet")
+
+    def load(self, version: int) -> Model:
+        (searcher, packer), tags = load_model(self._server, self.uri(version)), self.tags(version)
+        size = len(searcher.pool) - int(tags.get("set_aside", 0))
+        pool, set_aside = searcher.pool[:size], searcher.pool[size:]
+        return Model(tags.get("method", ""), searcher.over(pool) if set_aside else searcher, packer, set_aside)
+
+    def register(self, fingerprint: str, run_id: str, make: Callable[[], Model]) -> int:
+        """Give the version that has this fingerprint, adding it if need be. A killed call is never doubled."""
+        lock = locked(self._server.home.lock(f"registry.{self.name}"), f"another run to register {self.name}")
         with lock, self._server.connected() as client:
-            if not unless_absent(lambda: client.get_registered_model(name)):
-                client.create_registered_model(name, description="Chooses few-shot examples and writes the prompt.")
-            same = client.search_model_versions(f"name = '{name}' and tags.fingerprint = '{fingerprint}'")
-            if same:
-                version = int(same[0].version)
-            else:
-                tags = {"fingerprint": fingerprint, "method": method}
-                model_id, source = self._log_model(client, run_id, *make())
-                version = int(client.create_model_version(name, source, run_id, tags, model_id=model_id).version)
-            if version == 1 and self.champion(name) is None:
-                self.promote(name, version)
+            if not unless_absent(lambda: client.get_registered_model(self.name)):
+                client.create_registered_model(self.name, None, "Chooses few-shot examples and writes the prompt.")
+            if version := self.find(fingerprint):
+                return version
+            model = make()
+            tags = {"fingerprint": fingerprint, "method": model.method, "set_aside": str(len(model.set_aside))}
+            model_id, source = _log_model(client, run_id, model)
+            version = int(client.create_model_version(self.name, source, run_id, tags, model_id=model_id).version)
+            self._whole[version] = True
             return version
 
-    def champion(self, name: str) -> int | None:
+    def promote(self, version: int) -> None:
         with self._server.connected() as client:
-            return _aliased(client, name, CHAMPION)
+            client.set_registered_model_alias(self.name, CHAMPION, str(version))
 
-    def promote(self, name: str, version: int) -> None:
+    def delete(self, version: int) -> None:
+        """MLflow only hides what is deleted, so the files are removed first."""
+        found = self._get(version)
         with self._server.connected() as client:
-            client.set_registered_model_alias(name, CHAMPION, str(version))
+            from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    def annotate(self, name: str, version: int, decision: str) -> None:
+            source = client.get_model_version_download_uri(self.name, found.version)
+            get_artifact_repository(source, tracking_uri=self._server.uri).delete_artifacts()
+            client.delete_model_version(self.name, found.version)
+
+    def tags(self, version: int | None = None) -> dict[str, str]:
+        """Give the tags of a version, or those of the model as a whole."""
         with self._server.connected() as client:
-            client.set_model_version_tag(name, str(version), "promotion", decision)
+            found = self._get(version) if version else unless_absent(lambda: client.get_registered_model(self.name))
+        return dict(found.tags) if found else {}
 
-    def load(self, uri: str) -> tuple[Searcher, Packer]:
-        """`models:/NAME@ALIAS`, `models:/NAME/VERSION` or `models:/NAME/latest`."""
-        absent = EprError(
-            f"{uri} is not in the registry. Register it with `epr run`, or point EPR_HOME or MLFLOW_TRACKING_URI "
-            "to where it is. The form is models:/epr-DATASET@champion."
-        )
-        if not self._server.exists:
-            raise absent
-        with self._server.connected() as client, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            from mlflow.artifacts import download_artifacts
+    def tag(self, name: str, value: str, version: int | None = None) -> None:
+        with self._server.connected() as client:
+            if version:
+                client.set_model_version_tag(self.name, str(version), name, value)
+            else:
+                client.set_registered_model_tag(self.name, name, value)
 
-            if not (found := _resolve(client, uri.removeprefix("models:/"))):
-                raise absent
-            source = f"{client.get_model_version_download_uri(found.name, found.version)}/{RETRIEVER_PATH}"
-            return read_retriever(Path(download_artifacts(source, dst_path=scratch, tracking_uri=self._server.uri)))
-
-    def _log_model(self, client: "MlflowClient", run_id: str, searcher: Searcher, packer: Packer) -> tuple[str, str]:
-        from mlflow.entities import LoggedModelOutput
-
-        with tempfile.TemporaryDirectory() as scratch:
-            write_retriever(Path(scratch, "retriever"), searcher, packer)
-            save_model(Path(scratch, "model"), Path(scratch, "retriever"), searcher.kind)
-            logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "retriever", run_id)
-            client.log_model_artifacts(logged.model_id, str(Path(scratch, "model")))
-        client.finalize_logged_model(logged.model_id, "READY")
-        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
-        return logged.model_id, logged.artifact_location
+    def _get(self, version: int) -> "ModelVersion":
+        with self._server.connected() as client:
+            return client.get_model_version(self.name, str(version))
 
 
-def _aliased(client: "MlflowClient", name: str, alias: str) -> int | None:
-    model = unless_absent(lambda: client.get_registered_model(name))
-    return int(model.aliases[alias]) if model and alias in model.aliases else None
+def _log_model(client: "MlflowClient", run_id: str, model: Model) -> tuple[str, str]:
+    from mlflow.entities import LoggedModelOutput
 
-
-def _resolve(client: "MlflowClient", reference: str) -> "ModelVersion | None":
-    if "@" in reference:
-        name, _, alias = reference.rpartition("@")
-        version = str(_aliased(client, name, alias))
-    else:
-        name, _, version = reference.rpartition("/")
-    if version == "latest":
-        return max(client.search_model_versions(f"name = {name!r}"), key=lambda found: int(found.version), default=None)
-    return unless_absent(lambda: client.get_model_version(name, version)) if name and version.isdigit() else None
+    searcher = model.searcher.over([*model.searcher.pool, *model.set_aside]) if model.set_aside else model.searcher
+    with tempfile.TemporaryDirectory() as scratch:
+        write_retriever(Path(scratch, "retriever"), searcher, model.packer)
+        save_model(Path(scratch, "model"), Path(scratch, "retriever"), searcher.kind)
+        logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "retriever", run_id)
+        client.log_model_artifacts(logged.model_id, str(Path(scratch, "model")))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step=0)])
+    return logged.model_id, logged.artifact_location

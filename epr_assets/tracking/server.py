@@ -1,24 +1,29 @@
-"""The MLflow that is in use: the one at MLFLOW_TRACKING_URI, else SQLite in EPR_HOME."""
+"""The MLflow in use is the one at MLFLOW_TRACKING_URI, or else an embedded one, with SQLite in EPR_HOME."""
 
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets import files, hashing
 from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home
 from epr_assets.locks import locked
 from epr_assets.quiet import quiet_mlflow
+from epr_assets.tracking.moving import follow_move
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DEFAULT_PORT = 5000
+_PATIENCE_SECONDS = 10
+_OPENS_ON_RUNS = ("mlflow.experimentKind", "custom_model_development")
+
+T = TypeVar("T")
 
 
 class TrackingServer:
@@ -39,8 +44,8 @@ class TrackingServer:
         return self._external or self._database.exists()
 
     @cached_property
-    def identity(self) -> str:
-        """Changes when MLflow starts afresh or another is used, so that all is logged and registered there again."""
+    def id(self) -> str:
+        """This changes when MLflow starts afresh or another is used, so that the model is registered there again."""
         if self._external:
             return hashing.fingerprint(_without_login(self.uri))
         marker = self.home.mlflow / "identity.json"
@@ -51,7 +56,7 @@ class TrackingServer:
             return fresh
 
     def link(self, path: str) -> str:
-        """The address of a page of MLflow's UI."""
+        """Give the address of a page of MLflow's UI."""
         if self.is_remote:
             return f"{_without_login(self.uri).rstrip('/')}/#/{path}"
         port = DEFAULT_PORT
@@ -73,7 +78,7 @@ class TrackingServer:
         try:
             with explaining_storage_faults("to MLflow"):
                 yield self._client
-        except (MlflowException, SQLAlchemyError, ConnectionError) as error:
+        except (MlflowException, SQLAlchemyError, ConnectionError, TimeoutError) as error:
             # Not chained: the cause may quote the address with its password.
             raise EprError(
                 f"MLflow at {_without_login(self.uri)} failed: {_without_login(str(error))[:300]}\n"
@@ -85,10 +90,12 @@ class TrackingServer:
             if found := client.get_experiment_by_name(name):
                 if found.lifecycle_stage == "deleted":
                     client.restore_experiment(found.experiment_id)
+                if found.tags.get(_OPENS_ON_RUNS[0]) != _OPENS_ON_RUNS[1]:
+                    client.set_experiment_tag(found.experiment_id, *_OPENS_ON_RUNS)
                 return str(found.experiment_id)
             # MLflow's own default for a database is a folder under whatever the working directory happens to be.
             location = None if self.is_remote else (self.home.mlflow / "artifacts" / name).as_uri()
-            return client.create_experiment(name, location)
+            return client.create_experiment(name, location, dict([_OPENS_ON_RUNS]))
 
     def _setting_up(self) -> AbstractContextManager[None]:
         return locked(self.home.lock("mlflow-setup"), "another run to set MLflow up")
@@ -97,6 +104,8 @@ class TrackingServer:
     def _client(self) -> "MlflowClient":
         from mlflow import MlflowClient
 
+        if self.is_remote:
+            self._require_a_reply()
         if self._external:
             return MlflowClient(self.uri, self.uri)
         # Two first starts at once crash in MLflow's migrations, and a killed one leaves them half applied.
@@ -105,7 +114,30 @@ class TrackingServer:
                 if not self._database.exists():
                     with files.replacing(self._database) as draft:
                         MlflowClient(f"sqlite:///{draft}").search_experiments()
+        follow_move(self._database, self.home.mlflow / "artifacts")
         return MlflowClient(self.uri, self.uri)
+
+    def _require_a_reply(self) -> None:
+        """MLflow's client waits minutes for each reply, as a large upload needs. It reports all other faults itself."""
+        import requests
+
+        try:
+            requests.get(f"{self.uri.rstrip('/')}/health", timeout=_PATIENCE_SECONDS)
+        except requests.Timeout:
+            raise TimeoutError(f"it gave no reply in {_PATIENCE_SECONDS} seconds.") from None
+        except requests.RequestException:
+            return
+
+
+def unless_absent(get: Callable[[], T]) -> T | None:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return get()
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
 
 
 def _without_login(text: str) -> str:

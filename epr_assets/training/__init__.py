@@ -1,1 +1,1 @@
-"""The dual encoder and its training."""
+"""This package trains encoders. It needs neither Dagster nor MLflow."""

@@ -1,4 +1,4 @@
-"""The state of a training run between two epochs, in one safetensors file."""
+"""A checkpoint keeps the state of training between two epochs, in one safetensors file."""
 
 import logging
 from pathlib import Path
@@ -22,7 +22,7 @@ def save_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.O
 
 
 def restore_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
-    """The losses of the steps already taken: none where there is no usable checkpoint."""
+    """Restore the state, and give the losses of the steps already taken: none where there is no usable checkpoint."""
     try:
         tensors = load_file(path)
     except (FileNotFoundError, SafetensorError):

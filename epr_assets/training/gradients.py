@@ -1,4 +1,4 @@
-"""The gradients of one batch, within a memory budget."""
+"""The gradients of a batch are computed within a memory budget."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from epr_assets.serving.encoder import Encoder, Ids, chunks_by_length
 @dataclass(frozen=True)
 class Batch:
     texts: Sequence[Sequence[Ids]]
-    """For each of the model's encoders."""
+    """There is one list of texts for each of the model's encoders."""
     loss: Callable[..., Tensor]
-    """Of each encoder's vectors."""
+    """It takes each encoder's vectors."""
 
 
 def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtype: torch.dtype) -> float:

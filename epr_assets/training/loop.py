@@ -1,4 +1,4 @@
-"""The training loop."""
+"""A trainer fits an encoder to batches, and carries on from its last epoch after a kill."""
 
 import logging
 import math
@@ -9,35 +9,35 @@ from typing import Protocol
 
 import torch
 
-from epr_assets.config.settings import Training
 from epr_assets.errors import EprError
 from epr_assets.hardware import is_out_of_memory, pick_dtype
 from epr_assets.progress import progress
 from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
 from epr_assets.training.gradients import Batch, backpropagate
+from epr_assets.training.settings import Schedule, TrainingSettings
 
 _WARM_UP_SHARE = 0.1
 _CLIP_NORM = 2.0
 _CPU_ACTIVATIONS = 14_000_000
-"""Tokens x layers x width whose activations are kept at once on a CPU: about 1.5 GB."""
+"""A CPU keeps the activations of this many tokens x layers x width at once, which is about 1.5 GB."""
 
 log = logging.getLogger(__name__)
 
 
 class Batches(Protocol):
-    """What there is to learn: a number of queries, and the batch for any few of them."""
+    """A recipe has some number of queries to learn from, and makes the batch for any few of them."""
 
     def __len__(self) -> int: ...
     def batch(self, queries: Sequence[int], rng: random.Random) -> Batch: ...
 
 
 class Trainer:
-    def __init__(self, model: DualEncoder, batches: Batches, settings: Training, queries: int | None = None) -> None:
-        """With `queries`, an epoch is a draw of that many, in place of them all."""
+    def __init__(self, model: DualEncoder, batches: Batches, settings: TrainingSettings, schedule: Schedule) -> None:
+        self._schedule = schedule
         self._model, self._lessons, self._settings = model, batches, settings
-        self._queries = queries or len(batches)
-        self._optimizer = torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
+        self._queries = schedule.queries or len(batches)
+        self._optimizer = torch.optim.Adam(model.parameters(), lr=schedule.learning_rate, fused=True)
         self._device, config = model.encoders[0].model.device, model.encoders[0].model.config
         self._dtype = pick_dtype(settings.dtype, self._device)
         # A GPU says when it is full, and the budget then shrinks. A CPU's host would kill the process instead.
@@ -45,16 +45,16 @@ class Trainer:
         self._budget = _CPU_ACTIVATIONS // per_token if self._device.type == "cpu" else 1 << 17
 
     def fit(self, checkpoint: Path | None = None) -> list[float]:
-        """The loss of each step. Every epoch has its own seed, so a resumed run ends where an unbroken one does."""
-        settings = self._settings
+        """Train, and give each step's loss. Every epoch has its own seed, so resuming changes no result."""
+        schedule = self._schedule
         losses = restore_checkpoint(checkpoint, self._model, self._optimizer) if checkpoint else []
-        an_epoch = math.ceil(self._queries / settings.batch_size)
-        total = an_epoch * settings.epochs
-        batches = (batch for epoch in range(len(losses) // an_epoch, settings.epochs) for batch in self._epoch(epoch))
+        an_epoch = math.ceil(self._queries / self._settings.batch_size)
+        total = an_epoch * schedule.epochs
+        batches = (batch for epoch in range(len(losses) // an_epoch, schedule.epochs) for batch in self._epoch(epoch))
         self._model.train()
         self._use_sparse_embedding_gradients()
         for batch, seed in progress(batches, "Training", total - len(losses), " steps"):
-            self._optimizer.param_groups[0]["lr"] = settings.learning_rate * rate_factor(len(losses), total)
+            self._optimizer.param_groups[0]["lr"] = schedule.learning_rate * rate_factor(len(losses), total)
             losses.append(self._step(batch, seed))
             if checkpoint and len(losses) % an_epoch == 0 and len(losses) < total:
                 save_checkpoint(checkpoint, self._model, self._optimizer, losses)
@@ -98,6 +98,6 @@ class Trainer:
 
 
 def rate_factor(step: int, total: int) -> float:
-    """Linear warm-up, then linear decay."""
+    """The learning rate rises linearly over the first steps, and then falls linearly."""
     warm_up = max(1, round(total * _WARM_UP_SHARE))
     return (step + 1) / warm_up if step < warm_up else (total - step) / (total - warm_up + 1)

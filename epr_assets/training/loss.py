@@ -1,4 +1,4 @@
-"""The losses."""
+"""Each recipe has its loss."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ COSINE_SCALE = 20.0
 
 
 def contrastive_loss(inputs: Tensor, examples: Tensor, ignored: Tensor | None = None) -> Tensor:
-    """The paper's: the mean negative log likelihood of each input's positive, among all that the batch drew.
+    """The paper's loss is the mean negative log likelihood of each input's positive, among all that the batch drew.
 
     inputs: (B, width). examples: (2B, width), the positives in the inputs' order and then the hard negatives.
     ignored: (B, 2B), true where an example must not count as a negative of that input.
@@ -21,7 +21,7 @@ def contrastive_loss(inputs: Tensor, examples: Tensor, ignored: Tensor | None = 
 
 
 def ranking_loss(vectors: Tensor, scores: Tensor) -> Tensor:
-    """The mean KL divergence of each text's softmax over the others, by cosine, from that by `scores`.
+    """This is the mean KL divergence of each text's softmax over the others, by cosine, from that by `scores`.
 
     vectors: (N, width), of unit length. scores: (N, N), with a row for each text as the query.
     """

@@ -1,4 +1,4 @@
-"""How well an encoder finds the positives of queries that it was not trained on."""
+"""Recall measures how well an encoder finds the positives of queries that it was not trained on."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from epr_assets.serving.example import Example
 def recall_at(
     k: int, model: Embedder, examples: Sequence[Example], labels: Sequence[Label], among: Sequence[int]
 ) -> float:
-    """The mean share of a query's positives in its top k, searching the examples at the positions `among`."""
+    """Give the mean share of a query's positives in its top k, searching the examples at the positions `among`."""
     similarities = model.embed_queries([examples[label.query] for label in labels]) @ (
         model.embed_pool([examples[position] for position in among]).T
     )

@@ -1,4 +1,4 @@
-"""The paper's batches: each query with one of its positives and one of its hard negatives."""
+"""In the paper's batches, each query comes with one of its positives and one of its hard negatives."""
 
 import random
 from collections.abc import Sequence

@@ -34,7 +34,7 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
 def test_a_new_dataset_registers_epr_plus_unless_another_method_is_asked_for(workspace):
     def registered(dataset, *methods):
         (request,) = read_request([dataset], None, methods, [])
-        return "promotion" in request.keys and request.pipeline.settings.registry.method
+        return "promotion" in request.keys and request.pipeline.settings["registry.method"]
 
     workspace.own(ROWS)
     workspace.epr("add", "new", "own.csv")
@@ -61,8 +61,8 @@ def test_a_table_gives_the_same_examples_however_it_was_saved(workspace):
     found = []
     for name, file in {"clean": "clean.csv", "messy": "messy.csv", "sheet": "sheet.xlsx"}.items():
         workspace.epr("add", name, file)
-        data = workspace.pipeline(name, {"evaluation.size": "all"}).data
-        found.append(data.training + data.evaluation_set)
+        run, _ = workspace.compute(name, "examples", "evaluation_set", overrides={"evaluation.size": "all"})
+        found.append(run.artifact("examples").all + run.artifact("evaluation_set").examples)
     assert found[0] == found[1] == found[2]
     assert {(example.input, example.output) for example in found[0]} == set(rows)
 

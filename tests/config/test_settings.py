@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from epr_assets import EprError
-from epr_assets.config.layers import parse_assignments
 from epr_assets.config.project import Project
+from epr_assets.config.schema import parse_assignments
 
 
 def project(text=""):
@@ -17,25 +17,25 @@ def test_each_layer_beats_the_one_before():
         "[datasets.mtop]\ntraining.epochs = 4\nevaluation.size = 5"
     )
     settings = made.settings("mtop", parse_assignments(["evaluation.size=6"]))
-    assert (settings.training.batch_size, settings.labels.candidates) == (120, 20)
-    assert (settings.training.epochs, settings.evaluation.size) == (4, 6)
-    assert made.settings("break").training.epochs == 2
+    assert (settings["training.batch_size"], settings["labels.candidates"]) == (120, 20)
+    assert (settings["training.epochs"], settings["evaluation.size"]) == (4, 6)
+    assert made.settings("break")["training.epochs"] == 2
 
 
 def test_the_paper_profile_has_the_papers_figures():
     settings = project().settings("smcalflow", {"profile": "paper"})
-    assert (settings.labels.queries, settings.labels.candidates, settings.labels.positives) == (44_000, 50, 5)
-    assert (settings.training.epochs, settings.training.learning_rate, settings.holdout.size) == (30, 1e-4, 0)
+    assert (settings["labels.queries"], settings["labels.candidates"], settings["labels.positives"]) == (44_000, 50, 5)
+    assert (settings["training.epochs"], settings["training.learning_rate"], settings["holdout.size"]) == (30, 1e-4, 0)
 
 
 def test_a_users_pool_is_whole_even_under_quick():
     made = project('[datasets.own]\ntrain = "a.csv"')
-    assert (made.settings("own").data.pool_size, made.settings("mtop").data.pool_size) == ("all", 2000)
+    assert (made.settings("own")["data.pool_size"], made.settings("mtop")["data.pool_size"]) == ("all", 2000)
 
 
 @pytest.mark.parametrize("text", ["a,b", "a, b, a", '["a", "b"]'])
 def test_several_lms_can_be_typed_in_several_ways(text):
-    assert project().settings("demo", parse_assignments([f"lm.inference={text}"])).inference_lms == ("a", "b")
+    assert project().settings("demo", parse_assignments([f"lm.inference={text}"]))["lm.inference"] == ["a", "b"]
 
 
 def test_a_quoted_value_may_hold_escapes():
@@ -52,6 +52,8 @@ def test_a_quoted_value_may_hold_escapes():
         ('[datasets.own]\ntrain = "a.csv"\nshedule = "0 3 * * *"', "Did you mean 'schedule'"),
         ('[datasets.mtop]\ntrain = "a.csv"', "built in"),
         ('[datasets."../up"]\ntrain = "a.csv"', "cannot name a dataset"),
+        ('registry.method = "bm52"', "Did you mean 'bm25'"),
+        ('evaluation.costly_methods = "bm25"', "Unknown costly method"),
         ("datasets = 3", "table of its own"),
     ],
 )

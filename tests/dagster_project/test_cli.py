@@ -12,6 +12,7 @@ from tests.servers import answer, fault, mock_server
 from tests.workspace import demo_rows
 
 FIELDS = "dataset method lm scoring_lm max_examples profile split metric value low high n run_id".split()
+FIELDS += "difference_to_bm25 difference_to_bm25_low difference_to_bm25_high p".split()
 
 
 def test_run_gives_three_results_and_counts_the_pairs_that_it_sent(finished):
@@ -48,8 +49,10 @@ def imported_by(arguments):
 def test_an_unchanged_run_gives_the_same_results_and_loads_no_model_library(finished):
     finished.epr("run")
     (output,), modules = imported_by(["run", "--json"])
-    assert json.loads(output) == finished.first_run | {"lm_pairs_scored": 0}
-    assert not modules & {"torch", "transformers", "mlflow"}
+    again = json.loads(output)
+    assert (again["results"], again["lm_pairs_scored"]) == (finished.first_run["results"], 0)
+    assert [(one["version"], one["champion"], one["promoted"]) for one in again["promotions"]] == [(1, 1, False)]
+    assert not modules & {"torch", "transformers"}
 
 
 def test_help_loads_nothing_heavy():
@@ -139,4 +142,6 @@ def test_breaks_test_split_gives_the_leaderboards_file(workspace, data_dir):
     answered = {
         " ".join(asked["question_text"].split()): row["decomposition"] for row, asked in rows if row["decomposition"]
     }
-    assert answered == {example.input: "return a ;return b of #1" for example in run.data.evaluation_set}
+    assert answered == {
+        example.input: "return a ;return b of #1" for example in run.artifact("evaluation_set").examples
+    }

@@ -1,12 +1,14 @@
-from dataclasses import replace
-
 import dagster as dg
 import pytest
 
 from dagster_project.definitions import defs
 from dagster_project.instance import open_instance
-from epr_assets.rows import read_rows, write_rows
+from epr_assets.config.schema import FIELDS
+from epr_assets.steps.graph import all_steps, direct_needs
+from tests.servers import answer, fault, mock_server
 from tests.workspace import demo_rows
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def upstream(*keys):
@@ -16,12 +18,29 @@ def upstream(*keys):
     }
 
 
+def launch(job, dataset, settings=None, **options):
+    config = QUIET | {"resources": {"settings": {"config": settings or {}}}}
+    return defs().resolve_job_def(job).execute_in_process(config, partition_key=dataset, **options)
+
+
+def materialized(result):
+    return [event.asset_key.to_user_string() for event in result.get_asset_materialization_events()]
+
+
 def test_lineage_is_true(workspace):
     assert upstream("bm25/prompts") == {"examples", "evaluation_set"}
     assert upstream("cbr/faiss_index") == {"examples", "candidate_sets", "cbr/labels", "cbr/encoders"}
     assert {"lm_scores", "epr/labels", "epr/encoders", "epr/faiss_index"} < upstream("promotion")
     workspace.configure({"registry.method": "bm25"})
     assert upstream("promotion") == {"examples", "registered_model"}
+
+
+def test_each_asset_declares_the_deps_that_its_step_is_handed(workspace):
+    graph, steps = defs().resolve_asset_graph(), all_steps("epr")
+    for key in steps:
+        node = graph.get(dg.AssetKey(key.split("/")))
+        assert {parent.to_user_string() for parent in node.parent_keys} == set(direct_needs(steps, key) or ["source"])
+        assert node.description.endswith(".")
 
 
 @pytest.mark.parametrize("method", ["epr", "sbert"])
@@ -42,69 +61,88 @@ def test_a_users_dataset_is_a_partition_with_its_schedule_and_sensor(workspace):
 
 
 def test_materialize_all_skips_costly_methods_unless_the_launchpad_names_them(finished):
-    config = {"resources": {"settings": {"config": {"evaluation": {"costly_methods": ["lm_oracle"]}}}}}
-    result = defs().resolve_job_def("paper_tables").execute_in_process(config, partition_key="demo")
-    keys = [event.asset_key.to_user_string() for event in result.get_asset_materialization_events()]
+    keys = materialized(launch("paper_tables", "demo", {"evaluation": {"costly_methods": ["lm_oracle"]}}))
     assert keys[-1] == "report"
     assert {"lm_oracle/evaluation", "cbr/evaluation", "epr/embedding_map"} < set(keys)
     assert not [key for key in keys if key.startswith(("brute_force", "any_correct"))]
-    assert {check.check_name for check in result.get_asset_check_evaluations() if check.passed} == {
-        "no_own_candidate",
-        "labels_disjoint",
-        "index_covers_pool",
-        "within_budget",
-    }
 
 
-def test_a_materialization_shows_its_figures_fingerprint_and_mlflow_run(finished):
+@pytest.mark.parametrize(("job", "last"), [("train", "promotion"), ("compare", "report")])
+def test_a_job_trains_only_the_partitions_own_method(workspace, ready, job, last):
+    workspace.own(demo_rows(40), registry={"method": "sbert"})
+    keys = materialized(launch(job, "own"))
+    assert {"sbert/faiss_index", "promotion", last} <= set(keys)
+    assert not [key for key in keys if key.startswith(("epr", "lm_scores", "candidate_sets"))]
+
+
+def test_epr_run_launches_the_job_that_the_ui_has(finished):
     with open_instance(finished.home) as instance:
-        event = instance.get_latest_materialization_event(dg.AssetKey(["epr", "encoders"])).asset_materialization
-    run_id = next(row["run_id"] for row in finished.first_run["results"] if row["method"] == "epr")
-    assert event.partition == "demo"
-    assert event.tags["dagster/data_version"] == finished.pipeline().fingerprint("epr/encoders")
-    assert {"recall_at_5", "recall_at_5_untrained", "loss_curve", "seconds"} < set(event.metadata)
-    assert event.metadata["mlflow_run"].url.endswith(run_id)
+        assert instance.get_runs(ascending=True, limit=1)[0].job_name == "compare"
+
+
+def test_the_launchpad_lists_each_setting_with_its_type_and_overrides_none(workspace):
+    fields = defs().resources["settings"].config_schema.config_type.fields
+    assert {key: (fields[key].default_value, fields[key].description) for key in FIELDS} == {
+        key: (None, field.description) for key, field in FIELDS.items()
+    }
+    types = {key: fields[key].config_type.inner_type.given_name for key in FIELDS}
+    assert [types[key] for key in ("training.epochs", "labels.score_stop", "evaluation.size")] == [
+        "Int",
+        "Bool",
+        "Size",
+    ]
+    with pytest.raises(dg.DagsterInvalidConfigError, match=r"evaluation\.split"):
+        launch("compare", "demo", {"evaluation.split": "devv"})
 
 
 @pytest.mark.parametrize(
-    ("key", "file", "spoil"),
+    ("settings", "size"),
     [
-        ("candidate_sets", "sets.parquet", lambda row: {"candidates": [row["query"]]}),
-        ("epr/labels", "labels.parquet", lambda row: {"negatives": row["positives"]}),
-        ("bm25/prompts", "prompts.parquet", lambda row: {"tokens": 2040}),
+        ({}, 8),
+        ({"evaluation.size": 3, "training.learning_rate": "1e-4", "lm.inference": None}, 3),
+        ({"evaluation": {"size": 4}}, 4),
     ],
 )
-def test_each_check_finds_a_violation(finished, tmp_path, monkeypatch, key, file, spoil):
-    run = finished.pipeline()
-    first, *rest = read_rows(run.artifact(key).path / file)
-    write_rows(tmp_path / file, [first | spoil(first), *rest])
-    spoilt = replace(run.artifact(key), path=tmp_path)
-    monkeypatch.setattr(run, "artifact", lambda _: spoilt)
-    assert run.steps[key].check.violations(run) == 1
+def test_the_launchpad_takes_a_key_dotted_or_nested(workspace, settings, size):
+    result = launch("compare", "demo", settings, asset_selection=[dg.AssetKey("evaluation_set")])
+    assert result.asset_materializations_for_node("evaluation_set")[0].metadata["dagster/row_count"].value == size
 
 
-def test_the_index_check_finds_a_missing_vector(finished):
-    run = finished.pipeline()
-    run.artifact("epr/faiss_index")
-    run.data.pool.append(run.data.holdout[0])
-    assert run.steps["epr/faiss_index"].check.violations(run) == 1
+def test_a_materialization_shows_its_figures_table_fingerprint_and_mlflow_run(finished):
+    with open_instance(finished.home) as instance:
+        encoders, labels = (
+            instance.fetch_materializations(dg.AssetKey(["epr", name]), 1, ascending=True)
+            .records[0]
+            .asset_materialization
+            for name in ("encoders", "labels")
+        )
+    run_id = next(row["run_id"] for row in finished.first_run["results"] if row["method"] == "epr")
+    assert encoders.partition == "demo"
+    assert encoders.tags["dagster/data_version"] == finished.pipeline().fingerprint("epr/encoders")
+    assert {"recall_at_5", "recall_at_5_untrained", "loss_curve", "seconds"} < set(encoders.metadata)
+    assert encoders.metadata["mlflow_run"].url.endswith(run_id)
+    columns = labels.metadata["dagster/column_schema"].schema.columns
+    assert [column.name for column in columns] == ["query", "positives", "negatives"]
+    assert labels.metadata["dagster/row_count"].value == labels.metadata["labelled_queries"].value
+    assert len(labels.metadata["first_rows"].records) == 5
 
 
-def test_a_schedule_runs_only_what_has_changed_and_says_why_not(workspace):
-    workspace.configure({"registry.method": "bm25"})
-    workspace.own(demo_rows(40), schedule="0 3 * * *")
+def test_failed_checks_warn_and_stop_nothing(workspace, ready):
+    workspace.write_table("dev.csv", demo_rows(40)[:5])
+    workspace.own(demo_rows(40), dev="dev.csv")
+    with mock_server(lambda request: answer("on and on " * 20)) as server:
+        workspace.configure({"lm.inference": "chat:x", "server.url": server.url, "registry.method": "bm25"})
+        result = launch("compare", "own")
+    failed = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    assert {check.check_name for check in failed} == {"inputs_not_in_pool", "answers_not_cut_off"}
+    assert {check.severity for check in failed} == {dg.AssetCheckSeverity.WARN}
+    assert materialized(result)[-1] == "report"
 
-    def tick():
-        loaded = defs()
-        with open_instance(workspace.home) as instance:
-            context = dg.build_schedule_context(instance, repository_def=loaded.get_repository_def())
-            return loaded.resolve_schedule_def("own_schedule").evaluate_tick(context)
 
-    (request,) = tick().run_requests
-    assert request.partition_key == "own"
-    assert dg.AssetKey("promotion") in request.asset_selection
-    workspace.epr("run")
-    workspace.own(demo_rows(40)[::-1], schedule="0 3 * * *")
-    assert tick().skip_message.startswith("Nothing has changed")
-    workspace.configure({"prompt.max_examples": 2})
-    assert tick().run_requests
+@pytest.mark.parametrize(("status", "succeeds"), [(503, True), (401, False)])
+def test_only_a_served_lms_passing_errors_are_retried(workspace, ready, status, succeeds):
+    with mock_server(lambda request: fault(status, "no") if len(server.requests) <= 2 else answer("x")) as server:
+        served = {"lm.inference": "chat:x", "server.url": server.url, "server.retries": 1, "server.concurrency": 1}
+        workspace.configure(served)
+        workspace.epr("run", "--method", "random", code=0 if succeeds else 2)
+    assert len(server.requests) == (2 + 8 if succeeds else 1)

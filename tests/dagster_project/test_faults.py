@@ -10,9 +10,6 @@ import pytest
 
 from dagster_project.instance import open_instance
 from epr_assets import PromptRetriever
-from epr_assets.methods.table import METHODS
-from epr_assets.steps.candidates import stored_sets
-from epr_assets.steps.predictions import stored_predictions
 from epr_assets.tracking.server import TrackingServer
 from tests.servers import dask_scheduler, dask_worker, free_port
 from tests.workspace import Workspace, answers_http, wait_for
@@ -33,7 +30,7 @@ def cached(home):
 
 
 def scores(workspace):
-    return [score for found in stored_sets(workspace.pipeline(), "lm_scores") for score in found.scores]
+    return [score for found in workspace.pipeline().artifact("lm_scores").sets() for score in found.scores]
 
 
 def test_the_same_command_carries_on_after_a_kill_in_scoring_training_and_registering(workspace, tiny_settings):
@@ -50,13 +47,13 @@ def test_the_same_command_carries_on_after_a_kill_in_scoring_training_and_regist
 
     kill_when(lambda: cached(home) > 500, "scoring")
     kept = cached(home)
-    assert not workspace.pipeline().find("lm_scores")
+    assert not workspace.pipeline().stored("lm_scores")
     kill_when(lambda: list(home.checkpoints.glob("*.safetensors")), "an epoch")
     assert workspace.pipeline().artifact("lm_scores").summary.values["pairs_sent_to_lm"] == 330 * 20 - kept
-    assert not workspace.pipeline().find("epr/encoders")
+    assert not workspace.pipeline().stored("epr/encoders")
     kill_when(lambda: list(home.mlflow.glob("artifacts/*/models/*")), "registering")
     assert "Training carries on after step" in (workspace.folder / "started.log").read_text()
-    assert not workspace.pipeline().find("registered_model")
+    assert not workspace.pipeline().stored("registered_model")
     assert workspace.json(*command)["lm_pairs_scored"] == 0
 
     with TrackingServer(home).connected() as client:
@@ -106,7 +103,7 @@ def test_a_real_mlflow_server_gets_the_model_and_its_outage_loses_nothing(worksp
     told = workspace.process("run", "--method", "epr", code=2).stderr
     assert f"MLflow at http://127.0.0.1:{port} failed" in told
     assert "hunter2" not in told
-    assert workspace.pipeline().find("lm_scores")
+    assert workspace.pipeline().stored("lm_scores")
 
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     server = f"server --backend-store-uri sqlite:///server.db --host 127.0.0.1 --port {port} --workers 1".split()
@@ -126,6 +123,6 @@ def test_a_run_on_two_dask_workers_gives_the_local_result(workspace, tiny_settin
     (workspace.folder / "alone").mkdir()
     alone = Workspace(workspace.folder / "alone", tiny_settings | PRECISE)
     local, _ = alone.compute("demo", *keys)
-    assert run.models.pairs_scored == local.models.pairs_scored > 0
+    assert run.resources.models.pairs_scored == local.resources.models.pairs_scored > 0
     assert scores(workspace) == pytest.approx(scores(alone), abs=1e-3)
-    assert stored_predictions(run, METHODS["bm25"]) == stored_predictions(local, METHODS["bm25"])
+    assert run.artifact("bm25/predictions").rows() == local.artifact("bm25/predictions").rows()

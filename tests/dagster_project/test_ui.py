@@ -12,7 +12,6 @@ import requests
 from playwright.sync_api import expect
 
 from dagster_project.instance import open_instance
-from epr_assets.tracking.registry import Registry
 from epr_assets.tracking.server import TrackingServer
 from tests.servers import ROOT, free_port
 from tests.workspace import answers_http, demo_rows, wait_for
@@ -73,9 +72,7 @@ def test_materializing_a_partition_shows_its_metrics_while_a_command_runs_too(wo
             assert len(client.search_model_versions("name = 'epr-demo'")) == 1
 
         page.goto(f"{url}/assets/epr/evaluation?view=partitions&partition=demo")
-        expect(page.get_by_role("row", name=re.compile(r"^em_.*_high"))).to_contain_text(
-            f"{results[2]['high']:.5f}"[:5]
-        )
+        expect(page.get_by_role("row", name=re.compile("^accuracy_high"))).to_contain_text(f"{results[2]['high']:.4f}")
         expect(page.get_by_role("row", name=re.compile("^mlflow_run"))).to_contain_text(results[2]["run_id"])
         page.goto(f"{url}/assets/report?view=partitions&partition=demo")
         page.goto(page.locator("a[href$='report.html'][href^='http']").first.get_attribute("href"))
@@ -110,14 +107,14 @@ def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspa
 
         workspace.write_table("own.csv", demo_rows(50))
         assert wait_for(lambda: finished_runs(instance, 2), "the sensor's run")[0].is_success
-        assert Registry(TrackingServer(workspace.home)).champion("epr-own") == 2
+        assert workspace.pipeline("own").registry.champion() == 2
 
         with (workspace.folder / "own.csv").open("a") as file:
             file.write('half,"saved')
         failed = wait_for(lambda: finished_runs(instance, 3), "the run on the cut-off file")[0]
         (failure, *_) = instance.all_logs(failed.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
         assert "line 52" in failure.dagster_event.step_failure_data.error.message
-        assert Registry(TrackingServer(workspace.home)).champion("epr-own") == 2
+        assert workspace.pipeline("own").registry.champion() == 2
 
 
 def test_dagster_dev_loads_the_workspace_file(workspace):

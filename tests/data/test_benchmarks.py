@@ -9,10 +9,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from epr_assets import EprError
-from epr_assets.config.settings import Data
 from epr_assets.data.benchmark import Archive
 from epr_assets.data.datasets import BUILT_IN
 from epr_assets.data.demo import generate
+from epr_assets.data.settings import DataSettings
 from epr_assets.serving.example import Example
 
 TURN = {"user_utterance": {"original_text": "am I free"}, "lispress": "(Yield (Free))", "skip": True}
@@ -42,7 +42,7 @@ def place(folder, name, text):
 def test_a_benchmark_is_read_in_its_makers_format(name, tmp_path, monkeypatch):
     monkeypatch.setenv("EPR_DATA_DIR", str(tmp_path))
     place(tmp_path, name, FILES[name][0])
-    rows = BUILT_IN[name].read("train", Data(), tmp_path)
+    rows = BUILT_IN[name].read("train", DataSettings(), tmp_path)
     assert rows.examples == [FILES[name][1]]
     assert "stand-in" in rows.origin
 
@@ -53,14 +53,14 @@ def test_an_empty_or_cut_off_file_is_refused(name, kept, tmp_path, monkeypatch):
     monkeypatch.setenv("EPR_DATA_DIR", str(tmp_path))
     place(tmp_path, name, FILES[name][0][:kept])
     with pytest.raises(EprError, match="cut off"):
-        BUILT_IN[name].read("train", Data(), tmp_path)
+        BUILT_IN[name].read("train", DataSettings(), tmp_path)
 
 
 def test_a_missing_split_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("EPR_DATA_DIR", str(tmp_path))
     place(tmp_path, "mtop", FILES["mtop"][0])
     with pytest.raises(EprError, match=r"test\.txt is missing"):
-        BUILT_IN["mtop"].read("test", Data(), tmp_path)
+        BUILT_IN["mtop"].read("test", DataSettings(), tmp_path)
 
 
 @pytest.fixture
@@ -88,30 +88,30 @@ def hosted(name, text, folder, host, checksum=None):
 def test_a_download_is_read_and_then_cached(name, tmp_path, host, monkeypatch):
     monkeypatch.delenv("EPR_DATA_DIR", raising=False)
     benchmark = hosted(name, FILES[name][0], tmp_path, host)
-    assert benchmark.read("train", Data(), tmp_path / "downloads").examples == [FILES[name][1]]
+    assert benchmark.read("train", DataSettings(), tmp_path / "downloads").examples == [FILES[name][1]]
     (tmp_path / "archive.zip").unlink()
-    assert benchmark.read("train", Data(), tmp_path / "downloads").examples == [FILES[name][1]]
+    assert benchmark.read("train", DataSettings(), tmp_path / "downloads").examples == [FILES[name][1]]
     with pytest.raises(EprError, match="Cannot download"):
-        benchmark.read("train", Data(), tmp_path / "elsewhere")
+        benchmark.read("train", DataSettings(), tmp_path / "elsewhere")
 
 
 def test_a_wrong_checksum_leaves_nothing_and_says_how_to_go_on(tmp_path, host, monkeypatch):
     monkeypatch.delenv("EPR_DATA_DIR", raising=False)
     with pytest.raises(EprError, match=r"checksum.*EPR_DATA_DIR/mtop/en/train.txt"):
-        hosted("mtop", FILES["mtop"][0], tmp_path, host, "0" * 64).read("train", Data(), tmp_path / "downloads")
+        hosted("mtop", FILES["mtop"][0], tmp_path, host, "0" * 64).read("train", DataSettings(), tmp_path / "downloads")
     assert not list((tmp_path / "downloads").iterdir())
 
 
 def test_the_real_mtop_downloads_as_it_reads(data_dir, tmp_path, host, monkeypatch):
-    local = BUILT_IN["mtop"].read("train", Data(), tmp_path)
+    local = BUILT_IN["mtop"].read("train", DataSettings(), tmp_path)
     monkeypatch.delenv("EPR_DATA_DIR")
     benchmark = hosted("mtop", (data_dir / "mtop/en/train.txt").read_bytes(), tmp_path, host)
-    assert benchmark.read("train", Data(), tmp_path / "downloads") == local
+    assert benchmark.read("train", DataSettings(), tmp_path / "downloads") == local
     assert local.origin == "the 15,667 official train rows"
 
 
 def test_the_real_smcalflow_keeps_every_turn(data_dir, tmp_path):
-    assert len(BUILT_IN["smcalflow"].read("dev", Data(), tmp_path).examples) == 14_751
+    assert len(BUILT_IN["smcalflow"].read("dev", DataSettings(), tmp_path).examples) == 14_751
 
 
 def test_the_demo_grows_without_changing_and_stays_varied():

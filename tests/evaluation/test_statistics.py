@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
@@ -35,10 +35,11 @@ def test_the_difference_has_the_interval_of_agresti_and_min():
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=60))
-def test_no_clear_difference_is_said_only_of_an_interval_that_holds_zero(pairs):
+@example([(0, 0.2)] * 8)
+def test_the_verdict_and_the_interval_agree_about_zero(pairs):
     found = compare(*(dict(enumerate(map(float, side))) for side in zip(*pairs, strict=True)))
     assert found.low <= found.difference <= found.high
-    assert found.p < 0.05 or found.low <= 0 <= found.high
+    assert found.low <= 0 <= found.high if found.p >= 0.05 else not found.low < 0 < found.high
 
 
 def test_copies_of_an_input_count_as_one():

@@ -1,8 +1,11 @@
+import pytest
+
 from epr_assets import PromptRetriever
 from epr_assets.locks import locked
 
 
-def test_clean_shows_first_and_keeps_what_is_current_reported_registered_or_paid_for(workspace):
+@pytest.mark.slow
+def test_clean_shows_first_and_keeps_what_is_current_reported_registered_or_paid_for(workspace, ready):
     experiment = ("run", "--method", "epr", "--set", "labels.candidates=3")
     workspace.epr(*experiment)
     workspace.epr("run", "--method", "epr")

@@ -6,35 +6,12 @@ import pytest
 from epr_assets import EprError
 from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.plan import make_plan
-from epr_assets.steps.prompts import stored_prompts
 from tests.workspace import copycat_lm, demo_rows
 
-TRAINING = {"epr/encoders", "epr/faiss_index"}
-ANSWERING = {f"{method}/{step}" for method in ("bm25", "epr") for step in ("prompts", "predictions", "evaluation")}
-EPR_ANSWERING = {key for key in ANSWERING if key.startswith("epr")}
 
-
-@pytest.mark.parametrize(
-    ("change", "stale"),
-    [
-        ({"lm.device": "cpu", "server.timeout": 5, "retrieval.seed": 3}, set()),
-        ({"evaluation.metric": "f1"}, {"bm25/evaluation", "epr/evaluation"}),
-        ({"evaluation.size": 9}, {"evaluation_set"} | ANSWERING),
-        ({"prompt.max_examples": 1}, ANSWERING),
-        ({"training.epochs": 3}, TRAINING | EPR_ANSWERING),
-        ({"labels.positives": 1}, {"epr/labels"} | TRAINING | EPR_ANSWERING),
-        ({"labels.candidates": 5}, {"candidate_sets", "lm_scores", "epr/labels"} | TRAINING | EPR_ANSWERING),
-    ],
-)
-def test_a_changed_setting_makes_stale_only_what_reads_it(finished, change, stale):
-    before, after = finished.pipeline(), finished.pipeline("demo", change)
-    keys = before.lineage(["bm25/evaluation", "epr/evaluation"])
-    assert {key for key in keys if before.fingerprint(key) != after.fingerprint(key)} == stale
-
-
-def test_a_missing_input_is_named(workspace):
-    with pytest.raises(EprError, match="Materialize candidate_sets first"):
-        workspace.pipeline().materialize("lm_scores")
+def test_all_missing_upstream_assets_are_named_at_once(workspace):
+    with pytest.raises(EprError, match=r"first: examples, candidate_sets, lm_scores\.$"):
+        workspace.pipeline().materialize("epr/labels")
 
 
 def test_a_damaged_artifact_is_computed_again_and_costs_no_lm_work(workspace):
@@ -43,7 +20,7 @@ def test_a_damaged_artifact_is_computed_again_and_costs_no_lm_work(workspace):
     (run.artifact("examples").path / "manifest.json").write_text("{")
     assert make_plan(workspace.pipeline(), ["lm_scores"])[0].reason == "it is damaged"
     again, computed = workspace.compute("demo", "epr/labels")
-    assert (computed, again.models.pairs_scored) == (["examples", "lm_scores"], 0)
+    assert (computed, again.resources.models.pairs_scored) == (["examples", "lm_scores"], 0)
 
 
 def test_a_step_that_fails_leaves_nothing(workspace):
@@ -67,7 +44,7 @@ def test_scores_are_paid_for_once_across_changes(workspace):
         overrides = {"labels.queries": "all", "labels.candidates": candidates}
         planned = make_plan(workspace.pipeline("own", overrides), ["lm_scores"])[0].cost.pairs
         run, _ = workspace.compute("own", "lm_scores", overrides=overrides)
-        assert run.models.pairs_scored == planned
+        assert run.resources.models.pairs_scored == planned
         return planned
 
     first = scored(demo_rows(500), 10)
@@ -87,8 +64,8 @@ def test_gold_outputs_change_no_prompt_but_the_oracles(workspace):
             "own", *(f"{name}/prompts" for name in METHODS), overrides={"prompt.answer_tokens": None}
         )
         return {
-            name: [(row["prompt"], row["answer_tokens"]) for row in stored_prompts(run, method)]
-            for name, method in METHODS.items()
+            name: [(row["prompt"], row["answer_tokens"]) for row in run.artifact(f"{name}/prompts").prompts()]
+            for name in METHODS
         }
 
     true, false = prompts([gold for _, gold in rows[60:]]), prompts(["stock(eggs)\n" * 20] * 6)
@@ -100,9 +77,9 @@ def test_a_proxy_reuses_scores_and_packs_for_each_lm(finished, tmp_path, tiny_lm
 
     short = save_tiny_lm(tmp_path, "gpt2", context=200)
     run, computed = finished.compute("demo", "epr/evaluation", overrides={"lm.inference": [tiny_lm, short]})
-    assert (computed, run.models.pairs_scored) == (["epr/prompts", "epr/predictions", "epr/evaluation"], 0)
+    assert (computed, run.resources.models.pairs_scored) == (["epr/prompts", "epr/predictions", "epr/evaluation"], 0)
     longest = {
-        lm: max(row["tokens"] for row in stored_prompts(run, METHODS["epr"]) if row["lm"] == lm)
+        lm: max(row["tokens"] for row in run.artifact("epr/prompts").prompts() if row["lm"] == lm)
         for lm in (tiny_lm, short)
     }
     assert longest[short] <= 200 - 12 < longest[tiny_lm]
@@ -113,7 +90,6 @@ def test_a_proxy_reuses_scores_and_packs_for_each_lm(finished, tmp_path, tiny_lm
 @pytest.mark.parametrize("query", ["output", "pair"])
 @pytest.mark.parametrize("retriever", ["bm25", "sbert"])
 def test_candidates_match_on_what_is_asked(workspace, retriever, query):
-    from epr_assets.steps.candidates import stored_sets
 
     # Two rows share each output, and two others each input but for one word.
     words = "kitchen bedroom garage attic study hall cellar nursery porch lounge".split()
@@ -122,7 +98,8 @@ def test_candidates_match_on_what_is_asked(workspace, retriever, query):
     overrides = {"labels.retriever": retriever, "labels.query": query, "holdout.size": 0}
     run, _ = workspace.compute("own", "candidate_sets", overrides=overrides)
     key = (lambda example: example.output) if query == "output" else (lambda example: example.input.split()[0])
-    assert all(key(run.data.pool[found.query]) == key(run.data.pool[found.candidates[0]]) for found in stored_sets(run))
+    pool, sets = run.artifact("examples").pool, run.artifact("candidate_sets").sets()
+    assert all(key(pool[found.query]) == key(pool[found.candidates[0]]) for found in sets)
 
 
 def test_any_correct_is_one_shot_and_counts_the_best_answer(workspace):
@@ -146,7 +123,7 @@ def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_lar
         overrides = {"training.plus_queries": most, "training.plus_epochs": 3, "training.batch_size": 8}
         return finished.compute("demo", "epr_plus/encoders", overrides=overrides)[0].artifact("epr_plus/encoders")
 
-    pool = len(finished.pipeline().data.pool)
+    pool = len(finished.pipeline().artifact("examples").pool)
     assert len(trained(16).summary.curves["loss"]) == 3 * 2
     assert len(trained("all").summary.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
     assert trained(pool).path == trained("all").path

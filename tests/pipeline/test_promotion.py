@@ -1,41 +1,61 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from epr_assets import PromptRetriever
-from epr_assets.tracking.registry import Registry
+from epr_assets import EprError, PromptRetriever
+from epr_assets.hashing import fingerprint
 from epr_assets.tracking.server import TrackingServer
-from tests.workspace import copycat_lm
+from tests.workspace import Workspace, copycat_lm
+
+CHAMPION = "models:/epr-own@champion"
 
 
 def rows(count):
     """BM25 gets these right; an encoder that has hardly trained does not."""
-    return [(f"please do job{n % 10} for case{n}", f"label{n % 10}") for n in range(count)]
+    return [(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(count)]
 
 
 @pytest.fixture
-def project(workspace):
+def unnamed(workspace, ready):
+    """The default method, epr, is registered."""
     with copycat_lm() as server:
         workspace.own(rows(150))
-        workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url, "registry.method": "bm25"})
+        workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url})
+        workspace.requests = server.requests
         yield workspace
 
 
+@pytest.fixture
+def project(unnamed):
+    unnamed.configure({"registry.method": "bm25"})
+    return unnamed
+
+
 def decide(project, overrides=None):
-    run, _ = project.compute("own", "promotion", overrides=overrides)
-    return registry(project).champion("epr-own"), run.artifact("promotion").summary.values
+    pipeline, _ = project.compute("own", "promotion", overrides=overrides)
+    return pipeline.registry.champion(), pipeline.artifact("promotion").summary.values
 
 
-def registry(project):
-    return Registry(TrackingServer(project.home))
+def served(uri=CHAMPION):
+    return {(hit.input, hit.output) for hit in PromptRetriever.load(uri).select("x", 1000)}
+
+
+def pool(project):
+    return {(example.input, example.output) for example in project.pipeline("own").artifact("examples").pool}
 
 
 def test_a_worse_model_is_not_promoted_and_the_figures_are_in_mlflow(project):
-    project.epr("run", "--method", "bm25")
+    decide(project)
     project.configure({"registry.method": "epr"})
-    (result,) = project.json("run", "--method", "epr")["results"]
+    printed = project.json("run", "--method", "epr")
+    assert [(one["version"], one["champion"], one["decision"], one["promoted"]) for one in printed["promotions"]] == [
+        (2, 1, "champion", False)
+    ]
     with TrackingServer(project.home).connected() as client:
         assert int(client.get_model_version_by_alias("epr-own", "champion").version) == 1
-        assert "stays champion" in client.get_model_version("epr-own", "2").tags["promotion"]
-        metrics = client.get_run(result["run_id"]).data.metrics
+        assert "version 1 stayed champion" in client.get_model_version("epr-own", "2").tags["promotion"]
+        metrics = client.get_run(printed["results"][0]["run_id"]).data.metrics
     assert metrics["holdout_challenger"] < metrics["holdout_champion"] == 1
 
 
@@ -45,15 +65,65 @@ def test_when_new_weights_lose_the_champion_takes_the_new_rows(project):
     project.configure({"registry.method": "epr"})
     champion, summary = decide(project)
     assert (champion, summary["holdout_reindexed"]) == (3, 1)
-    served = {hit.input for hit in PromptRetriever.load("models:/epr-own@champion").select("x", 1000)}
-    assert served == {example.input for example in project.pipeline("own").data.pool}
+    assert served() == pool(project)
 
 
-def test_a_model_that_is_no_worse_is_promoted_and_a_rollback_holds(project):
+def test_removed_rows_leave_a_champion_that_wins_and_changed_rows_stay_out(project):
+    decide(project)
+    before = served()
+    gone = min(before)
+    # Each holdout input gets a near twin with a wrong output, so that neither contender with the new rows passes.
+    spoilt = [(text, "wrong") for text, _ in project_holdout(project)]
+    project.own([*(row for row in rows(150) if row != gone), *((f"{text} now", output) for text, output in spoilt)])
+    champion, summary = decide(project)
+    assert (champion, summary["outcome"]) == (3, "champion")
+    assert served() == before - {gone}
+
+
+def project_holdout(project):
+    return [(example.input, example.output) for example in project.pipeline("own").artifact("examples").holdout]
+
+
+def test_a_file_that_lost_much_of_itself_stops_until_a_person_says_so(project):
+    decide(project)
+    project.own(rows(60))
+    stopped = project.epr("run", "--method", "bm25", code=2)
+    assert "registry.max_removed=1" in stopped.stderr
+    assert "95% interval" in stopped.stdout
+    assert len(served()) > 100
+    decide(project, {"registry.max_removed": 1})
+    assert served() <= set(rows(60))
+    assert project.compute("own", "promotion")[1] == []
+
+
+def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed):
+    said = unnamed.epr("run", "--method", "epr").stdout
+    assert "clearly worse than bm25" in said
+    assert "The champion is version 2 (bm25)." in said
+    unnamed.configure({"registry.method": "epr"})
+    champion, summary = decide(unnamed)
+    assert (champion, "clearly worse than bm25" in summary["warning"]) == (1, True)
+
+
+def test_a_comparison_with_epr_registers_it_but_leaves_the_champion(unnamed):
+    unnamed.own(rows(150), default_method="epr_plus")
+    unnamed.configure({"holdout.size": 4})
+    assert decide(unnamed)[0] == 1
+    (serving,) = unnamed.json("run", "--method", "epr")["promotions"]
+    assert (serving["method"], serving["version"], serving["champion"]) == ("epr", 2, 1)
+    assert (serving["decision"], serving["champion_method"]) == ("unchanged", "epr_plus")
+
+
+def test_a_model_that_is_no_worse_is_promoted_and_a_rollback_holds_and_is_told(project):
     decide(project)
     project.own(rows(170))
     assert decide(project, {"evaluation.size": 3})[0] == 2
-    registry(project).promote("epr-own", 1)
+    registry = project.pipeline("own").registry
+    registry.promote(1)
+    assert "The champion is version 1 (bm25)." in project.epr("run", "--method", "bm25").stdout
+    assert "version 2 replaced version 1" in registry.tags(2)["promotion"]
+    with TrackingServer(project.home).connected() as client:
+        client.delete_model_version("epr-own", "2")
     assert decide(project)[0] == 1
 
 
@@ -68,15 +138,120 @@ def test_going_back_to_earlier_data_is_judged_again(project):
 def test_an_experiment_replaces_nothing_until_it_is_in_epr_toml(project):
     decide(project)
     champion, summary = decide(project, {"prompt.max_examples": 2})
-    assert champion == 1
-    assert "not those of epr.toml" in summary["decision"]
+    assert (champion, summary["outcome"]) == (1, "unchanged")
     project.configure({"prompt.max_examples": 2})
     assert decide(project)[0] == 2
 
 
-def test_with_no_holdout_only_the_first_version_is_promoted(project):
+def test_with_no_holdout_only_an_experiment_that_came_first_is_replaced(project):
     project.configure({"holdout.size": 0})
     assert decide(project, {"prompt.max_examples": 2})[0] == 1
+    assert decide(project)[0] == 2
+    project.own(rows(170))
     champion, summary = decide(project)
-    assert champion == 1
-    assert "no holdout" in summary["decision"]
+    assert (champion, "no holdout" in summary["decision"]) == (2, True)
+
+
+def test_an_input_that_is_too_long_counts_as_wrong_and_is_named(project, caplog):
+    project.write_table("dev.csv", [*rows(3), ("long dev " * 2000, "label0")])
+    project.own(rows(150), dev="dev.csv")
+    decide(project)
+    project.own([*rows(150), *((f"long{n} " * 2000, "label0") for n in range(40))], dev="dev.csv")
+    ran = project.epr("run", "--method", "bm25", "--json")
+    pipeline = project.pipeline("own")
+    holdout, decided = pipeline.artifact("examples").holdout, pipeline.artifact("promotion").summary
+    too_long = [example for example in holdout if example.input.startswith("long")]
+    assert len(decided.tables["too_long"]) == len(too_long) > 0
+    assert decided.values["holdout_challenger"] == pytest.approx(1 - len(too_long) / len(holdout))
+    assert (pipeline.artifact("bm25/evaluation").results[0].row["value"], "'long dev long" in ran.stderr) == (
+        0.75,
+        True,
+    )
+
+
+def test_a_champion_can_be_judged_by_an_lm_with_a_shorter_context(project, tmp_path):
+    from tests.tiny_models import save_tiny_lm
+
+    project.configure({"prompt.max_examples": 8})
+    decide(project)
+    project.configure({"lm.inference": save_tiny_lm(tmp_path / "short", "gpt2", context=100)})
+    assert decide(project)[0] == 2
+
+
+def model_folder(client):
+    return Path(client.get_model_version_download_uri("epr-own", "1").removeprefix("file://"))
+
+
+@pytest.mark.parametrize(
+    "lose",
+    [
+        lambda client: client.delete_model_version("epr-own", "1"),
+        lambda client: client.delete_registered_model("epr-own"),
+        lambda client: client.delete_registered_model_alias("epr-own", "champion"),
+        lambda client: shutil.rmtree(model_folder(client)),
+        lambda client: (model_folder(client) / "data/retriever/pool.parquet").write_text("cut"),
+    ],
+    ids=["version", "model", "alias", "all files", "one file"],
+)
+def test_what_mlflow_has_lost_is_registered_and_served_again(project, lose):
+    decide(project)
+    with TrackingServer(project.home).connected() as client:
+        lose(client)
+    with pytest.raises(EprError, match="epr run"):
+        served()
+    champion, summary = decide(project)
+    assert champion == summary["version"]
+    assert served() == pool(project)
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_project_serves_from_its_own_folder(project, tmp_path_factory, monkeypatch, move):
+    decide(project)
+    before, folder = served(), tmp_path_factory.mktemp("new") / "my project"
+    move(project.folder, folder)
+    shutil.rmtree(project.home.root, ignore_errors=True)
+    monkeypatch.chdir(folder)
+    assert served() == before
+    moved = Workspace(folder, project.settings)
+    moved.own(rows(170))
+    assert decide(moved)[0] == 2
+    assert not project.home.root.exists()
+
+
+def test_all_rows_can_be_served_and_are_left_out_when_the_champion_is_judged(project):
+    project.configure({"registry.all_rows": True})
+    decide(project)
+    assert served() == set(rows(150))
+    project.own(rows(250))
+    project.requests.clear()
+    champion, summary = decide(project)
+    assert (champion, served()) == (2, set(rows(250)))
+    assert summary["holdout_n"] > 15
+    asked = [[turn["content"] for turn in request.body["messages"]] for request in project.requests]
+    assert asked
+    assert not [turns for turns in asked if turns[-1] in turns[:-1]]
+
+
+def test_a_purge_leaves_a_removed_row_in_no_version_artifact_or_report(project):
+    import pandas as pd
+
+    project.epr("run", "--method", "bm25")
+    shown = project.pipeline("own").artifact("bm25/evaluation").verdicts()[0]["hit_inputs"][0]
+    project.own([row for row in rows(150) if row[0] != shown])
+    assert "still serves" in project.epr("clean", "--purge", "--yes", code=2).stderr
+    project.epr("run", "--method", "bm25")
+
+    def holders():
+        folders = (project.home.artifacts, project.home.report, project.home.mlflow)
+        paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+        texts = {
+            path: pd.read_parquet(path).to_json().encode() if path.suffix == ".parquet" else path.read_bytes()
+            for path in paths
+        }
+        return [path for path, text in texts.items() if any(f"{shown}{end}".encode() in text for end in ('"', "\\"))]
+
+    assert {path.name for path in holders()} >= {"pool.parquet", "verdicts.parquet", "report.html"}
+    assert "Dagster's history" in project.epr("clean", "--purge", "--yes").stdout
+    assert holders() == []
+    assert (project.pipeline("own").registry.versions(), served()) == ([2], pool(project))
+    assert "nothing to compute" in project.epr("plan", "--method", "bm25").stdout

@@ -1,8 +1,11 @@
+from itertools import permutations
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from rank_bm25 import BM25Okapi
 
+from epr_assets import PromptRetriever
 from epr_assets.data.demo import generate
 from epr_assets.serving import bm25
 from epr_assets.serving.example import Example
@@ -60,3 +63,20 @@ def test_chinese_inputs_find_the_examples_on_their_topic():
     searcher = LexicalSearcher([Example(text, topic) for topic, texts in topics.items() for text in texts], True)
     for query, topic in {"广州周末天气如何": "weather", "把闹钟改到六点": "alarm", "给哥哥打个电话": "call"}.items():
         assert [hit.output for hit in searcher.top(Example(query), 2)] == [topic, topic]
+
+
+@given(st.lists(sentences, min_size=1, max_size=40), st.sampled_from("abcdefgh"))
+def test_with_positive_weights_a_shared_word_raises_a_score_and_other_weights_stay(documents, word):
+    plain, mended = (next(bm25.BM25(documents, True, positive).scores([word])) for positive in (False, True))
+    assert [score > 0 for score in mended] == [word in document for document in documents]
+    assert np.array_equal(mended[plain > 0], plain[plain > 0])
+    assert np.array_equal(mended, plain) or not bm25.all_weights_are_positive(documents, True)
+
+
+def test_on_a_small_vocabulary_the_served_retriever_ranks_the_identical_input_first(workspace, tmp_path):
+    moves = [" ".join(words) for size in (3, 4) for words in permutations(["nod", "wave", "clap", "bow"], size)]
+    workspace.own([(text, text.upper()) for text in moves], registry={"method": "bm25"})
+    pipeline, _ = workspace.compute("own", "registered_model")
+    asked = min((example.input for example in pipeline.artifact("examples").pool), key=len)
+    PromptRetriever.load("models:/epr-own/1").save(tmp_path / "saved")
+    assert set(PromptRetriever.load(tmp_path / "saved").select(asked, 1)[0].input.split()) == set(asked.split())

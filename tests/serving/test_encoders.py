@@ -11,13 +11,13 @@ import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 
-from epr_assets.config.settings import Training
 from epr_assets.data.label import Label
 from epr_assets.errors import EprError
 from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
 from epr_assets.serving.example import Example
 from epr_assets.serving.sbert import SentenceEncoder
 from epr_assets.training.loop import Trainer
+from epr_assets.training.settings import Schedule, TrainingSettings
 from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_dpr, save_tiny_t5
 from tests.tiny_models import needing_custom_code, save_tiny_lm
@@ -114,7 +114,7 @@ def test_each_kind_trains_with_checkpoints(checkpoints, tmp_path, base):
     model = encoder(DualEncoder, checkpoints[base])
     before = model.embed_pool(QUERIES)
     triples = Triples(model, QUERIES, [Label(0, [1], [2]), Label(1, [0], [2])], False)
-    Trainer(model, triples, Training(epochs=2, batch_size=2)).fit(tmp_path / "checkpoint")
+    Trainer(model, triples, TrainingSettings(batch_size=2), Schedule(2, 1e-4)).fit(tmp_path / "checkpoint")
     assert (tmp_path / "checkpoint").exists()
     assert not np.array_equal(model.embed_pool(QUERIES), before)
     assert np.array_equal(reloaded(model, tmp_path / "saved").embed_pool(QUERIES), model.embed_pool(QUERIES))

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from epr_assets import EprError, PromptRetriever
-from epr_assets.methods.table import METHODS
-from epr_assets.steps.prompts import stored_prompts
 from tests.workspace import demo_rows
 
 CHAMPION = "models:/epr-demo@champion"
@@ -22,8 +20,8 @@ def retriever(finished):
 @pytest.mark.parametrize("method", ["epr", "epr_plus", "bm25", "sbert"])
 def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated(finished, method, tmp_path):
     run, _ = finished.compute("demo", f"{method}/prompts", "registered_model", overrides={"registry.method": method})
-    evaluated = [row["prompt"] for row in stored_prompts(run, METHODS[method])]
-    inputs = [example.input for example in run.data.evaluation_set]
+    evaluated = [row["prompt"] for row in run.artifact(f"{method}/prompts").prompts()]
+    inputs = [example.input for example in run.artifact("evaluation_set").examples]
     registered = PromptRetriever.load(run.artifact("registered_model").summary.values["model_uri"])
     registered.save(tmp_path / "saved")
     assert [registered.prompt(text) for text in inputs] == evaluated
@@ -55,10 +53,12 @@ def test_examples_added_from_many_threads_are_all_found_and_saved(retriever, tmp
 
 def test_an_added_example_scores_as_it_would_in_a_fresh_index(finished):
     run = finished.pipeline()
-    searcher = METHODS["epr"].searcher(run)
-    grown = searcher.over(run.data.pool[:50]).over(run.data.pool)
-    expected = dict(searcher.search(run.data.holdout[:1], 1000)[0])
-    assert dict(grown.search(run.data.holdout[:1], 1000)[0]) == pytest.approx(expected, abs=1e-3)
+    searcher = run.artifact("epr/faiss_index").searcher(
+        run.artifact("examples").pool, run.artifact("epr/encoders").load("cpu")
+    )
+    grown = searcher.over(run.artifact("examples").pool[:50]).over(run.artifact("examples").pool)
+    expected = dict(searcher.search(run.artifact("examples").holdout[:1], 1000)[0])
+    assert dict(grown.search(run.artifact("examples").holdout[:1], 1000)[0]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_mistakes_are_named_and_lose_nothing(retriever, tmp_path):
@@ -69,6 +69,9 @@ def test_mistakes_are_named_and_lose_nothing(retriever, tmp_path):
         (lambda: PromptRetriever.load("models:/epr-other@champion"), "not in the registry"),
         (lambda: retriever.add("a", "two\nlines"), "ends an answer"),
         (lambda: retriever.prompt("word " * 5000), "Shorten the input"),
+        (lambda: retriever.prompt("half \ud800"), "valid Unicode"),
+        (lambda: retriever.add("a", "\udfff"), "valid Unicode"),
+        (lambda: retriever.select("a", context="\ud800"), "valid Unicode"),
         (lambda: retriever.prompt_batch("one text"), "lists of strings"),
     ]:
         with pytest.raises(EprError, match=message):
@@ -99,7 +102,7 @@ def test_a_moved_folder_needs_no_network_home_dagster_or_lm(retriever, tmp_path)
     )
     prompt, modules = json.loads(done.stdout)
     assert prompt == retriever.prompt("lock the shed")
-    assert not {"dagster", "mlflow", "epr_assets.lm.local"} & set(modules)
+    assert not {"dagster", "mlflow", "epr_assets.lm", "epr_assets.training"} & set(modules)
     assert not (tmp_path / ".epr").exists()
 
 

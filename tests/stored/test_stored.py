@@ -1,7 +1,7 @@
 """What users stored with each format must open in every later release.
 
 An archive holds a project with tiny models and synthetic data, its home, saved retrievers, and what they gave when they
-were written. MLflow's store is left out: it holds absolute paths, and has migrations of its own.
+were written. `test_stored_mlflow.py` has a project with MLflow's store.
 """
 
 import json
@@ -15,7 +15,7 @@ import pytest
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.home import Home
-from epr_assets.pipeline.graph import open_pipeline
+from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.report.contents import collect
 from epr_assets.store.store import Store
 
@@ -42,8 +42,9 @@ def test_a_home_opens_whole_and_reports_its_results(expected):
 def test_its_scores_are_not_paid_for_again(expected):
     home = Home.from_environment()
     shutil.rmtree(home.artifacts / "own" / "lm_scores")
-    with closing(open_pipeline(Project.load(), "own", {}, home)) as run:
+    project = Project.load()
+    with closing(Pipeline(project, "own", project.settings("own"), Resources.at(home))) as run:
         for key in run.lineage(["lm_scores"]):
             artifact, _ = run.materialize(key)
     assert artifact.summary.values["pairs"] > 100
-    assert run.models.pairs_scored == 0
+    assert run.resources.models.pairs_scored == 0

@@ -5,13 +5,14 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from epr_assets.config.settings import Training
 from epr_assets.data.demo import generate
 from epr_assets.data.patterns import pattern
+from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 from epr_assets.serving.dual_encoder import SharedEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import COSINE_SCALE, ranking_loss
 from epr_assets.training.neighbourhoods import Neighbourhoods
+from epr_assets.training.settings import Schedule, TrainingSettings
 from tests.tiny_encoder import save_tiny_encoder
 
 POOL, UNSEEN = generate("train", 300), generate("dev", 100)
@@ -47,6 +48,8 @@ def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
         pairs = zip(UNSEEN, (POOL[at] for at in best), strict=True)
         return sum(pattern(a.input, a.output) == pattern(b.input, b.output) for a, b in pairs)
 
-    before, settings = right(), Training(epochs=10, learning_rate=3e-3, dtype="float32")
-    Trainer(model, Neighbourhoods(model, POOL, WEIGHTS), settings).fit(tmp_path / "checkpoint")
+    before, scorers = right(), [Surrogate(Overlaps(POOL), weights).scores for weights in (WEIGHTS, SIMILAR_INPUTS)]
+    Trainer(model, Neighbourhoods(model, POOL, *scorers), TrainingSettings(dtype="float32"), Schedule(10, 3e-3)).fit(
+        tmp_path / "checkpoint"
+    )
     assert right() > 1.3 * before

@@ -5,7 +5,6 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from epr_assets.config.settings import Training
 from epr_assets.data.demo import generate
 from epr_assets.data.label import Label
 from epr_assets.serving.dual_encoder import DualEncoder
@@ -14,6 +13,7 @@ from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.loop import Trainer, rate_factor
 from epr_assets.training.loss import contrastive_loss
 from epr_assets.training.recall import recall_at
+from epr_assets.training.settings import Schedule, TrainingSettings
 from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_encoder
 
@@ -107,8 +107,8 @@ def labels_by_call(queries):
 
 def train(name, epochs, queries=40, checkpoint=None):
     model = DualEncoder.pretrained(name, None, 256)
-    settings = Training(epochs=epochs, batch_size=20, learning_rate=3e-3, dtype="float32")
-    return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), settings).fit(checkpoint)
+    settings = TrainingSettings(batch_size=20, dtype="float32"), Schedule(epochs, 3e-3)
+    return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), *settings).fit(checkpoint)
 
 
 def test_training_improves_recall_on_unseen_queries(tmp_path):

@@ -1,4 +1,4 @@
-"""Giving a finished step's memory back."""
+"""A finished step gives its memory back to the system."""
 
 import ctypes
 import gc

@@ -1,0 +1,51 @@
+"""The `report` asset writes the HTML page, and sets the dataset's methods side by side in Dagster too."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import dagster as dg
+
+from dagster_project.assets.options import after_any
+from dagster_project.metadata import table
+from dagster_project.results import HEADERS, comparison_rows
+from dagster_project.runner import Results, Runner, failing_plainly
+from epr_assets.errors import EprError
+from epr_assets.methods.table import METHODS
+from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.reporting import publish_report
+from epr_assets.report.results import Result, results_of
+from epr_assets.report.write import PAGE
+
+
+def build_report(needs: Sequence[str]) -> dg.AssetsDefinition:
+    """Optional methods are not among `needs`, since Dagster warns of an upstream that was never materialized."""
+
+    @after_any(needs, priority=-2, group_name="report")
+    def report(context: dg.OpExecutionContext, runner: Runner) -> Results:
+        """The methods stand side by side here. One HTML page and one CSV file hold every stored evaluation."""
+        with failing_plainly():
+            pipeline, home = runner.pipeline, runner.pipeline.resources.home
+            fingerprint, link = publish_report(pipeline.resources)
+            results = _todays_results(pipeline)
+        rows = [
+            dict(zip(("method", "accuracy %", *HEADERS, "lm"), (*row, lm), strict=True))
+            for lm in dict.fromkeys(result.row["lm"] for result in results)
+            for row in comparison_rows([result for result in results if result.row["lm"] == lm])
+        ]
+        metadata = {"report": dg.MetadataValue.url(link), "path": dg.MetadataValue.path(home.report / PAGE)}
+        yield dg.MaterializeResult(
+            metadata={"methods": table(rows), **metadata} if rows else metadata,
+            data_version=dg.DataVersion(fingerprint),
+        )
+
+    return report
+
+
+def _todays_results(pipeline: Pipeline) -> list[Result]:
+    """A method that has never been evaluated is not looked at, since its fingerprint may need the Hub."""
+    results = []
+    for key in (f"{name}/evaluation" for name in METHODS):
+        if any(pipeline.store.folders(pipeline.dataset, key)):
+            with suppress(EprError):
+                results += results_of(pipeline.artifact(key))
+    return results

@@ -1,0 +1,45 @@
+"""Checks only warn, and stop no run. What each one tests is in `epr_assets/steps/checks.py`."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import dagster as dg
+
+from dagster_project.assets.options import asset_key
+from dagster_project.runner import Runner, failing_plainly
+from epr_assets.steps.checks import Finding, answers_not_cut_off, inputs_not_in_pool, loss_fell, not_worse_than_bm25
+from epr_assets.steps.step import Step
+
+
+def build_checks(steps: Mapping[str, Step], partitions: dg.PartitionsDefinition) -> Iterator[dg.AssetsDefinition]:
+    yield _warning(inputs_not_in_pool, "evaluation_set", partitions, after=["examples"])
+    for key, step in steps.items():
+        if key.endswith("/encoders"):
+            yield _warning(loss_fell, key, partitions)
+        elif key.endswith("/predictions"):
+            yield _warning(answers_not_cut_off, key, partitions)
+        elif key.endswith("/evaluation") and step.method and step.method.trained:
+            yield _warning(not_worse_than_bm25, key, partitions, after=["bm25/evaluation"])
+
+
+def _warning(
+    check: Callable[..., Finding | None], key: str, partitions: dg.PartitionsDefinition, after: Sequence[str] = ()
+) -> dg.AssetsDefinition:
+    spec = dg.AssetCheckSpec(
+        check.__name__,
+        asset=asset_key(key),
+        description=inspect.getdoc(check),
+        additional_deps=list(map(asset_key, after)),
+        partitions_def=partitions,
+    )
+
+    # Only a check that can be subset may give no result, as this one does where it cannot tell.
+    @dg.multi_asset_check(name=f"{key.replace('/', '__')}__{check.__name__}", specs=[spec], can_subset=True)
+    def compute(runner: dg.ResourceParam[Runner]) -> Iterator[dg.AssetCheckResult]:
+        with failing_plainly():
+            finding = runner.pipeline.call(check, key)
+        if finding:
+            severity = dg.AssetCheckSeverity.WARN
+            yield dg.AssetCheckResult(passed=finding.passed, severity=severity, description=finding.message)
+
+    return compute

@@ -1,0 +1,32 @@
+"""The template is the user's own, or else one that suits the training examples."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+from epr_assets.data.selection import TrainingData
+from epr_assets.service import Service
+from epr_assets.serving.template import Template
+from epr_assets.settings import Settings
+
+
+class TemplateSettings(Settings):
+    section = "prompt"
+
+    template: str | None = None
+    """How an example is written, with `{input}`, `{output}` and `{context}`. Unset: one that suits the data."""
+    instruction: str = ""
+    """Text that opens every prompt."""
+
+
+@dataclass(frozen=True)
+class ChosenTemplate(Service):
+    data: TrainingData
+    settings: TemplateSettings
+
+    def identity(self) -> dict[str, object]:
+        return {"template": asdict(self.template)}
+
+    @cached_property
+    def template(self) -> Template:
+        examples, numbered = self.data.pool + self.data.holdout, self.data.dataset.numbered_steps
+        return Template.suited_to(examples, self.settings.template, self.settings.instruction, numbered)

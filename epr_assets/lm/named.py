@@ -1,0 +1,108 @@
+"""An LM's name in the settings leads to its back end, its tokenizer and its identity."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from typing import Literal
+
+from epr_assets.errors import EprError
+from epr_assets.lm import hub
+from epr_assets.lm.base import LM
+from epr_assets.lm.cache import CachedLM, Kind
+from epr_assets.lm.models import Models
+from epr_assets.lm.served_url import checked_url
+from epr_assets.lm.settings import ContextSettings, LMSettings, ServerSettings
+from epr_assets.serving.template import Pair
+from epr_assets.serving.tokens import Tokens
+
+
+def served_api(name: str) -> Literal["chat", "completions"] | None:
+    return "chat" if name.startswith("chat:") else "completions" if name.startswith("completions:") else None
+
+
+@dataclass(frozen=True)
+class NamedLM:
+    name: str
+    models: Models
+    settings: LMSettings
+    server: ServerSettings
+    context: ContextSettings
+
+    @property
+    def api(self) -> Literal["chat", "completions"] | None:
+        return served_api(self.name)
+
+    def identity(self) -> dict[str, str]:
+        """Its results depend on this alone. The precision is the one asked for, so new hardware rescores nothing."""
+        if self.api:
+            return {"model": self.name, "url": checked_url(self.server.url or "")}
+        return self.models.pinned(self.name) | {"dtype": self.settings.dtype}
+
+    @property
+    def tokenizer_name(self) -> str:
+        chosen = (self.context.tokenizer or self.settings.scoring) if self.api else self.name
+        if served_api(chosen):
+            raise EprError(f"No tokenizer counts the prompt of {self.name}. Name a Hub model's in prompt.tokenizer.")
+        return chosen
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.models.tokens(self.tokenizer_name)
+
+    @property
+    def context_size(self) -> int:
+        own = None if self.api else hub.context_size(self.name, self.models.revision(self.name))
+        return own or self.context.context_tokens
+
+    @contextmanager
+    def opened(self) -> Iterator[CachedLM]:
+        """Give the LM behind the cache. Its weights are loaded at the first miss, and freed when the block ends."""
+        with ExitStack() as stack:
+            cached = CachedLM(self.models.cache, self.identity(), lambda: self._load(stack))
+            try:
+                yield cached
+            finally:
+                self.models.pairs_scored += cached.sent["pairs"]
+
+    def score_what_fits(self, opened: LM, pairs: Sequence[Pair]) -> list[float | None]:
+        """Score the pairs, and give None for each that is too long for the LM."""
+        limit = self.context_size
+
+        def fits(text: str) -> bool:
+            # No token is shorter than a byte, so few texts need counting.
+            return len(text.encode()) + 2 <= limit or self.tokens.count(text) <= limit
+
+        fitting = [fits("".join(pair)) for pair in pairs]
+        scores = iter(opened.score(list(compress(pairs, fitting))))
+        return [next(scores) if fit else None for fit in fitting]
+
+    def _load(self, stack: ExitStack) -> LM:
+        if self.api:
+            from epr_assets.lm.served import ServedLM
+
+            model = self.name.partition(":")[2]
+            return self.models.client(self.name, partial(ServedLM, model, api=self.api, **self.server.model_dump()))
+        settings, revision = self.settings, self.models.revision(self.name)
+        if settings.scheduler:
+            from epr_assets.lm.workers import WorkerLM
+
+            remote = WorkerLM(settings.scheduler, self.name, settings.dtype, device=settings.device, revision=revision)
+            return stack.enter_context(closing(remote))
+        from epr_assets.lm.local import LocalLM
+
+        return LocalLM(self.name, settings.dtype, device=settings.device, revision=revision)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A step would ask this of an LM. `epr plan` turns it into tokens and time."""
+
+    lm: NamedLM
+    kind: Kind
+    count: int
+    like: Sequence[object]
+    """These pairs or prompts are typical of it."""
+    exact: bool
+    """Where this is false, `count` is an upper bound, because the cache cannot be asked yet."""

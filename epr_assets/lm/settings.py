@@ -1,0 +1,53 @@
+"""These settings name the LMs, and say where they run."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from epr_assets.hardware import Precision
+from epr_assets.settings import NO_EFFECT, Device, Names, Settings
+
+
+class LMSettings(Settings):
+    section = "lm"
+
+    scoring: str = "HuggingFaceTB/SmolLM2-135M"
+    """The LM that scores candidates: a Hub name, a folder, or `completions:MODEL` on a server."""
+    inference: Names = ()
+    """The LMs that answer, named likewise or as `chat:MODEL`. The first is served for. Unset: the scoring LM."""
+    dtype: Precision = "auto"
+    """Precision of local LMs. `auto` is bfloat16 where the hardware has it natively, else float32."""
+    device: Device = "auto"
+    """Where local LMs run: `auto`, `cpu`, `cuda` or `cuda:N`."""
+    scheduler: Annotated[str | None, NO_EFFECT] = None
+    """Address of a Dask scheduler, whose workers then run the local LMs."""
+
+    @property
+    def inference_names(self) -> tuple[str, ...]:
+        return self.inference or (self.scoring,)
+
+
+class ServerSettings(Settings):
+    section = "server"
+
+    url: str | None = None
+    """Base URL of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
+    key_variable: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$"), NO_EFFECT] = "OPENAI_API_KEY"
+    """Name of the environment variable that holds the key."""
+    concurrency: Annotated[PositiveInt, NO_EFFECT] = 4
+    """Requests in flight at once."""
+    timeout: Annotated[PositiveFloat, NO_EFFECT] = 60
+    """Seconds to wait for one request."""
+    retries: Annotated[NonNegativeInt, NO_EFFECT] = 5
+    """Further tries of a request that failed. Unless it is 0, Dagster then also tries the asset twice more."""
+    max_calls: Annotated[PositiveInt | None, NO_EFFECT] = None
+    """Most calls to one served LM in one run. Unset: no cap."""
+
+
+class ContextSettings(Settings):
+    section = "prompt"
+
+    context_tokens: PositiveInt = 2048
+    """Tokens for prompt and answer together, or the LM's own limit where that is smaller."""
+    tokenizer: str | None = None
+    """The tokenizer that counts the budget of a served LM. Unset: the scoring LM's."""

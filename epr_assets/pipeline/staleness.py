@@ -1,0 +1,21 @@
+"""Dagster cannot see an edited file or setting by itself, so this tells it what has changed."""
+
+from epr_assets import hashing
+from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.plan import why_stale
+
+
+def source_version(pipeline: Pipeline) -> str:
+    """This changes with the dataset's examples, and with any setting that can change a result."""
+    examples = [pipeline.fingerprint(key) for key in ("examples", "evaluation_set")]
+    return hashing.fingerprint(examples, pipeline.settings.identity())
+
+
+def ever_computed(pipeline: Pipeline) -> list[str]:
+    computed = {found.manifest.key for found in pipeline.store.stored(pipeline.dataset)}
+    return [key for key in pipeline.steps if key in computed]
+
+
+def out_of_date(pipeline: Pipeline, key: str) -> str | None:
+    """Say why the asset is not stored for today's examples and settings, or give None if it is."""
+    return None if pipeline.stored(key) else why_stale(pipeline, key)

@@ -1,0 +1,54 @@
+"""A check warns that a result may mislead. It is handed artifacts as a step is, and gives None if it cannot tell."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from epr_assets.steps.encoders import Encoders
+from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
+from epr_assets.steps.examples import EvaluationSet, Examples
+from epr_assets.steps.predictions import Predictions
+
+_CUT_OFF_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    passed: bool
+    message: str
+
+
+def inputs_not_in_pool(evaluation_set: EvaluationSet, examples: Examples | None) -> Finding | None:
+    """No evaluation input is also in the pool, where its answer could simply be looked up."""
+    if not examples:
+        return None
+    pool, asked = {example.input_text for example in examples.pool}, evaluation_set.examples
+    shared = [example.input for example in asked if example.input_text in pool]
+    such_as = f", such as {shared[0][:60]!r}. Accuracy on new inputs will be lower" if shared else ""
+    return Finding(not shared, f"{len(shared):,} of {len(asked):,} evaluation inputs are in the pool{such_as}.")
+
+
+def loss_fell(encoders: Encoders) -> Finding | None:
+    """The loss is lower in the last quarter of training than in the first."""
+    if len(losses := encoders.summary.curves["loss"]) < 2:
+        return None
+    quarter = max(1, len(losses) // 4)
+    first, last = fmean(losses[:quarter]), fmean(losses[-quarter:])
+    remedy = "" if last < first else " Try more epochs, or another learning rate."
+    return Finding(last < first, f"The loss went from {first:.3f} to {last:.3f}.{remedy}")
+
+
+def answers_not_cut_off(predictions: Predictions) -> Finding | None:
+    """No more than one answer in twenty ran out of room."""
+    if "answers_cut_off" not in (values := predictions.summary.values):
+        return None
+    cut_off, answers = int(values["answers_cut_off"]), int(values["answers"])
+    passed = cut_off <= _CUT_OFF_SHARE * answers
+    remedy = "" if passed else " Raise prompt.answer_tokens, unless the LM fails to stop."
+    return Finding(passed, f"{cut_off:,} of {answers:,} answers used all of their room.{remedy}")
+
+
+def not_worse_than_bm25(evaluation: Evaluation, baseline: BaselineEvaluation | None) -> Finding | None:
+    """The trained method is not clearly worse than BM25 on the same examples."""
+    if not (baseline and evaluation.results and (found := evaluation.results[0].against(baseline.results[0]))):
+        return None
+    return Finding(not found.clearly_worse, f"Against bm25: {found.verdict}, n = {found.n}.")

@@ -1,0 +1,64 @@
+"""Each inference LM has a packer, which fits examples to that LM's tokenizer and context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from epr_assets.data.selection import TrainingData
+from epr_assets.data.template import ChosenTemplate
+from epr_assets.lm.named import NamedLM
+from epr_assets.lm.roles import InferenceLMs
+from epr_assets.methods.method import Method
+from epr_assets.service import Service
+from epr_assets.serving.example import Example
+from epr_assets.serving.packing import Packer, answer_room
+from epr_assets.serving.template import Prompt
+from epr_assets.settings import Settings, Size
+
+
+class BudgetSettings(Settings):
+    section = "prompt"
+
+    max_examples: Size = 8
+    """Most examples in a prompt: 1 is the one-shot setting, and `all` takes as many as fit."""
+    answer_tokens: PositiveInt | None = None
+    """Room for the answer. Unset: enough for the longest pool output, up to a quarter of the context."""
+
+
+@dataclass(frozen=True)
+class Packers(Service):
+    method: Method
+    data: TrainingData
+    inference: InferenceLMs
+    chosen: ChosenTemplate
+    settings: BudgetSettings
+
+    def identity(self) -> dict[str, object]:
+        """An LM counts here by its tokenizer alone, so another precision or server changes no prompt."""
+        lms = self.inference.lms
+        return {
+            **self.settings.identity(),
+            **self.chosen.identity(),
+            "prompt.max_examples": self.max_examples,
+            "prompt.context_tokens": lms[0].context.context_tokens,
+            "tokenizers": [{"lm": lm.name, "tokenizer": lm.models.pinned(lm.tokenizer_name)} for lm in lms],
+        }
+
+    @property
+    def max_examples(self) -> int | Literal["all"]:
+        return 1 if self.method.each_hit_alone else self.settings.max_examples
+
+    def of(self, lm: NamedLM) -> Packer:
+        template, context = self.chosen.template, min(lm.context.context_tokens, lm.context_size)
+        room = self.settings.answer_tokens or answer_room(self.data.pool, template, lm.tokens, context)
+        most = None if self.max_examples == "all" else self.max_examples
+        return Packer(template, lm.tokens, context, room, most, chat=lm.api == "chat")
+
+    def typical_prompts(self, lm: NamedLM) -> Sequence[Prompt]:
+        """Make prompts of about the real ones' size, without retrieving or tokenizing."""
+        pool: list[Example] = self.data.pool
+        count = len(pool) if self.max_examples == "all" else self.max_examples
+        starts, most_characters = range(0, min(len(pool), 20 * count), count), 3 * lm.context.context_tokens
+        return [self.chosen.template.text(pool[at : at + count], pool[at])[:most_characters] for at in starts]
