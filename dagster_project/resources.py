@@ -41,7 +41,7 @@ class MlflowResource(dg.ConfigurableResource[TrackingServer]):
 
 @dg.resource(config_schema=config_schema())
 def settings(context: dg.InitResourceContext) -> dict[str, object]:
-    """These settings override epr.toml for one run. Null leaves a setting as it is."""
+    """These settings override epr.toml for one run. One that is left at {} keeps its value."""
     return read_overrides(context.resource_config)
 
 

@@ -14,9 +14,10 @@ SOURCE = dg.AssetKey("source")
 
 
 def build_source(partitions: dg.PartitionsDefinition) -> dg.SourceAsset:
-    @dg.observable_source_asset(group_name="data", partitions_def=partitions)
+    about = "These are the dataset's files, and its settings in epr.toml. The sensor `freshness` observes them."
+
+    @dg.observable_source_asset(description=about, group_name="data", partitions_def=partitions)
     def source() -> dg.DataVersionsByPartition:
-        """The dataset's files, and its settings in epr.toml. The sensor `freshness` observes them."""
         project, versions = Project.load(), {}
         for dataset in datasets_in_use(project):
             with closing(plain_pipeline(project, dataset)) as pipeline:

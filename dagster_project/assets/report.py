@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import dagster as dg
 
@@ -27,12 +28,14 @@ def build_report(needs: Sequence[str]) -> dg.AssetsDefinition:
             pipeline, home = runner.pipeline, runner.pipeline.resources.home
             fingerprint, link = publish_report(pipeline.resources)
             results = _todays_results(pipeline)
+            links = {"report": link, "mlflow_runs": pipeline.resources.mlflow.experiment_links().get(pipeline.dataset)}
         rows = [
-            dict(zip(("method", "accuracy %", *HEADERS, "lm"), (*row, lm), strict=True))
+            dict(zip(("method", "accuracy %", *HEADERS, "lm"), (row[0], f"{row[1]:.1f}", *row[2:], lm), strict=True))
             for lm in dict.fromkeys(result.row["lm"] for result in results)
             for row in comparison_rows([result for result in results if result.row["lm"] == lm])
         ]
-        metadata = {"report": dg.MetadataValue.url(link), "path": dg.MetadataValue.path(home.report / PAGE)}
+        metadata: dict[str, Any] = {name: dg.MetadataValue.url(url) for name, url in links.items() if url}
+        metadata["path"] = dg.MetadataValue.path(home.report / PAGE)
         yield dg.MaterializeResult(
             metadata={"methods": table(rows), **metadata} if rows else metadata,
             data_version=dg.DataVersion(fingerprint),

@@ -22,6 +22,7 @@ from epr_assets.home import Home
 from epr_assets.tracking.server import TrackingServer
 
 _HOST = "127.0.0.1"
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MARK = "EPR_UI_SERVER"
 _MODULE = "dagster_project.definitions"
 
@@ -45,11 +46,14 @@ def serve(port: int, mlflow_port: int) -> None:
             *("--artifacts-destination", str(home.mlflow / "artifacts"), "--workers", "1"),
             *("--uvicorn-opts", "--log-level warning"),
         ]
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in _ENDINGS:
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         servers = {name: stack.enter_context(_running(command)) for name, command in commands.items()}
-        log.info("Dagster: http://%s:%d\nMLflow:  %s\nPress Ctrl-C to stop.", _HOST, port, tracking.link(""))
+        log.info("Dagster: http://%s:%d\nMLflow:  %s", _HOST, port, tracking.link(""))
+        for dataset, link in ({} if tracking.is_remote else tracking.experiment_links()).items():
+            log.info("  the runs of %s: %s", dataset, link)
+        log.info("Press Ctrl-C to stop.")
         loaded = _saved_at(configuration)
         while not (stopped := [name for name, server in servers.items() if server.poll() is not None]):
             time.sleep(1)
@@ -78,6 +82,9 @@ def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     try:
         yield server
     finally:
+        # A second Ctrl-C, or the terminal's closing, must not cut this short.
+        for ending in _ENDINGS:
+            signal.signal(ending, signal.SIG_IGN)
         server.terminate()
         with suppress(subprocess.TimeoutExpired):
             server.wait(20)

@@ -23,7 +23,7 @@ train = "faq.csv"
 training.epochs = 10
 ```
 
-The launchpad lists the same keys under `resources: settings: config:`. Each starts as `null`, which leaves it to
+The launchpad lists the same keys under `resources: settings: config:`. Each starts as `{}`, which leaves it to
 `epr.toml`. A key can also be nested under its section. With `--set`, a list is written `a,b`, and a value in double
 quotes may hold escapes: `--set 'prompt.template="Q: {input}\\nA:\\n{output}\\n"'`.
 

@@ -64,6 +64,15 @@ class TrackingServer:
             port = files.read_json(self.home.mlflow / "ui.json")["port"]
         return f"http://127.0.0.1:{port}/#/{path}"
 
+    def experiment_links(self) -> dict[str, str]:
+        """Give the address of each dataset's runs. Without the query, a browser opens on MLflow's pages for traces."""
+        with self.connected() as client:
+            found = client.search_experiments(filter_string="name LIKE 'epr-%'")
+        query = "workflowType=machine_learning"
+        return {
+            one.name.removeprefix("epr-"): self.link(f"experiments/{one.experiment_id}/runs?{query}") for one in found
+        }
+
     def prepare_ui(self, port: int) -> None:
         """Create the database, and note the port for the links of all later runs."""
         with self.connected():

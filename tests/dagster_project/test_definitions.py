@@ -80,19 +80,13 @@ def test_epr_run_launches_the_job_that_the_ui_has(finished):
         assert instance.get_runs(ascending=True, limit=1)[0].job_name == "compare"
 
 
-def test_the_launchpad_lists_each_setting_with_its_type_and_overrides_none(workspace):
+def test_the_launchpad_knows_each_settings_type_and_description(workspace):
     fields = defs().resources["settings"].config_schema.config_type.fields
-    assert {key: (fields[key].default_value, fields[key].description) for key in FIELDS} == {
-        key: (None, field.description) for key, field in FIELDS.items()
-    }
-    types = {key: fields[key].config_type.inner_type.given_name for key in FIELDS}
-    assert [types[key] for key in ("training.epochs", "labels.score_stop", "evaluation.size")] == [
-        "Int",
-        "Bool",
-        "Size",
-    ]
-    with pytest.raises(dg.DagsterInvalidConfigError, match=r"evaluation\.split"):
-        launch("compare", "demo", {"evaluation.split": "devv"})
+    assert all(fields[key].description.startswith(field.description) for key, field in FIELDS.items())
+    assert fields["evaluation.size"].config_type.inner_type.given_name == "Size"
+    for key, value in {"training.epochs": "many", "labels.score_stop": 3, "evaluation.sise": 3}.items():
+        with pytest.raises(dg.DagsterInvalidConfigError, match=key):
+            launch("compare", "demo", {key: value})
 
 
 @pytest.mark.parametrize(

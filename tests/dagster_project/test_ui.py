@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def _alive(process):
     return False
 
 
+def up_to_date(instance, *key):
+    record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(key), "up_to_date"))
+    return record.evaluation.description if record and record.evaluation else ""
+
+
 def finished_runs(instance, count):
     runs = instance.get_runs()
     return runs if len(runs) == count and all(run.is_finished for run in runs) else None
@@ -74,9 +80,20 @@ def test_materializing_a_partition_shows_its_metrics_while_a_command_runs_too(wo
         page.goto(f"{url}/assets/epr/evaluation?view=partitions&partition=demo")
         expect(page.get_by_role("row", name=re.compile("^accuracy_high"))).to_contain_text(f"{results[2]['high']:.4f}")
         expect(page.get_by_role("row", name=re.compile("^mlflow_run"))).to_contain_text(results[2]["run_id"])
+        page.goto(f"{url}/locations/dagster_project.definitions/jobs/compare/playground")
+        expect(page.locator(".CodeMirror-line", has_text="evaluation.size: {}")).to_be_visible()
+        workspace.configure({"training.epochs": 3})
+        page.goto(f"{url}/assets/epr/encoders?view=checks&checkDetail=up_to_date")
+        wait_for(lambda: "Out of date" in up_to_date(instance, "epr", "encoders"), "the sensor's warning")
+        assert up_to_date(instance, "lm_scores") == ""
+        page.reload()
+        expect(page.get_by_text("training.epochs 2 -> 3").first).to_be_visible()
         page.goto(f"{url}/assets/report?view=partitions&partition=demo")
+        runs = page.locator("a[href*='workflowType']").first.get_attribute("href")
         page.goto(page.locator("a[href$='report.html'][href^='http']").first.get_attribute("href"))
-        expect(page.frame_locator("iframe").get_by_text("8 shown, from 8 predictions")).to_be_visible()
+        expect(page.frame_locator("iframe").locator("#rows > details")).to_have_count(8)
+        page.goto(runs)
+        expect(page.get_by_role("link", name="bm25", exact=True).first).to_be_visible()
 
 
 def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspace):
@@ -115,6 +132,18 @@ def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspa
         (failure, *_) = instance.all_logs(failed.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
         assert "line 52" in failure.dagster_event.step_failure_data.error.message
         assert workspace.pipeline("own").registry.champion() == 2
+
+
+def test_no_server_outlives_the_terminal_of_epr_ui(workspace):
+    port = free_port()
+    with workspace.started("ui", "--port", str(port), "--mlflow-port", str(free_port())) as process:
+        wait_for(lambda: answers_http(f"http://127.0.0.1:{port}/server_info"), "the UI")
+        family = psutil.Process(process.pid).children(recursive=True)
+        # With Dagster's launcher gone first, its code servers have no parent through which to be found.
+        next(child for child in family if "dev" in child.cmdline()).kill()
+        process.send_signal(signal.SIGHUP)
+        process.wait(90)
+        assert not [child for child in family if _alive(child)]
 
 
 def test_dagster_dev_loads_the_workspace_file(workspace):
