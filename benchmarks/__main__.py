@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: prints one Markdown table."""
+"""`python -m benchmarks` prints one Markdown table."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""Answering 8-shot prompts, beside transformers' `generate`."""
+"""This times answering 8-shot prompts, beside transformers' `generate`."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The models and the texts on which everything is measured."""
+"""Everything is measured on these models and texts."""
 
 import random
 from collections import defaultdict
@@ -41,7 +41,7 @@ def encoder_name(options: Options) -> Iterator[str]:
 
 @contextmanager
 def paper_sized_model(options: Options, device: torch.device, dtype: torch.dtype) -> Iterator[str]:
-    """GPT-Neo 2.7B's shape with random weights, which take as long as trained ones and need no download."""
+    """Build GPT-Neo 2.7B's shape with random weights, which take as long as trained ones and need no download."""
     with TemporaryDirectory() as folder:
         if options.toy:
             save_tiny_lm(Path(folder), "gpt_neo", context=2048)
@@ -67,7 +67,7 @@ def examples(options: Options, split: Split, dataset: Benchmark = MTOP) -> list[
 
 
 def scoring_slice(pool: Sequence[Example], candidates: int, demonstrations: int) -> list[Pair]:
-    """Part of the job that labels the whole pool: a few demonstrations, each with every query it is a candidate for.
+    """Take part of the job that labels the whole pool: a few demonstrations, each with every query that it serves.
 
     On average a demonstration serves as many queries as a query has candidates. The sample is drawn from the tenth of
     the pool nearest to that average, so that it shares as much work as the whole job does.
@@ -84,7 +84,7 @@ def scoring_slice(pool: Sequence[Example], candidates: int, demonstrations: int)
 
 
 def few_shot_prompts(pool: Sequence[Example], queries: Sequence[Example], count: int, shots: int = 8) -> list[str]:
-    """Prompts for a sample of the queries, each with its BM25 hits, the best one last."""
+    """Write prompts for a sample of the queries, each with its BM25 hits, the best one last."""
     inputs = [query.input for query in random.Random(0).sample(queries, count)]
     hits = (np.argsort(scores, kind="stable")[::-1][:shots] for scores in BM25([e.input for e in pool]).scores(inputs))
     return [Template().text([pool[i] for i in best], Example(text)) for text, best in zip(inputs, hits, strict=True)]

@@ -1,4 +1,4 @@
-"""What every benchmark shares: its options, its clock and the row that it reports."""
+"""All benchmarks share these options, this clock and the row that they report."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Options:
     toy: bool = False
-    """Generated data and a tiny model: shows that the benchmark runs, and measures nothing of interest."""
+    """Generated data and a tiny model show that the benchmark runs, and measure nothing of interest."""
     device: str = "auto"
     model: str = "HuggingFaceTB/SmolLM2-135M"
     paper_size: bool = False
@@ -28,7 +28,7 @@ class Row:
     ratio: float | None
     target: str
     agreement: str = ""
-    """How far the two sides' results agree, and anything else that a reader needs to judge the row."""
+    """This says how far the two sides' results agree, and anything else that a reader needs to judge the row."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Timing(Generic[T]):
 
 
 def timed(work: Callable[[], T], repeats: int = 3, warm_up: Callable[[], object] | None = None) -> Timing[T]:
-    """The fastest of several runs, since other load only ever adds time. The warm-up defaults to the work itself.
+    """Give the fastest of several runs, since other load only adds time. The warm-up defaults to the work itself.
 
     Work on a GPU must wait for its result, as copying it to the host does.
     """

@@ -1,4 +1,4 @@
-"""BM25 beside bm25s and rank-bm25, and selecting for one input beside a bare encoder pass and FAISS search."""
+"""This times BM25 beside bm25s and rank-bm25, and one `select` beside a bare encoder pass and FAISS search."""
 
 from collections.abc import Sequence
 

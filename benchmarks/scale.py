@@ -1,4 +1,4 @@
-"""Time and peak memory at MTOP's size and at ten times that, and the LM cache with 7 million scores in it."""
+"""This measures time and peak memory at MTOP's size and at ten times that, and an LM cache of 7 million scores."""
 
 import contextlib
 import multiprocessing
@@ -38,7 +38,7 @@ def rows(options: Options) -> list[Row]:
 
 
 def _one_layer(name: str, folder: Path) -> str:
-    """The encoder's width, which sets the memory of an index, at a small part of its time."""
+    """One layer has the encoder's width, which sets the memory of an index, and takes a small part of its time."""
     from transformers import AutoModel, AutoTokenizer
 
     AutoModel.from_pretrained(name, num_hidden_layers=1).save_pretrained(folder)

@@ -1,4 +1,4 @@
-"""Scoring candidates, beside one pair a pass, lm-evaluation-harness and the machine's rate of matrix products."""
+"""This times scoring, beside one pair a pass, lm-evaluation-harness and the machine's rate of matrix products."""
 
 import random
 from collections.abc import Sequence
@@ -112,7 +112,7 @@ def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -
 
 
 def _needed_operations(name: str, pairs: Sequence[Pair]) -> int:
-    """Each distinct prefix once. Where nothing is predicted, the last layer needs only keys and values."""
+    """Each distinct prefix counts once. Where nothing is predicted, the last layer needs only keys and values."""
     tokenizer, config = AutoTokenizer.from_pretrained(name), AutoConfig.from_pretrained(name)
     with torch.device("meta"):
         body = AutoModelForCausalLM.from_config(config).base_model

@@ -1,4 +1,4 @@
-"""One epoch of training, beside sentence-transformers' trainer on the same triples."""
+"""This times one epoch of training, beside sentence-transformers' trainer on the same triples."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""`epr run` with nothing changed. The first run is small, but leaves a home with all the assets of a real one."""
+"""This times `epr run` with nothing changed. The first run is small, but leaves all the assets of a real one."""
 
 import os
 import subprocess

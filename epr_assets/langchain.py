@@ -4,6 +4,7 @@ from typing import Any
 
 from langchain_core.example_selectors import BaseExampleSelector
 
+from epr_assets.errors import EprError
 from epr_assets.retriever import PromptRetriever
 
 
@@ -22,18 +23,29 @@ class EprExampleSelector(BaseExampleSelector):
         output_key: str = "output",
         context_key: str = "context",
         escape_braces: bool = False,
+        example_input_key: str | None = None,
     ) -> None:
-        self._retriever, self._keys = retriever, (input_key, output_key, context_key)
+        """`input_key` names the chain's variable, and an example's input too unless `example_input_key` is given."""
+        self._retriever, self._input_key = retriever, input_key
+        self._keys = (example_input_key or input_key, output_key, context_key)
         self._escapes = str.maketrans({"{": "{{", "}": "}}"} if escape_braces else {})
 
     def add_example(self, example: dict[str, str]) -> None:
         input_key, output_key, context_key = self._keys
-        self._retriever.add(example[input_key], example[output_key], context=example.get(context_key))
+        text, output = _required(example, input_key, "example_input_key"), _required(example, output_key, "output_key")
+        self._retriever.add(text, output, context=example.get(context_key))
 
     def select_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:
-        input_key, _, context_key = self._keys
-        chosen = self._retriever.demonstrations(input_variables[input_key], context=input_variables.get(context_key))
-        texts = ((example.input, example.output, example.context) for example in chosen)
+        # Many chains have a variable called `context` for retrieved documents, which says nothing of the examples.
+        context = input_variables.get(self._keys[2]) if self._retriever.has_context else None
+        asked = _required(input_variables, self._input_key, "input_key")
+        texts = ((one.input, one.output, one.context) for one in self._retriever.demonstrations(asked, context=context))
         return [
             {key: text.translate(self._escapes) for key, text in zip(self._keys, row, strict=True)} for row in texts
         ]
+
+
+def _required(values: dict[str, str], key: str, argument: str) -> str:
+    if key not in values:
+        raise EprError(f"There is no {key!r} among {list(values)}. Name the right one with {argument}=.")
+    return values[key]

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -26,6 +28,7 @@ def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated
     registered.save(tmp_path / "saved")
     assert [registered.prompt(text) for text in inputs] == evaluated
     assert PromptRetriever.load(tmp_path / "saved").prompt_batch(inputs) == evaluated
+    assert pickle.loads(pickle.dumps(registered)).prompt_batch(inputs) == evaluated
 
 
 def test_select_is_best_first_and_prompts_are_best_last(retriever):
@@ -157,3 +160,28 @@ def test_langchains_chat_template_gives_our_messages_with_braces_intact(lexical)
         turn["content"] for turn in lexical.messages("remove {old} logs")
     ]
     assert messages[-2].content == BRACES[1]
+
+
+def test_a_copy_has_a_pool_of_its_own(lexical):
+    twin = copy.deepcopy(lexical)
+    twin.add(*BRACES)
+    assert [len(one.select("x", 100)) for one in (lexical, twin)] == [20, 21]
+
+
+def test_a_retriever_without_contexts_warns_of_one_and_is_not_steered_by_it(lexical):
+    steering = demo_rows(20)[7][0] * 3
+    with pytest.warns(UserWarning, match="no context"):
+        assert lexical.prompt("lock the shed", context=steering) == lexical.prompt("lock the shed")
+    lexical.add("a", "b", context="zebra")
+    assert lexical.select("lock", 1, context="zebra zebra")[0].output == "b"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_selector_ignores_a_chains_documents_and_names_a_missing_key(lexical):
+    from epr_assets.langchain import EprExampleSelector
+
+    selector = EprExampleSelector(lexical, input_key="word", example_input_key="input")
+    chosen = selector.select_examples({"word": "lock the shed", "context": ["a document", "another"]})
+    assert [one["input"] for one in chosen] == [one.input for one in lexical.demonstrations("lock the shed")]
+    with pytest.raises(EprError, match="input_key="):
+        EprExampleSelector(lexical).select_examples({"word": "x"})
