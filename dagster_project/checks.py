@@ -7,12 +7,20 @@ import dagster as dg
 
 from dagster_project.assets.options import asset_key
 from dagster_project.runner import Runner, failing_plainly
-from epr_assets.steps.checks import Finding, answers_not_cut_off, inputs_not_in_pool, loss_fell, not_worse_than_bm25
+from epr_assets.steps.checks import (
+    Finding,
+    answers_not_cut_off,
+    inputs_not_in_pool,
+    loss_fell,
+    no_removed_rows,
+    not_worse_than_bm25,
+)
 from epr_assets.steps.step import Step
 
 
 def build_checks(steps: Mapping[str, Step], partitions: dg.PartitionsDefinition) -> Iterator[dg.AssetsDefinition]:
     yield _warning(inputs_not_in_pool, "evaluation_set", partitions, after=["examples"])
+    yield _warning(no_removed_rows, "promotion", partitions)
     for key, step in steps.items():
         if key.endswith("/encoders"):
             yield _warning(loss_fell, key, partitions)

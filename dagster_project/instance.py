@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -13,6 +14,7 @@ from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.locks import is_locked, locked
 
+_LONGEST_START = timedelta(minutes=15)
 _CONFIGURATION = """\
 telemetry:
   enabled: false
@@ -77,3 +79,7 @@ def fail_dead_runs(instance: dg.DagsterInstance, home: Home) -> None:
         if (lock.exists() and not is_locked(lock)) or "epr/process" in run.tags:
             instance.report_run_failed(run, "Its process is gone. The next run carries on from what it finished.")
             lock.unlink(missing_ok=True)
+    # A run takes its lock only once it has started.
+    long_ago = datetime.now(UTC) - _LONGEST_START
+    for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING], updated_before=long_ago)):
+        instance.report_run_failed(run, "It never started.")

@@ -25,7 +25,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
 def describe_serving(registry: Registry) -> dict[str, Any]:
     """The alias may have been moved since the last decision, so the champion is looked up each time."""
     champion = registry.champion()
-    return {"champion": champion, "champion_method": registry.tags(champion).get("method")} if champion else {}
+    return {"champion": champion, "champion_method": registry.method(champion)} if champion else {}
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:

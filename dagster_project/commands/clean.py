@@ -23,8 +23,9 @@ _ELSEWHERE = """\
 Removed rows may remain in:
 - the LM cache, as answers to them (`epr clean --lm-cache` removes it);
 - the sample rows in Dagster's history ({dagster});
-- the weights of an encoder that was trained on them, until a newer version is champion;
+- the weights of an encoder that was trained on them, until a retrained version is champion;
 - the files of model versions that were deleted by hand, which MLflow keeps;
+- the results and models of datasets that epr.toml no longer names;
 - saved retrievers, running applications, backups, and the logs of a served LM's provider."""
 
 

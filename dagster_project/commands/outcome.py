@@ -48,10 +48,10 @@ class Outcome:
         return {
             "dataset": self.dataset,
             **{name: self.metadata["registered_model"][name] for name in ("method", "version", "model_uri")},
-            "decision": decided["outcome"],
+            "decision": decided["outcome"] if decided["computed_now"] else "unchanged",
             "reason": decided["decision"],
             "promoted": bool(decided["promoted"] and decided["computed_now"]),
-            **{name: decided.get(name) for name in ("champion", "champion_method", "warning")},
+            **{name: decided.get(name) for name in ("champion", "champion_method")},
         }
 
 
@@ -66,8 +66,9 @@ def read_outcome(request: Request, instance: dg.DagsterInstance, run_id: str) ->
                 artifacts[key] = request.pipeline.store.find(request.pipeline.dataset, key, version)
         elif (check := entry.asset_check_evaluation) and not check.passed:
             warnings.append(f"{check.asset_key.to_user_string()}: {check.description}")
-    if warning := metadata.get("promotion", {}).get("warning"):
-        warnings.append(str(warning))
+    decided = metadata.get("promotion", {})
+    if "warning" in decided and decided["winner"] == decided.get("champion"):
+        warnings.append(str(decided["warning"]))
     evaluations = filter(None, (artifacts.get(f"{name}/evaluation") for name in request.methods))
     results = [result for evaluation in evaluations for result in results_of(evaluation)]
     return Outcome(request.pipeline.dataset, results, metadata, warnings)

@@ -76,6 +76,8 @@ def _against_champion(contest: Contest) -> Decision:
     new = contest.compare("challenger", "champion")
     figures = f"{new.figures}, n = {new.n}"
     margin = f"a loss of more than {contest.margin * 100:g} points on the holdout"
+    if contest.scores("challenger") == contest.scores("champion"):
+        return Decision("challenger", f"the new version scored as the champion did on all {new.n} holdout examples")
     if is_within_margin(new, contest.margin):
         return Decision("challenger", f"the new version ruled out {margin} ({figures})")
     lost = f"the new version could not rule out {margin} ({figures})"

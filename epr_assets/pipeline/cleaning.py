@@ -7,6 +7,7 @@ from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
+from epr_assets.pipeline.purging import row_hashes
 from epr_assets.pipeline.request import SERVING
 from epr_assets.report.contents import shown_artifacts
 from epr_assets.store.store import Store
@@ -21,6 +22,10 @@ def find_unneeded(project: Project, home: Home, reports: bool, lm_cache: bool) -
         kept |= {found.manifest.fingerprint for found in shown_artifacts(store)}
     if not lm_cache:
         kept |= {found.manifest.fingerprint for found in store.stored(key="lm_scores")}
+    # A purge can tell that a result holds no removed row only while the examples behind it are stored.
+    behind = {one for found in store.stored() if found.manifest.fingerprint in kept for one in row_hashes(found)}
+    roots = (found for key in ("examples", "evaluation_set") for found in store.stored(key=key))
+    kept |= {found.manifest.fingerprint for found in roots if row_hashes(found) <= behind}
     unneeded = [folder for folder in store.folders() if folder.name not in kept]
     unneeded += [path for path in home.checkpoints.glob("*") if path.stem not in kept]
     return sorted(unneeded + (list(home.root.glob(f"{home.lm_cache.name}*")) if lm_cache else []))

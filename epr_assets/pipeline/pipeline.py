@@ -17,9 +17,10 @@ from epr_assets.lm.settings import LMSettings
 from epr_assets.locks import locked
 from epr_assets.memory import release_memory
 from epr_assets.pipeline.handing import Handing, NotStored
+from epr_assets.steps.champion import Intent
 from epr_assets.steps.graph import all_steps, direct_needs, lineage
 from epr_assets.steps.judging import Judge
-from epr_assets.steps.promotion import Intent, MarginSettings
+from epr_assets.steps.promotion import MarginSettings
 from epr_assets.steps.registration import MethodRuns
 from epr_assets.steps.step import Step, parameters
 from epr_assets.store.artifact import Artifact, Manifest

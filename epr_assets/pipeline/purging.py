@@ -31,18 +31,20 @@ def find_purge(pipeline: Pipeline) -> Purge:
     clean: set[str] = set()
     for root in filter(Artifact.is_whole, roots):
         if all(are_in_files(read_examples(path)) for path in root.path.glob("*.parquet")):
-            clean |= _row_hashes(root)
-    kept = {found.path for found in store.stored(pipeline.dataset) if _row_hashes(found) <= clean}
+            clean |= row_hashes(root)
+    kept = {found.path for found in store.stored(pipeline.dataset) if row_hashes(found) <= clean}
     every = registry.versions() if pipeline.resources.mlflow.exists else []
     versions = [one for one in every if not (registry.is_whole(one) and are_in_files(registry.rows(one)))]
     if registry.champion() in versions:
         raise EprError(
             f"The champion of {pipeline.dataset} still serves rows that have left the file. "
-            f"Run `epr run {pipeline.dataset}` first, which takes them out, and then purge."
+            f"Run `epr run {pipeline.dataset}` first, which takes them out. After a rollback, move the alias "
+            "to a newer version instead."
         )
     return Purge(sorted(set(store.folders(pipeline.dataset)) - kept), versions)
 
 
-def _row_hashes(artifact: Artifact) -> set[str]:
+def row_hashes(artifact: Artifact) -> set[str]:
+    """Give the hashes of the lists of examples that an artifact was made from."""
     read = artifact.manifest.upstream | artifact.manifest.reads
     return {read[name] for name in _ROW_HASHES if name in read}

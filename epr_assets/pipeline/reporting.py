@@ -12,6 +12,6 @@ def publish_report(resources: Resources) -> tuple[str, str]:
     for dataset in {found.manifest.dataset for found in resources.store.stored(key="registered_model")}:
         registry = Registry(resources.mlflow, dataset)
         if champion := registry.champion():
-            served[dataset] = registry.tags(champion).get("method", "")
+            served[dataset] = registry.method(champion)
     fingerprint = write_report(resources.home, served)
     return fingerprint, f"{track_report(resources.mlflow, fingerprint, resources.home.report).link}/artifacts/{PAGE}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from epr_assets.steps.champion import Champion
 from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.steps.examples import EvaluationSet, Examples
@@ -52,3 +53,14 @@ def not_worse_than_bm25(evaluation: Evaluation, baseline: BaselineEvaluation | N
     if not (baseline and evaluation.results and (found := evaluation.results[0].against(baseline.results[0]))):
         return None
     return Finding(not found.clearly_worse, f"Against bm25: {found.verdict}, n = {found.n}.")
+
+
+def no_removed_rows(champion: Champion) -> Finding | None:
+    """The champion serves no row that has left the file. It can, after a rollback to an older version."""
+    if not (version := champion.version()):
+        return None
+    removed = champion.removed_rows(version)
+    remedy = " Move the alias to a newer version, or edit the file again, to take them out." if removed else ""
+    return Finding(
+        not removed, f"Rows that version {version} serves, but that have left the file: {removed:,}.{remedy}"
+    )

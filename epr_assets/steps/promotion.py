@@ -1,7 +1,6 @@
 """`promotion` gathers the contenders for champion, lets `evaluation/promotion.py` choose, and moves the alias."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cache
 from statistics import fmean
@@ -19,16 +18,15 @@ from epr_assets.lm.roles import FirstInferenceLM, InferenceLMs
 from epr_assets.methods.bm25 import InputBm25
 from epr_assets.methods.method import Method
 from epr_assets.report.results import BASELINE
-from epr_assets.service import Service
 from epr_assets.settings import Settings
+from epr_assets.steps.champion import Champion, Intent
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.judging import Judge
 from epr_assets.steps.prompts import name_too_long
 from epr_assets.steps.registration import Assembly, MethodRuns, RegisteredModel
-from epr_assets.steps.removals import Removals
 from epr_assets.steps.step import step
 from epr_assets.store.artifact import Artifact, Manifest, Summary
-from epr_assets.tracking.registry import Model, Registry
+from epr_assets.tracking.registry import Model
 
 
 class MarginSettings(Settings):
@@ -38,49 +36,8 @@ class MarginSettings(Settings):
     """A new version is promoted if the holdout rules out, with 90% confidence, a larger loss than this."""
 
 
-@dataclass(frozen=True)
-class Intent:
-    """An experiment departs from epr.toml. A method is named if `registry.method` is set, and not left to default."""
-
-    experiment: bool
-    named: bool
-
-    def identity(self) -> dict[str, object]:
-        return asdict(self)
-
-
 class Promotion(Artifact):
     key = "promotion"
-
-
-@dataclass(frozen=True)
-class Champion(Service):
-    """This asks MLflow about the present champion."""
-
-    registry: Registry
-    removals: Removals
-    intent: Intent
-
-    def version(self) -> int | None:
-        """A champion whose files are damaged cannot serve, and so counts as none."""
-        version = self.registry.champion()
-        return version if version and self.registry.is_whole(version) else None
-
-    def is_settled(self, terms: str, registered: RegisteredModel | None) -> bool:
-        """Tell whether there is nothing to decide. After a decision, a rollback lasts until the terms change."""
-        if not (version := self.version()):
-            return False
-        if self.intent.experiment:
-            return True
-        if judged := self.registry.tags().get("judged"):
-            return judged == terms
-        # Earlier releases recorded each decision on its version alone, and left removed rows in the champion.
-        told = {number: self.registry.tags(number).get("promotion", "") for number in self.registry.versions()}
-        decided = [number for number, text in told.items() if text.startswith("Version") and "epr.toml" not in text]
-        if not registered or decided[-1:] != [registered.version]:
-            return False
-        rows = self.registry.rows(version)
-        return self.removals.kept(rows) == rows
 
 
 def _still_stands(made: Promotion, registered: RegisteredModel | None, champion: Champion) -> bool:
@@ -154,33 +111,42 @@ def promotion(
         return every
 
     inputs = {example.id: example.input_text for example in holdout}
-    pool_changed = incumbent is not None and set(incumbent.searcher.pool) != set(examples.pool)
+    todays_rows = [set(examples.pool), set(assembly.set_aside.rows)]
+    pool_changed = incumbent is not None and [set(incumbent.searcher.pool), set(incumbent.set_aside)] != todays_rows
     contest = Contest(scores, inputs, settings.margin, standing, pool_changed, intent.named, method.name == BASELINE)
-    decision = decide(contest)
+    only_pruning = intent.experiment and incumbent is not None
+    decision = Decision("champion", "an experiment only takes removed rows out") if only_pruning else decide(contest)
 
     if decision.winner == "challenger":
         after = version
     elif decision.winner == "champion" and before and not removed:
         after = before
     else:
-        run_id = runs.id_of(BASELINE if decision.winner == "bm25" else method.name)
-        fingerprint = hashing.fingerprint(own.fingerprint, decision.winner, decision.winner != "bm25" and before)
+        parent = None if decision.winner == "bm25" else before
+        run_id = (registry.run_id(parent) or runs.id_of(method.name)) if parent else runs.id_of(BASELINE)
+        fingerprint = hashing.fingerprint(own.fingerprint, decision.winner, parent)
         after = registry.register(fingerprint, run_id, lambda: model(decision.winner))
     sentence = _describe(decision, before, after, removed)
     for number in {version, after} - ({before} - {version}):
         registry.tag("promotion", sentence, number)
     registry.tag("standing", _standing(decision, standing, intent), after)
     registry.promote(after)
-    registry.tag("judged", own.fingerprint)
+    if not only_pruning:
+        registry.tag("judged", own.fingerprint)
     if decision.warning:
         summary.values["warning"] = decision.warning
-    summary.values |= {"outcome": decision.winner, "decision": sentence, "promoted": int(after != before)}
+    summary.values |= {
+        "outcome": decision.winner,
+        "decision": sentence,
+        "winner": after,
+        "promoted": int(after != before),
+    }
     return summary
 
 
 def _standing(decision: Decision, before: Standing | None, intent: Intent) -> Standing:
     if intent.experiment:
-        return "provisional"
+        return before or "provisional"
     stood_in = before == "fallback" and decision.winner != "challenger"
     return "fallback" if stood_in or decision.winner == "bm25" else "earned"
 

@@ -79,7 +79,20 @@ class Registry:
         (searcher, packer), tags = load_model(self._server, self.uri(version)), self.tags(version)
         size = len(searcher.pool) - int(tags.get("set_aside", 0))
         pool, set_aside = searcher.pool[:size], searcher.pool[size:]
-        return Model(tags.get("method", ""), searcher.over(pool) if set_aside else searcher, packer, set_aside)
+        return Model(self.method(version), searcher.over(pool) if set_aside else searcher, packer, set_aside)
+
+    def method(self, version: int) -> str:
+        method = self.tags(version).get("method", "")
+        # Earlier releases wrote "2 reindexed" for version 2's method over a newer pool.
+        parent = method.removesuffix(" reindexed")
+        return self.method(int(parent)) if parent.isdigit() and int(parent) in self.versions() else method
+
+    def run_id(self, version: int) -> str | None:
+        """Give the MLflow run that a version came from, unless that has been deleted."""
+        run_id = self._get(version).run_id
+        with self._server.connected() as client:
+            run = unless_absent(lambda: client.get_run(run_id)) if run_id else None
+        return run.info.run_id if run and run.info.lifecycle_stage == "active" else None
 
     def register(self, fingerprint: str, run_id: str, make: Callable[[], Model]) -> int:
         """Give the version that has this fingerprint, adding it if need be. A killed call is never doubled."""

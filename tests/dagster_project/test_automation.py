@@ -1,9 +1,12 @@
+from datetime import timedelta
+
 import dagster as dg
 import pytest
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
 from dagster_project import automation
+from dagster_project import instance as dagster_home
 from dagster_project.definitions import defs
 from dagster_project.instance import claiming, open_instance
 from tests.workspace import demo_rows
@@ -133,3 +136,13 @@ def test_a_damaged_dagster_database_is_named(project, file):
         pass
     (project.home.dagster / file).write_bytes(b"damaged" * 1000)
     assert "Dagster's database" in project.epr("run", code=2).stderr
+
+
+def test_a_run_that_never_started_holds_up_ticks_only_for_a_while(project, monkeypatch):
+    with open_instance(project.home) as instance:
+        instance.add_run(
+            dg.DagsterRun("compare", tags={"dagster/partition": "own"}, status=dg.DagsterRunStatus.STARTING)
+        )
+    assert "still under way" in schedule_tick(project).skip_message
+    monkeypatch.setattr(dagster_home, "_LONGEST_START", timedelta(seconds=-5))
+    assert schedule_tick(project).run_requests

@@ -66,6 +66,12 @@ def test_when_new_weights_lose_the_champion_takes_the_new_rows(project):
     champion, summary = decide(project)
     assert (champion, summary["holdout_reindexed"]) == (3, 1)
     assert served() == pool(project)
+    registry = project.pipeline("own").registry
+    assert (registry.method(3), registry.run_id(3)) == ("bm25", registry.run_id(1))
+    registry.tag("method", "1 reindexed", 3)
+    assert registry.method(3) == "bm25"
+    project.configure({"registry.all_rows": True})
+    assert (decide(project)[1]["outcome"], served()) == ("reindexed", set(rows(200)))
 
 
 def test_removed_rows_leave_a_champion_that_wins_and_changed_rows_stay_out(project):
@@ -141,6 +147,20 @@ def test_an_experiment_replaces_nothing_until_it_is_in_epr_toml(project):
     assert (champion, summary["outcome"]) == (1, "unchanged")
     project.configure({"prompt.max_examples": 2})
     assert decide(project)[0] == 2
+
+
+def test_an_experiment_takes_removed_rows_out_and_a_rollback_to_them_draws_a_warning(project):
+    decide(project)
+    before = served()
+    project.own([row for row in rows(150) if row != min(before)])
+    assert decide(project, {"prompt.max_examples": 2})[0] == 3
+    assert served() == before - {min(before)}
+    assert PromptRetriever.load(CHAMPION).prompt("x").count("\n") == 3
+    decide(project)
+    project.pipeline("own").registry.promote(1)
+    printed = project.json("run", "--method", "bm25")
+    assert [(one["decision"], one["champion"]) for one in printed["promotions"]] == [("unchanged", 1)]
+    assert [warning for warning in printed["warnings"] if "have left the file: 1." in warning]
 
 
 def test_with_no_holdout_only_an_experiment_that_came_first_is_replaced(project):
@@ -255,3 +275,12 @@ def test_a_purge_leaves_a_removed_row_in_no_version_artifact_or_report(project):
     assert holders() == []
     assert (project.pipeline("own").registry.versions(), served()) == ([2], pool(project))
     assert "nothing to compute" in project.epr("plan", "--method", "bm25").stdout
+
+
+def test_a_purge_after_a_clean_keeps_results_that_hold_no_removed_row(project):
+    earlier = project.compute("own", "bm25/evaluation")[0].artifact("bm25/evaluation").path
+    project.own(rows(170))
+    project.compute("own", "bm25/evaluation")
+    project.epr("clean", "--yes")
+    project.epr("clean", "--yes", "--purge")
+    assert earlier.exists()
