@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import StrictInt
+
 from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.settings import DataSettings
 from epr_assets.data.splits import cut_dev
@@ -23,18 +25,18 @@ class OwnFiles(Settings):
     """The file of dev examples. Unset: a tenth of `train`, chosen by a hash of the input."""
     test: str | None = None
     """The file of test examples."""
-    input: str | None = None
-    """The input column."""
-    output: str | None = None
+    input: str | StrictInt | None = None
+    """The input column. A number without quotes counts from 1, and says that the files have no header."""
+    output: str | StrictInt | None = None
     """The output column."""
-    context: str | None = None
+    context: str | StrictInt | None = None
     """A column that is shown with the input, such as a table's schema."""
 
 
 @dataclass(frozen=True)
 class ExampleFile:
     path: Path
-    columns: dict[str, str]
+    unused_columns: list[str]
     examples: list[Example]
     left_out: dict[str, int]
     """This counts the rows that were left out, for each reason that occurred."""
@@ -89,4 +91,5 @@ class OwnDataset(Dataset):
         inputs, needed = len({example.input for example in examples}), MIN_TRAIN_ROWS if split == "train" else 1
         if inputs < needed:
             raise EprError(f"{path} has {inputs} different inputs with an output. Add rows: it needs {needed} or more.")
-        return ExampleFile(path, table.names, examples, {why: count for why, count in left_out.items() if count})
+        unused = [name or f"column {at}" for at, name in enumerate(table.header, 1) if name not in table.names.values()]
+        return ExampleFile(path, unused, examples, {why: count for why, count in left_out.items() if count})

@@ -4,6 +4,8 @@ import openpyxl
 import pytest
 
 from dagster_project.commands.request import read_request
+from epr_assets.config.project import Project
+from epr_assets.serving.example import Example
 from tests.workspace import demo_rows
 
 ROWS = [*demo_rows(30), ("007", "1.10"), ("NA", "TRUE"), ('{a} \\ "b"', "<|endoftext|>")]
@@ -98,3 +100,90 @@ def test_twenty_rows_with_context_line_breaks_and_a_metric_of_ones_own_reach_a_p
     prompt = workspace.epr("prompt", "sql", "count {x}", "--context", "t(a)").stdout
     assert prompt.endswith("\n###\nContext: t(a)\nInput: count {x}\nOutput:\n")
     assert prompt.count("SELECT count(*)\nFROM") == 3
+
+
+def write_columns(workspace, header, name="t.csv"):
+    """Each cell is its column's position and its row's number, so that an example shows where it came from."""
+    names = header.split(",")
+    workspace.write_table(name, [[f"c{at}r{n}" for at in range(len(names))] for n in range(12)], names)
+
+
+def columns_written(workspace):
+    entry = tomllib.loads((workspace.folder / "epr.toml").read_text())["datasets"]["new"]
+    return tuple(entry[role] for role in ("input", "output", "context") if role in entry)
+
+
+@pytest.mark.parametrize(
+    ("header", "flags", "columns", "unused"),
+    [
+        ("question,Context,answer", [], ("question", "answer", "Context"), None),
+        ("question,context,answer", ["--context", ""], ("question", "answer"), "'context'"),
+        ("context,answer", ["--input", "context"], ("context", "answer"), None),
+        ("instruction,input,output,text", [], ("instruction", "output", "input"), "'text'"),
+        ("instruction,input,output", ["--input", "instruction"], ("instruction", "output", "input"), None),
+        ("instruction,input,output", ["--input", "input"], ("input", "output"), "'instruction'"),
+        ("instruction,input,output", ["--context", "instruction"], ("input", "output", "instruction"), None),
+        (",question_id,question,answer", [], ("question", "answer"), "'column 1', 'question_id'"),
+        ("id,text,category", [], ("text", "category"), "'id'"),
+        ("source,target,domain", [], ("source", "target"), "'domain'"),
+        ("Category,Question,Best Answer", ["--output", "best answer"], ("Question", "Best Answer"), "'Category'"),
+        ("0,1,2", ["--input", "1", "--output", "2"], ("1", "2"), "'0'"),
+    ],
+)
+def test_the_chosen_columns_are_written_and_the_others_are_named(workspace, header, flags, columns, unused):
+    write_columns(workspace, header)
+    told = workspace.epr("add", "new", "t.csv", *flags).stdout.splitlines()
+    assert columns_written(workspace) == columns
+    assert [line for line in told if "Unused" in line] == ([f"Unused columns: {unused}"] if unused else [])
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("Category,Question,Best Answer", "the output could be any of 'Category', 'Best Answer'"),
+        ("category,question,sql", "the output could be any of 'category', 'sql'"),
+        ("text,label,label_text", "t.csv: the output could be any of 'label', 'label_text'"),
+        ("text,userQuestion,answer", "the input could be any of 'text', 'userQuestion'"),
+        ("instruction,input,context,output", "the context could be any of 'context', 'input'"),
+    ],
+)
+def test_more_than_one_plausible_column_is_asked_about(workspace, header, message):
+    write_columns(workspace, header)
+    assert message in workspace.epr("add", "new", "t.csv", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("header", "flags", "note"),
+    [
+        ("Category,Question,Best Answer", ["--input", "Question"], "check that 'Category' is right"),
+        ("open the gate,open", ["--input", "open the gate", "--output", "open"], "by number to keep it"),
+    ],
+)
+def test_a_doubt_about_a_command_with_flags_is_a_note(workspace, header, flags, note):
+    write_columns(workspace, header)
+    assert note in workspace.epr("add", "new", "t.csv", *flags).stdout
+
+
+def test_an_entry_that_names_no_columns_takes_neither_a_context_nor_a_lookalike(workspace):
+    write_columns(workspace, "Category,Question,Best Answer,context")
+    workspace.configure({}, old={"train": "t.csv"})
+    examples = Project.load(workspace.folder).dataset("old").file("train").examples
+    assert examples == [Example(f"c1r{n}", f"c0r{n}") for n in range(12)]
+
+
+def test_named_columns_are_not_refused_over_a_context_that_dev_lacks(workspace):
+    write_columns(workspace, "question,answer,context")
+    write_columns(workspace, "question,answer", "dev.csv")
+    add = ["add", "new", "t.csv", "--dev", "dev.csv"]
+    assert '--context ""' in workspace.epr(*add, code=2).stderr
+    assert "No context is used" in workspace.epr(*add, "--input", "question", "--output", "answer").stdout
+    assert columns_written(workspace) == ("question", "answer")
+
+
+def test_a_file_with_no_header_is_added_by_number_and_keeps_its_first_row(workspace):
+    rows = [(f"open gate {n}", f"open({n})", "" if n % 2 else "yard") for n in range(10)]
+    workspace.write_table("t.csv", rows[1:], rows[0])
+    assert "--input 1 --output 2" in workspace.epr("add", "new", "t.csv", code=2).stderr
+    workspace.epr("add", "new", "t.csv", "--input", "1", "--output", "2", "--context", "3")
+    assert columns_written(workspace) == (1, 2, 3)
+    assert Project.load(workspace.folder).dataset("new").file("train").examples == [Example(*row) for row in rows]

@@ -131,7 +131,7 @@ def test_columns_that_cannot_be_found_as_asked_are_refused(read, columns, messag
         ("t.json", "[]", "it is empty"),
         ("t.csv", "input,output\n,\n", "no rows"),
         ("t.csv", "Title\nnl;bash\na;b\n", "'nl', 'bash'. Name the input with --input and the output with --output."),
-        ("t.csv", "answer\nls | wc\npwd\n", "Its columns are 'answer'."),
+        ("t.csv", "answer\nls | wc\npwd\n", "only one column, 'answer'."),
         ("t.csv", "text,question,answer\na,b,c\n", "the input could be any of 'text', 'question'"),
         ("t.csv", "input,output,Input \na,b,c\n", "2 columns are called 'input'"),
         ("t.csv", 'en,fr\n"a\nb",\nquestion,answer\nc,d\n', "line 1 looks like part of the table"),

@@ -2,55 +2,77 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from epr_assets.errors import EprError
 
 INPUT_ALIASES = ("input", "question", "prompt", "source", "text", "query", "utterance", "instruction", "sentence")
 OUTPUT_ALIASES = ("output", "answer", "completion", "target", "label", "category", "response", "intent")
+CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "turns")
 LISTED_NAMES = 30
+TWO_COLUMNS = (
+    "Give each example a row, with its input and its output in separate columns: a .csv file under the header "
+    'input,output or a .jsonl file with lines such as {"input": "...", "output": "..."}.'
+)
 
 
 @dataclass(frozen=True)
 class Column:
-    """The caller wants the column called `name` or, if no name is given, the only one called by an alias."""
+    """The caller wants the column called `name` or, if no name is given, the only one called by an alias.
+
+    `numbered` means that the table has no header, so that its columns are called "1", "2" and so on.
+    `any_will_do` means that the first of several matches is taken, for a caller that only wants to see the header.
+    """
 
     role: str
     name: str | None = None
     aliases: tuple[str, ...] = ()
     required: bool = True
     flag: str | None = None
+    numbered: bool = False
+    any_will_do: bool = False
 
     def matches(self, name: str) -> bool:
         accepted = self.aliases if self.name is None else (self.name,)
-        return bool(_comparable(name)) and _comparable(name) in map(_comparable, accepted)
+        return bool(comparable(name)) and comparable(name) in map(comparable, accepted)
 
 
-def example_columns(input: str | None, output: str | None, context: str | None) -> list[Column]:
+def example_columns(input: str | int | None, output: str | int | None, context: str | int | None) -> list[Column]:
     """Return the columns of a table of examples. The context is optional unless it is named."""
+    roles: list[tuple[str, str | int | None, tuple[str, ...]]] = [
+        ("input", input, INPUT_ALIASES),
+        ("output", output, OUTPUT_ALIASES),
+        ("context", context, ("context",)),
+    ]
     return [
-        Column("input", input, INPUT_ALIASES, flag="--input"),
-        Column("output", output, OUTPUT_ALIASES, flag="--output"),
-        Column("context", context, ("context",), required=context is not None, flag="--context"),
+        Column(
+            role,
+            None if name is None else str(name),
+            aliases,
+            required=role != "context" or name is not None,
+            flag=f"--{role}",
+            numbered=isinstance(name, int),
+        )
+        for role, name, aliases in roles
     ]
 
 
 def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     """Return each role's position in the header, or refuse a header that leaves a role in doubt."""
     _refuse_duplicates(header)
+    _refuse_both_sides_in_one(header, columns)
     named = {name for name in header for column in columns if column.name is not None and column.matches(name)}
     positions: dict[str, int] = {}
     unsettled: dict[Column, list[str]] = {}
     for column in columns:
         found = [name for name in header if column.matches(name) and (column.name is not None or name not in named)]
-        if len(found) == 1:
+        if len(found) == 1 or (found and column.any_will_do):
             positions[column.role] = header.index(found[0])
         elif found or column.required:
             unsettled[column] = found
     if unsettled:
-        causes = "; ".join(_cause(column, found) for column, found in unsettled.items())
-        raise EprError(f"{causes}. Its columns are {listed(header)}. {ask_for_names(unsettled)}")
+        raise EprError(describe_doubt(header, unsettled))
     for position in positions.values():
         rivals = [column for column in columns if positions.get(column.role) == position]
         if len(rivals) > 1:
@@ -60,6 +82,16 @@ def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str,
                 f"Its columns are {listed(header)}. {ask_for_names(rivals)}"
             )
     return positions
+
+
+def describe_doubt(header: Sequence[str], candidates: Mapping[Column, Sequence[str]]) -> str:
+    """Ask the user to name the columns that have no candidate in the header, or several."""
+    causes = "; ".join(_cause(column, found) for column, found in candidates.items())
+    return f"{causes}. Its columns are {listed(header)}. {ask_for_names(candidates)}"
+
+
+def wants_examples(columns: Iterable[Column]) -> bool:
+    return {"input", "output"} <= {column.role for column in columns}
 
 
 def ask_for_names(columns: Iterable[Column]) -> str:
@@ -79,21 +111,38 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(shown[:LISTED_NAMES]) + more
 
 
-def _comparable(name: str) -> str:
+def comparable(name: str) -> str:
+    """Return a name without the differences of case and spacing, which do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def _refuse_both_sides_in_one(header: Sequence[str], columns: Sequence[Column]) -> None:
+    if not wants_examples(columns):
+        return
+    names = [name for name in header if name.strip()]
+    chats = [name for name in names if comparable(name) in CHAT_NAMES]
+    found = {name for name in names for column in columns if column.matches(name)}
+    if chats and len(found) < 2 and found <= set(chats):
+        others = f" Its columns are {listed(names)}: if two of them are that, give them to --input and --output."
+        raise EprError(
+            f"{listed(chats)} seems to hold whole chats, which are not read. {TWO_COLUMNS}"
+            + (others if len(names) > 1 else "")
+        )
+    if len(names) == 1:
+        raise EprError(f"it has only one column, {listed(names)}. {TWO_COLUMNS}")
+
+
 def _refuse_duplicates(header: Sequence[str]) -> None:
-    counts = Counter(map(_comparable, header))
+    counts = Counter(map(comparable, header))
     for name in header:
-        if _comparable(name) and counts[_comparable(name)] > 1:
+        if comparable(name) and counts[comparable(name)] > 1:
             raise EprError(
-                f"{counts[_comparable(name)]} columns are called {listed([name])}, apart from case and spaces. "
+                f"{counts[comparable(name)]} columns are called {listed([name])}, apart from case and spaces. "
                 "Give each its own name."
             )
 
 
-def _cause(column: Column, found: list[str]) -> str:
+def _cause(column: Column, found: Sequence[str]) -> str:
     if found:
         return f"the {column.role} could be any of {listed(found)}"
     if column.name is not None:

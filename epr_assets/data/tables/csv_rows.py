@@ -20,12 +20,14 @@ class Layout:
     """A layout says where the table starts and how its cells are told apart.
 
     `quoted` means that double quotes wrap cells, and `spaced` that spaces after a delimiter belong to it.
+    `headed` means that the first row holds the column names.
     """
 
     first_line: int
     delimiter: str
     quoted: bool = True
     spaced: bool = True
+    headed: bool = True
 
 
 def read_line(text: TextIO) -> str:

@@ -11,11 +11,15 @@ EMPTY = "it is empty. Fill in the column names and at least one row."
 
 @dataclass(frozen=True)
 class Table:
-    """A table holds the wanted columns of a file. `names` and each row are keyed by role, such as "input"."""
+    """A table holds the wanted columns of a file. `names` and each row are keyed by role, such as "input".
+
+    `header` has the names of all the file's columns, wanted or not.
+    """
 
     names: dict[str, str]
     rows: list[dict[str, str]]
     blank_rows: int
+    header: list[str]
 
 
 def is_blank(cells: Iterable[str]) -> bool:
@@ -41,4 +45,5 @@ def build_table(
         rows.append(row)
     if not rows:
         raise EprError("it has column names but no rows. Add at least one row.")
-    return Table({role: header[position].strip() for role, position in positions.items()}, rows, blank_rows)
+    names = [name.strip() for name in header]
+    return Table({role: names[position] for role, position in positions.items()}, rows, blank_rows, names)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from epr_assets.data.tables.limits import check_bytes
 from epr_assets.errors import EprError
 
 CHUNK_SIZE = 2**16
+# After a double quote, a fence may be part of a cell.
+_FENCE = re.compile(r'(?P<above>(?:[^"\n]*+\n){0,30}?) *+(?:```+|~~~) *+[\w-]*+ *+\r?\n')
 
 
 @contextmanager
@@ -22,13 +25,27 @@ def open_text(path: Path) -> Iterator[TextIO]:
         _check(file)
         file.seek(0)
         with io.TextIOWrapper(file, encoding="utf-8-sig", newline="") as text:
-            yield text
+            try:
+                yield text
+            except EprError:
+                _refuse_fence(text)
+                raise
 
 
 def chunks(text: TextIO) -> Iterator[str]:
     """Yield the rest of the text, a piece at a time."""
     while chunk := text.read(CHUNK_SIZE):
         yield chunk
+
+
+def _refuse_fence(text: TextIO) -> None:
+    """A table that was copied from a chat or a README with its fence fails in ways that do not show the cause."""
+    text.seek(0)
+    if fence := _FENCE.match(text.read(CHUNK_SIZE)):
+        line = fence["above"].count("\n") + 1
+        raise EprError(
+            f"line {line} is a Markdown code fence. Delete both lines of the fence, and any text outside them."
+        )
 
 
 def _check(file: io.BufferedIOBase) -> None:

@@ -9,8 +9,16 @@ from typing import Any
 from openpyxl.cell.read_only import EMPTY_CELL
 
 from epr_assets.data.tables.cell_text import cell_text
-from epr_assets.data.tables.columns import Column, ask_for_names, listed, match_columns
-from epr_assets.data.tables.header import Row, check_not_repeated, check_title, find_header, names_columns, top_rows
+from epr_assets.data.tables.columns import Column, ask_for_names, listed
+from epr_assets.data.tables.header import (
+    Row,
+    check_not_repeated,
+    find_header,
+    is_headerless,
+    match_header,
+    names_columns,
+    top_rows,
+)
 from epr_assets.data.tables.limits import check_bytes, check_row_bytes, check_rows
 from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
 from epr_assets.data.tables.workbook_archive import WorkbookArchive
@@ -42,13 +50,14 @@ def _read(archive: WorkbookArchive, columns: Sequence[Column]) -> Table:
     tops = {title: top for title, sheet in sheets.items() if (top := top_rows(row for row, _ in _rows(sheet)))}
     title = _choose_sheet(tops, columns)
     header = find_header(tops[title], columns)
-    positions = match_columns(header.cells, columns)
-    check_title(tops[title], header, "row")
+    positions = match_header(tops[title], header, columns, "row")
+    headerless = is_headerless(columns)
     body: list[tuple[int, list[str] | None]] = []
     doubtful: set[str] = set()
     for row, cells in _rows(sheets[title]):
         if row.line > header.line:
-            check_not_repeated(header, row, "row")
+            if not headerless:
+                check_not_repeated(header, row, "row")
             texts = [row.cells[at] if at < len(cells) else "" for at in positions.values()]
             body.append((row.line, None if is_blank(row.cells) else texts))
             wanted = (cells[at] for at in positions.values() if at < len(cells))
