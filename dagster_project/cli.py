@@ -95,7 +95,7 @@ def ui(port: int, mlflow_port: int) -> None:
 @click.argument("train", type=_FILE)
 @click.option("--dev", type=_FILE, help="Examples to report on. Default: a tenth of TRAIN.")
 @click.option("--test", type=_FILE, help="Examples for evaluation.split=test.")
-@click.option("--input", metavar="COLUMN", help="The column of inputs.")
+@click.option("--input", metavar="COLUMN", help="The column of inputs: its name, or its number if there is no header.")
 @click.option("--output", metavar="COLUMN", help="The column of outputs.")
 @click.option("--context", metavar="COLUMN", help="A column to show with each input.")
 @click.option("--metric", metavar="M", help="em (default), f1, or file.py:function.")
