@@ -49,4 +49,4 @@ def _config_type(annotation: Any) -> Any:
         return _config_type(parts[0])
     if origin is tuple:
         return _NAMES
-    return _NUMBER if annotation is float else dg.ScalarUnion(str if origin is Literal else annotation, dg.Shape({}))
+    return _NUMBER if annotation is float else dg.ScalarUnion(str if origin is Literal else annotation, {})
