@@ -10,7 +10,7 @@ from epr_assets.data.settings import DataSettings
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.read import example_columns, read_table
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example
+from epr_assets.serving.example import Example, trim
 from epr_assets.settings import Settings
 
 MIN_TRAIN_ROWS = 10
@@ -79,9 +79,7 @@ class OwnDataset(Dataset):
         columns = example_columns(entry.input, entry.output, entry.context)
         # A context column counts only once it is named: one that appears later must not change every prompt.
         table = read_table(path, [column for column in columns if column.required or column.name])
-        rows = [
-            Example(row["input"].strip(), row["output"].strip(), row.get("context", "").strip()) for row in table.rows
-        ]
+        rows = [Example(trim(row["input"]), trim(row["output"]), trim(row.get("context", ""))) for row in table.rows]
         left_out = {
             "blank": table.blank_rows,
             "with no input": sum(not row.input for row in rows),

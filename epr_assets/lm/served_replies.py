@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from epr_assets.errors import EprError
+from epr_assets.serving.example import drop_blank_start, trim
 
 
 class Logprobs(BaseModel):
@@ -52,7 +53,7 @@ def chat_answer(reply: Reply, stop: str) -> str:
             "Turn reasoning off on the server, or choose another model for lm.inference."
         )
     _check_given(choice, content)
-    return _before(stop, text.lstrip()).rstrip()
+    return trim(_before(stop, drop_blank_start(text)))
 
 
 def _check_given(choice: Choice, text: str | None) -> None:

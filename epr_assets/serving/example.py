@@ -1,5 +1,6 @@
 """An example, which is an input with its output, is the unit of all data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,15 @@ class Example:
 
     def as_query(self) -> "Example":
         return Example(self.input, context=self.context)
+
+
+def trim(text: str) -> str:
+    """Remove the space around a text. One of several lines keeps its first line's indent, as the others keep theirs."""
+    return drop_blank_start(text).rstrip() if "\n" in text.strip() else text.strip()
+
+
+def drop_blank_start(text: str) -> str:
+    return re.sub(r"\A\s*\n", "", text)
 
 
 def number_repeats(examples: Iterable[Example]) -> list[Example]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example
+from epr_assets.serving.example import Example, trim
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.saved import read_retriever, write_retriever
 from epr_assets.serving.searcher import Searcher
@@ -152,4 +152,4 @@ def _texts(texts: Sequence[str], count: int) -> list[str]:
     except UnicodeEncodeError as error:
         half = ascii(error.object[error.start])
         raise EprError(f"A text holds {half}, which is half of a character. Give valid Unicode.") from None
-    return [text.replace("\r\n", "\n").strip() for text in texts]
+    return [trim(text.replace("\r\n", "\n")) for text in texts]

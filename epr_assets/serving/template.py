@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example
+from epr_assets.serving.example import Example, trim
 
 Pair = tuple[str, str, str]
 """A pair holds a demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
@@ -62,7 +62,7 @@ class Template:
     def read(self, answer: str) -> str:
         """Turn the LM's answer back into an output, which undoes `show`."""
         if not self.numbered_steps:
-            return answer.strip()
+            return trim(answer)
         return _STEP_NUMBER.sub(" ;", answer.strip()).removeprefix(" ;")
 
     def query(self, example: Example) -> str:
@@ -83,8 +83,8 @@ class Template:
     def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:
         turns = [("system", self.instruction)] if self.instruction else []
         for example in reversed(best_first):
-            turns += [("user", self.query(example).strip()), ("assistant", self.show(example.output))]
-        turns.append(("user", self.query(query).strip()))
+            turns += [("user", trim(self.query(example))), ("assistant", self.show(example.output))]
+        turns.append(("user", trim(self.query(query))))
         return [{"role": role, "content": content} for role, content in turns]
 
     @property

@@ -4,8 +4,10 @@ import openpyxl
 import pytest
 
 from dagster_project.commands.request import read_request
+from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.serving.example import Example
+from tests.servers import answer, mock_server
 from tests.workspace import demo_rows
 
 ROWS = [*demo_rows(30), ("007", "1.10"), ("NA", "TRUE"), ('{a} \\ "b"', "<|endoftext|>")]
@@ -187,3 +189,23 @@ def test_a_file_with_no_header_is_added_by_number_and_keeps_its_first_row(worksp
     workspace.epr("add", "new", "t.csv", "--input", "1", "--output", "2", "--context", "3")
     assert columns_written(workspace) == (1, 2, 3)
     assert Project.load(workspace.folder).dataset("new").file("train").examples == [Example(*row) for row in rows]
+
+
+def test_a_column_of_remarks_beside_the_category_is_left_unused(workspace):
+    workspace.write_table("own.csv", [(*row, "checked") for row in ROWS], ("text", "category", "Remarks"))
+    assert "Unused columns: 'Remarks'" in workspace.epr("add", "own", "own.csv").stdout
+
+
+def test_text_of_several_lines_keeps_its_indents_from_the_file_to_the_answer(workspace, ready):
+    asked, body = "  def f{n}():\n    # sum", "    total = 0\n    return total"
+    workspace.own([(asked.format(n=n), f"\n{body}\n") for n in range(20)], registry={"method": "bm25"})
+    with mock_server(lambda request: answer(f"\n{body}\n")) as server:
+        workspace.configure({"lm.inference": "chat:x", "server.url": server.url})
+        pipeline, _ = workspace.compute("own", "bm25/evaluation", "registered_model")
+    assert {(row["gold"], row["prediction"]) for row in pipeline.artifact("bm25/evaluation").verdicts()} == {
+        (body, body)
+    }
+    retriever = PromptRetriever.load("models:/epr-own/1")
+    retriever.add(" zebra ", "  a\n  b\n")
+    assert [(hit.input, hit.output) for hit in retriever.select("zebra", 1)] == [("zebra", "  a\n  b")]
+    assert retriever.prompt("  x\n  y ").endswith("Input:   x\n  y\nOutput:\n")

@@ -27,6 +27,7 @@ _BOOKKEEPING_WORDS = {
     *("id", "idx", "index", "unnamed", "number", "split", "type", "date", "time", "url", "lang", "language"),
     *("len", "length", "count", "token", "score", "start", "end"),
 }
+_ANNOTATION_WORDS = {"note", "remark", "comment", "author", "user", "created", "updated", "timestamp"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -107,6 +108,6 @@ def _plausible(column: Column, free: Sequence[str], header: Sequence[str]) -> li
         if words & _PLAUSIBLE_WORDS["output"]:
             # In `label_text`, the word "text" does not suggest an input.
             words.discard("text")
-        return weak or bool(words & _PLAUSIBLE_WORDS[column.role])
+        return (weak and not words & _ANNOTATION_WORDS) or bool(words & _PLAUSIBLE_WORDS[column.role])
 
     return [name for name in free if column.matches(name) or is_rival(name)]
