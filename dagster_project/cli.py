@@ -1,5 +1,7 @@
 """The `epr` command reads its arguments here, and leaves the work to `commands/`."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable
@@ -37,6 +39,8 @@ def main() -> None:
     State lives in EPR_HOME (default ./.epr), and settings in ./epr.toml.
     """
     quiet_libraries()
+    # Python would otherwise spend its last seconds searching the libraries' objects for garbage.
+    atexit.register(gc.freeze)
     log = logging.getLogger("epr_assets")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
