@@ -23,7 +23,8 @@ def print_score(file: Path, metric_name: str, as_json: bool) -> None:
     )
     metric = find_metric(metric_name, Path(), decompositions)
     verdicts = [metric.judge(row.get("question", ""), row["gold"], row["prediction"]) for row in rows]
-    value, (low, high) = fmean(verdicts), interval(verdicts)
+    inputs = [row.get("question") or f"row {number}" for number, row in enumerate(rows)]
+    value, (low, high) = fmean(verdicts), interval(verdicts, inputs)
     if as_json:
         click.echo(json.dumps({"metric": metric.name, "value": value, "n": len(rows), "verdicts": verdicts}))
     else:

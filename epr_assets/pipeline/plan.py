@@ -81,7 +81,9 @@ def why_stale(pipeline: Pipeline, key: str) -> str:
         return "never computed"
     before = earlier[-1].manifest
     changes = [
-        f"{name} {before.reads.get(name)} -> {value}" if "." in name and isinstance(value, int | float | str) else name
+        f"{name} {before.reads[name]} -> {value}"
+        if "." in name and name in before.reads and isinstance(value, int | float | str)
+        else name
         for name, value in now.reads.items()
         if value != before.reads.get(name)
     ]

@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from statistics import fmean
+from functools import partial
 from typing import Annotated, cast
 
 from pydantic import Field
@@ -11,8 +10,7 @@ from pydantic import Field
 from epr_assets import hashing
 from epr_assets.data.selection import TrainingData
 from epr_assets.errors import EprError
-from epr_assets.evaluation.promotion import Contender, Contest, Decision, Standing, decide
-from epr_assets.evaluation.statistics import interval
+from epr_assets.evaluation.promotion import Contest, Decision, Standing, decide
 from epr_assets.lm.named import Work
 from epr_assets.lm.roles import FirstInferenceLM, InferenceLMs
 from epr_assets.methods.bm25 import InputBm25
@@ -20,13 +18,12 @@ from epr_assets.methods.method import Method
 from epr_assets.report.results import BASELINE
 from epr_assets.settings import Settings
 from epr_assets.steps.champion import Champion, Intent
+from epr_assets.steps.contenders import Contenders
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.judging import Judge
-from epr_assets.steps.prompts import name_too_long
 from epr_assets.steps.registration import Assembly, MethodRuns, RegisteredModel
 from epr_assets.steps.step import step
 from epr_assets.store.artifact import Artifact, Manifest, Summary
-from epr_assets.tracking.registry import Model
 
 
 class MarginSettings(Settings):
@@ -75,8 +72,8 @@ def promotion(
     registry, intent, version, before = champion.registry, champion.intent, registered.version, champion.version()
     summary = Summary(values={"version": version, "promoted": 0})
     if champion.is_settled(own.fingerprint, registered):
-        why = "it is not what a plain run of epr.toml registers" if intent.experiment else "it had been judged before"
-        summary.values |= {"outcome": "unchanged", "decision": f"{_today()}, version {version} was not judged: {why}."}
+        why = "came from an experiment" if intent.experiment else "had been judged before"
+        summary.values |= {"outcome": "unchanged", "decision": f"{_today()}, nothing changed: version {version} {why}."}
         if "promotion" not in registry.tags(version):
             registry.tag("promotion", str(summary.values["decision"]), version)
         if not intent.experiment:
@@ -85,35 +82,16 @@ def promotion(
 
     incumbent, removed = champion.removals.pruned(registry.load(before)) if before else (None, 0)
     standing = cast(Standing, registry.tags(before).get("standing", "earned")) if incumbent else None
-    seen = {example.input for example in incumbent.searcher.pool} if incumbent else set()
-    holdout = [example for example in examples.holdout if example.input not in seen]
-
-    @cache
-    def model(contender: Contender) -> Model:
-        if contender == "bm25":
-            return assembly.model(BASELINE, bm25.searcher(examples.pool))
-        if contender == "challenger" or not incumbent:
-            return registry.load(version)
-        if contender == "reindexed":
-            return assembly.model(incumbent.method, incumbent.searcher.over(examples.pool))
-        return incumbent
-
-    @cache
-    def scores(contender: Contender) -> dict[str, float]:
-        answered = judge.scores(model(contender), holdout)
-        if (too_long := [one for one in holdout if one.id not in answered]) and "too_long" not in summary.tables:
-            summary.tables["too_long"] = name_too_long(too_long, "promotion")
-        every = {example.id: answered.get(example.id, 0.0) for example in holdout}
-        value, (low, high) = fmean(every.values()), interval(list(every.values()), [one.input_text for one in holdout])
-        summary.values |= {f"holdout_{contender}": value, "holdout_n": len(every)}
-        row = {"contender": contender, "value": value, "low": low, "high": high, "n": len(every)}
-        summary.tables.setdefault("holdout", []).append(row)
-        return every
-
-    inputs = {example.id: example.input_text for example in holdout}
-    todays_rows = [set(examples.pool), set(assembly.set_aside.rows)]
-    pool_changed = incumbent is not None and [set(incumbent.searcher.pool), set(incumbent.set_aside)] != todays_rows
-    contest = Contest(scores, inputs, settings.margin, standing, pool_changed, intent.named, method.name == BASELINE)
+    contenders = Contenders(partial(registry.load, version), incumbent, examples, assembly, bm25, judge)
+    contest = Contest(
+        contenders.scores,
+        contenders.inputs,
+        settings.margin,
+        standing,
+        contenders.pool_changed,
+        intent.named,
+        challenger_is_bm25=method.name == BASELINE,
+    )
     only_pruning = intent.experiment and incumbent is not None
     decision = Decision("champion", "an experiment only takes removed rows out") if only_pruning else decide(contest)
 
@@ -125,7 +103,7 @@ def promotion(
         parent = None if decision.winner == "bm25" else before
         run_id = (registry.run_id(parent) or runs.id_of(method.name)) if parent else runs.id_of(BASELINE)
         fingerprint = hashing.fingerprint(own.fingerprint, decision.winner, parent)
-        after = registry.register(fingerprint, run_id, lambda: model(decision.winner))
+        after = registry.register(fingerprint, run_id, partial(contenders.model, decision.winner))
     sentence = _describe(decision, before, after, removed)
     for number in {version, after} - ({before} - {version}):
         registry.tag("promotion", sentence, number)
@@ -133,6 +111,8 @@ def promotion(
     registry.promote(after)
     if not only_pruning:
         registry.tag("judged", own.fingerprint)
+    figures = contenders.summary()
+    summary.values, summary.tables = summary.values | figures.values, figures.tables
     if decision.warning:
         summary.values["warning"] = decision.warning
     summary.values |= {

@@ -90,3 +90,8 @@ def test_the_mean_difference_equals_a_value_worked_out_on_paper():
     first = compare({"a": 1, "b": 0, "c": 0, "d": 1}, {"a": 0, "b": 0, "c": 0, "d": 1})
     second = compare({"a": 1, "b": 0}, {"a": 0, "b": 1})
     assert mean_difference([first, second]) == pytest.approx((0.125, 0.125 - 0.7247, 0.125 + 0.7247), abs=1e-4)
+
+
+def test_a_file_that_repeats_one_question_gets_the_interval_of_one_answer(workspace):
+    workspace.write_table("rows.csv", [("same", "a", "a")] * 50, ("question", "gold", "prediction"))
+    assert "20.7% to 100.0%" in workspace.epr("evaluate", "rows.csv", "--metric", "em").stdout

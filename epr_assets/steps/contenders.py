@@ -1,0 +1,65 @@
+"""Each contender for champion is built, and answers the holdout, only once the policy asks for its scores."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+from epr_assets.evaluation.promotion import Contender
+from epr_assets.evaluation.statistics import interval
+from epr_assets.methods.method import SearchRanker
+from epr_assets.report.results import BASELINE
+from epr_assets.steps.examples import Examples
+from epr_assets.steps.judging import Judge
+from epr_assets.steps.prompts import name_too_long
+from epr_assets.steps.registration import Assembly
+from epr_assets.store.artifact import Summary
+from epr_assets.tracking.registry import Model
+
+
+class Contenders:
+    def __init__(
+        self,
+        challenger: Callable[[], Model],
+        champion: Model | None,
+        examples: Examples,
+        assembly: Assembly,
+        bm25: SearchRanker,
+        judge: Judge,
+    ) -> None:
+        self._judge, pool = judge, examples.pool
+        self._makers: dict[Contender, Callable[[], Model]] = {
+            "challenger": challenger,
+            "bm25": lambda: assembly.model(BASELINE, bm25.searcher(pool)),
+        }
+        self._models: dict[Contender, Model] = {}
+        self._answered: dict[Contender, dict[str, float]] = {}
+        self._holdout, self.pool_changed = examples.holdout, False
+        if champion:
+            self._models["champion"] = champion
+            self._makers["reindexed"] = lambda: assembly.model(champion.method, champion.searcher.over(pool))
+            seen = {example.input for example in champion.searcher.pool}
+            self._holdout = [example for example in examples.holdout if example.input not in seen]
+            served = (set(champion.searcher.pool), set(champion.set_aside))
+            self.pool_changed = served != (set(pool), set(assembly.set_aside.rows))
+        self.inputs = {example.id: example.input_text for example in self._holdout}
+
+    def model(self, contender: Contender) -> Model:
+        if contender not in self._models:
+            self._models[contender] = self._makers[contender]()
+        return self._models[contender]
+
+    def scores(self, contender: Contender) -> dict[str, float]:
+        """An input that is too long for the contender's prompt counts as wrong."""
+        if contender not in self._answered:
+            self._answered[contender] = self._judge.scores(self.model(contender), self._holdout)
+        return dict.fromkeys(self.inputs, 0.0) | self._answered[contender]
+
+    def summary(self) -> Summary:
+        """Give the figure of each contender that has answered, and name the inputs that were too long for any."""
+        too_long = [one for one in self._holdout if any(one.id not in scores for scores in self._answered.values())]
+        summary = Summary(tables={"holdout": [], "too_long": name_too_long(too_long, "promotion")})
+        for contender in self._answered:
+            scores = list(self.scores(contender).values())
+            value, (low, high), n = fmean(scores), interval(scores, list(self.inputs.values())), len(scores)
+            summary.values |= {f"holdout_{contender}": value, "holdout_n": n}
+            summary.tables["holdout"].append({"contender": contender, "value": value, "low": low, "high": high, "n": n})
+        return summary
