@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -m "not slow" -n 2 --dist loadfile
 
 test-all: test .venv/installed-bench
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

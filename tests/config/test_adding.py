@@ -90,6 +90,7 @@ def test_a_bad_file_or_name_adds_nothing(workspace, name, text, message):
     assert (workspace.folder / "epr.toml").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_twenty_rows_with_context_line_breaks_and_a_metric_of_ones_own_reach_a_prompt(workspace):
     rows = [(f"count the {{rows}} of t{n}", f"SELECT count(*)\nFROM t{n}", f"t{n}(id)") for n in range(20)]
     workspace.write_table("sql.csv", [*rows, ("long", "word " * 3000, "t")], ("ask", "sql", "schema"))

@@ -60,6 +60,7 @@ def test_a_users_dataset_is_a_partition_with_its_schedule_and_sensor(workspace):
     assert loaded.resolve_schedule_def("own_schedule").cron_schedule == "0 3 * * *"
 
 
+@pytest.mark.slow
 def test_materialize_all_skips_costly_methods_unless_the_launchpad_names_them(finished):
     keys = materialized(launch("paper_tables", "demo", {"evaluation": {"costly_methods": ["lm_oracle"]}}))
     assert keys[-1] == "report"

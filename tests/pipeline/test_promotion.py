@@ -6,7 +6,7 @@ import pytest
 from epr_assets import EprError, PromptRetriever
 from epr_assets.hashing import fingerprint
 from epr_assets.tracking.server import TrackingServer
-from tests.workspace import Workspace, copycat_lm
+from tests.workspace import Workspace, copycat_lm, demo_rows
 
 CHAMPION = "models:/epr-own@champion"
 
@@ -112,7 +112,7 @@ def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed):
 
 
 def test_a_comparison_with_epr_registers_it_but_leaves_the_champion(unnamed):
-    unnamed.own(rows(150), default_method="epr_plus")
+    unnamed.own(demo_rows(80), default_method="epr_plus")
     unnamed.configure({"holdout.size": 4})
     assert decide(unnamed)[0] == 1
     (serving,) = unnamed.json("run", "--method", "epr")["promotions"]
@@ -252,6 +252,7 @@ def test_all_rows_can_be_served_and_are_left_out_when_the_champion_is_judged(pro
     assert not [turns for turns in asked if turns[-1] in turns[:-1]]
 
 
+@pytest.mark.slow
 def test_a_purge_leaves_a_removed_row_in_no_version_artifact_or_report(project):
     import pandas as pd
 
