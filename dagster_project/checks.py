@@ -11,9 +11,11 @@ from epr_assets.steps.checks import (
     Finding,
     answers_not_cut_off,
     inputs_not_in_pool,
+    learned_from_scores,
     loss_fell,
     no_removed_rows,
     not_worse_than_bm25,
+    scores_not_flat,
 )
 from epr_assets.steps.step import Step
 
@@ -21,10 +23,12 @@ from epr_assets.steps.step import Step
 def build_checks(steps: Mapping[str, Step], partitions: dg.PartitionsDefinition) -> Iterator[dg.AssetsDefinition]:
     yield _warning(inputs_not_in_pool, "evaluation_set", partitions, after=["examples"])
     yield _warning(no_removed_rows, "promotion", partitions)
+    yield _warning(scores_not_flat, "lm_scores", partitions)
+    yield _warning(learned_from_scores, "epr_plus/surrogate", partitions)
     for key, step in steps.items():
         if key.endswith("/encoders"):
             yield _warning(loss_fell, key, partitions)
-        elif key.endswith("/predictions"):
+        elif key.endswith("/predictions") and step.uses_models:
             yield _warning(answers_not_cut_off, key, partitions)
         elif key.endswith("/evaluation") and step.method and step.method.trained:
             yield _warning(not_worse_than_bm25, key, partitions, after=["bm25/evaluation"])

@@ -37,7 +37,7 @@ class AllSettings:
 
     def get(self, model: type[Model]) -> Model:
         kind = cast(type[Settings], model)
-        return cast(Model, self._models.setdefault(kind, _build(kind, self.values)))
+        return cast(Model, self._models.get(kind) or _build(kind, self.values))
 
     def identity(self) -> dict[str, object]:
         """Give the values that can change some result."""

@@ -1,11 +1,13 @@
 """A dataset gives the rows of each of its splits."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from epr_assets.data.settings import DataSettings
+from epr_assets.serving.calls import Tool
 from epr_assets.serving.example import Example
 
 Split = Literal["train", "dev", "test"]
@@ -25,6 +27,11 @@ class Dataset(ABC):
     numbered_steps: bool = False
     """Outputs are steps joined by semicolons, which the LM sees numbered."""
     dev_is_cut_from_train: bool = False
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        """These are the definitions of the tools that its outputs call."""
+        return ()
 
     @abstractmethod
     def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows: ...

@@ -1,6 +1,6 @@
 """The template is the user's own, or else one that suits the training examples."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from epr_assets.data.selection import TrainingData
@@ -24,9 +24,10 @@ class ChosenTemplate(Service):
     settings: TemplateSettings
 
     def identity(self) -> dict[str, object]:
-        return {"template": asdict(self.template)}
+        return {"template": self.template.as_json()}
 
     @cached_property
     def template(self) -> Template:
         examples, numbered = self.data.pool + self.data.holdout, self.data.dataset.numbered_steps
-        return Template.suited_to(examples, self.settings.template, self.settings.instruction, numbered)
+        suited = Template.suited_to(examples, self.settings.template, self.settings.instruction, numbered)
+        return replace(suited, tools=self.data.dataset.tools)

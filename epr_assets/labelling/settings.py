@@ -30,6 +30,13 @@ class MatchSettings(Settings):
     """What candidates are matched on: the output, or input and output together."""
 
 
+class FeedbackSettings(Settings):
+    section = "labels"
+
+    feedback: Literal["log_probability", "answer"] = "log_probability"
+    """A candidate's score: the output's log-probability, or how near the first inference LM's one-shot answer is."""
+
+
 class ScoreSettings(Settings):
     section = "labels"
 

@@ -41,6 +41,12 @@ Weights = Mapping[str, tuple[float, float]]
 SIMILAR_INPUTS: Weights = {"input words": (1, 0.3)}
 """Under these weights, the surrogate ranks examples by how much their inputs look like the query's."""
 
+SIMILAR_OUTPUTS: Weights = {"input words": (0.2, 0), "output word pairs": (1, 0.3), "pattern word triples": (1, 0.3)}
+"""These stand in where an LM's scores say nothing: an example helps as far as its output is like the query's."""
+
+_TYPICAL_SPREAD = 4.0
+"""This is about the standard deviation of the log-probabilities among one query's candidates."""
+
 
 class Overlaps:
     """This holds each example's terms under each view. A term weighs its inverse document frequency."""
@@ -60,13 +66,24 @@ class Overlaps:
 
     def fit(self, sets: Sequence[CandidateSet]) -> Weights:
         """Fit the weights by non-negative least squares on the differences among each query's candidates."""
+        centred = self._differences(sets)
+        weights = nnls(centred[:, :-1], centred[:, -1])[0].reshape(-1, 2).tolist()
+        return {view: (gain, cost) for view, (gain, cost) in zip(self.terms, weights, strict=True)}
+
+    def like_log_probabilities(self, weights: Weights, sets: Sequence[CandidateSet]) -> Weights:
+        """Scale weights that have another unit, so that their scores spread as log-probabilities do."""
+        flat = [weight for view in self.terms for weight in weights.get(view, (0, 0))]
+        spread = float((self._differences(sets)[:, :-1] @ flat).std()) if sets else 0.0
+        scale = _TYPICAL_SPREAD / spread if spread > 1e-9 else 1.0
+        return {view: (gain * scale, cost * scale) for view, (gain, cost) in weights.items()}
+
+    def _differences(self, sets: Sequence[CandidateSet]) -> Scores:
+        """Give a row for each pair, of its features and then its score, less their means over the query's set."""
         counts = [len(found.candidates) for found in sets]
         queries = np.repeat([found.query for found in sets], counts).tolist()
         features = self.features(queries, [at for found in sets for at in found.candidates])
         table = np.column_stack([features, np.concatenate([found.scores for found in sets])])
-        centred = np.concatenate([part - part.mean(axis=0) for part in np.split(table, np.cumsum(counts)[:-1])])
-        weights = nnls(centred[:, :-1], centred[:, -1])[0].reshape(-1, 2).tolist()
-        return {view: (gain, cost) for view, (gain, cost) in zip(self.terms, weights, strict=True)}
+        return np.concatenate([part - part.mean(axis=0) for part in np.split(table, np.cumsum(counts)[:-1])])
 
 
 def _terms(texts: Sequence[Words], length: int | None) -> csr_array:

@@ -11,6 +11,7 @@ from epr_assets.errors import EprError
 from epr_assets.lm.base import LM
 from epr_assets.locks import locked
 from epr_assets.progress import progress
+from epr_assets.serving.calls import Tool
 from epr_assets.serving.template import Pair, Prompt
 
 Kind = Literal["pairs", "answers"]
@@ -69,9 +70,13 @@ class CachedLM(LM):
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         return self._cached("pairs", pairs, (), lambda lm, missing: lm.iter_scores(missing))
 
-    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
-        options = (max_new_tokens, stop)
-        return self._cached("answers", prompts, options, lambda lm, missing: lm.iter_answers(missing, *options))
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        options = _answer_options(max_new_tokens, stop, tools)
+        return self._cached(
+            "answers", prompts, options, lambda lm, missing: lm.iter_answers(missing, max_new_tokens, stop, tools)
+        )
 
     def describe(self) -> dict[str, str]:
         return self._description
@@ -80,6 +85,11 @@ class CachedLM(LM):
         """Return the distinct items that are not cached, which the LM would be asked for."""
         keyed = {self._key(kind, item, options): item for item in items}
         return [item for key, item in keyed.items() if self._cache.get(key) is None]
+
+    def missing_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool]
+    ) -> list[Prompt]:
+        return self.missing("answers", prompts, _answer_options(max_new_tokens, stop, tools))
 
     def characters_a_second(self, kind: Kind) -> float | None:
         """Return the speed of the last sizeable job of this kind, if there was one."""
@@ -118,3 +128,7 @@ class CachedLM(LM):
         self._description = lm.describe()
         if (seconds := time.monotonic() - started) > 5:
             self._cache.put(self._key("speed", kind, ()), sum(len(str(item)) for item in missing) / seconds)
+
+
+def _answer_options(max_new_tokens: int, stop: str, tools: Sequence[Tool]) -> tuple[object, ...]:
+    return (max_new_tokens, stop, hashing.fingerprint(tools)) if tools else (max_new_tokens, stop)

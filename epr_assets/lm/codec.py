@@ -4,7 +4,11 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from tokenizers import Tokenizer
+
 from epr_assets.errors import EprError
+from epr_assets.lm.answers import is_complete, read_answer
+from epr_assets.lm.chat_template import calls_in
 from epr_assets.serving.template import Pair
 from epr_assets.serving.tokens import Tokens
 
@@ -48,11 +52,15 @@ class Codec:
 
     def finished(self, answer: list[int], room: int, stop: str) -> str | None:
         """Return the answer's text once it has an end token, the stop string or `room` tokens, and None before."""
-        kept = list(takewhile(lambda token: token not in self._ends, answer[:room]))
-        text: str = self._tokenizer.decode(self._anchor + kept, skip_special_tokens=False)[self._anchor_length :]
+        text, ended = self._decode(answer, room)
         if stop and stop in text:
             return text[: text.index(stop)]
-        return text if len(kept) < len(answer) or len(kept) >= room else None
+        return text if ended else None
+
+    def _decode(self, answer: list[int], room: int) -> tuple[str, bool]:
+        kept = list(takewhile(lambda token: token not in self._ends, answer[:room]))
+        text: str = self._tokenizer.decode(self._anchor + kept, skip_special_tokens=False)[self._anchor_length :]
+        return text, len(kept) < len(answer) or len(kept) >= room
 
     def _fitting(self, ids: list[int], text: str) -> list[int]:
         if len(ids) > self.context:
@@ -62,3 +70,24 @@ class Codec:
                 "or use an LM with a longer context."
             )
         return ids
+
+
+class ChatCodec(Codec):
+    """Its prompts come from a chat template, special tokens and all, and its answers are read as chat replies.
+
+    With `native_calls`, the template has shown the tools in the model's own format, in which calls come back.
+    """
+
+    def __init__(self, base: Codec, native_calls: bool) -> None:
+        vars(self).update(vars(base))
+        self._native_calls = native_calls
+        self._with_special_tokens = Tokenizer.from_str(self._tokenizer.to_str())
+
+    def prompt(self, text: str) -> list[int]:
+        return self._fitting(self._with_special_tokens.encode(text, add_special_tokens=False).ids, text)
+
+    def finished(self, answer: list[int], room: int, stop: str) -> str | None:
+        text, ended = self._decode(answer, room)
+        if self._native_calls:
+            return calls_in(text) or read_answer(text, stop) if ended else None
+        return read_answer(text, stop) if ended or is_complete(text, stop) else None

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,12 +14,14 @@ from transformers import AutoModelForCausalLM
 from epr_assets.errors import EprError
 from epr_assets.hardware import Precision, pick_device, pick_dtype
 from epr_assets.lm.base import LM
-from epr_assets.lm.codec import Codec, TokenizedPair
+from epr_assets.lm.chat_template import ChatTemplate
+from epr_assets.lm.codec import ChatCodec, Codec, TokenizedPair
 from epr_assets.lm.fast.architectures import to_network, unsupported_reason
 from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.plain import PlainPath
 from epr_assets.quiet import cap_kernel_cache
+from epr_assets.serving.calls import Tool
 from epr_assets.serving.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
 from epr_assets.serving.template import Pair, Prompt
 from epr_assets.serving.tokens import Tokens
@@ -33,7 +36,7 @@ class LocalLM(LM):
     """This runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
 
     _scores: Callable[[Sequence[TokenizedPair]], Iterator[tuple[int, float]]]
-    _answers: Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]
+    _decoder: Callable[[Codec], Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]]
 
     def __init__(
         self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
@@ -43,15 +46,16 @@ class LocalLM(LM):
         self._dtype = pick_dtype(dtype, self._device)
         with loading(model):
             loaded = _load_causal_lm(model, revision, self._dtype, self._device)
-            self._codec = _codec(loaded, load_tokenizer(model, revision))
+            self._name, self._tokenizer = model, load_tokenizer(model, revision)
+            self._codec = _codec(loaded, self._tokenizer)
         self._plain_reason = unsupported_reason(loaded.config)
         if self._plain_reason:
             logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._plain_reason)
-            plain = PlainPath(loaded, self._codec)
-            self._scores, self._answers = plain.scores, plain.answers
+            self._scores = PlainPath(loaded, self._codec).scores
+            self._decoder = lambda codec: PlainPath(loaded, codec).answers
         else:
             network = to_network(loaded)
-            self._scores, self._answers = Scorer(network), Decoder(network, self._codec)
+            self._scores, self._decoder = Scorer(network), partial(Decoder, network)
 
     def describe(self) -> dict[str, str]:
         return {
@@ -66,14 +70,23 @@ class LocalLM(LM):
                 for position in window[index]:
                     yield position, score
 
-    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        texts = {at: prompt for at, prompt in enumerate(prompts) if isinstance(prompt, str)}
+        yield from self._answer(texts, self._codec, max_new_tokens, stop)
+        if chats := {at: prompt for at, prompt in enumerate(prompts) if not isinstance(prompt, str)}:
+            template = ChatTemplate(self._name, self._tokenizer)
+            codec = ChatCodec(self._codec, native_calls=bool(tools) and template.shows_tools)
+            rendered = {at: template.render(chat, tools) for at, chat in chats.items()}
+            yield from self._answer(rendered, codec, max_new_tokens, stop)
+
+    def _answer(self, texts: dict[int, str], codec: Codec, max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         positions: dict[str, list[int]] = defaultdict(list)
-        for position, prompt in enumerate(prompts):
-            if not isinstance(prompt, str):
-                raise EprError("A local LM reads plain text, not chat messages. Use a text prompt, or a served LM.")
-            positions[prompt].append(position)
+        for position, text in texts.items():
+            positions[text].append(position)
         distinct = list(positions)
-        for index, answer in self._answers(distinct, max_new_tokens, stop):
+        for index, answer in self._decoder(codec)(distinct, max_new_tokens, stop):
             for position in positions[distinct[index]]:
                 yield position, answer
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from epr_assets.home import Home
 from epr_assets.lm import hub
 from epr_assets.lm.cache import ResultCache
+from epr_assets.lm.chat_template import ChatTemplate
+from epr_assets.serving.loading import load_tokenizer
 from epr_assets.serving.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ class Models:
         self._home = home
         self._clients: dict[str, ServedLM] = {}
         self._tokens: dict[str, Tokens] = {}
+        self._chat_templates: dict[str, ChatTemplate] = {}
         self._open = ExitStack()
         self.pairs_scored = 0
 
@@ -32,6 +35,11 @@ class Models:
         if name not in self._tokens:
             self._tokens[name] = Tokens.from_model(name, self.revision(name))
         return self._tokens[name]
+
+    def chat_template(self, name: str) -> ChatTemplate:
+        if name not in self._chat_templates:
+            self._chat_templates[name] = ChatTemplate(name, load_tokenizer(name, self.revision(name)))
+        return self._chat_templates[name]
 
     def client(self, name: str, connect: Callable[[], "ServedLM"]) -> "ServedLM":
         """A served LM has one client for the whole run, since the client counts calls against the cap."""

@@ -1,5 +1,6 @@
 """An LM's name in the settings leads to its back end, its tokenizer and its identity."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from epr_assets.lm.cache import CachedLM, Kind
 from epr_assets.lm.models import Models
 from epr_assets.lm.served_url import checked_url
 from epr_assets.lm.settings import ContextSettings, LMSettings, ServerSettings
+from epr_assets.serving.calls import Tool, describe_tools
 from epr_assets.serving.template import Pair
 from epr_assets.serving.tokens import Tokens
 
@@ -34,18 +36,27 @@ class NamedLM:
     def api(self) -> Literal["chat", "completions"] | None:
         return served_api(self.name)
 
+    @property
+    def chats(self) -> bool:
+        """Tell whether it is prompted with the turns of a chat, in place of one text."""
+        return self.name.startswith(("chat:", "instruct:"))
+
+    @property
+    def local_name(self) -> str:
+        return self.name.removeprefix("instruct:")
+
     def identity(self) -> dict[str, str]:
         """Its results depend on this alone. The precision is the one asked for, so new hardware rescores nothing."""
         if self.api:
             return {"model": self.name, "url": checked_url(self.server.url or "")}
-        return self.models.pinned(self.name) | {"dtype": self.settings.dtype}
+        return self.models.pinned(self.local_name) | {"model": self.name, "dtype": self.settings.dtype}
 
     @property
     def tokenizer_name(self) -> str:
         chosen = (self.context.tokenizer or self.settings.scoring) if self.api else self.name
         if served_api(chosen):
             raise EprError(f"No tokenizer counts the prompt of {self.name}. Name a Hub model's in prompt.tokenizer.")
-        return chosen
+        return chosen.removeprefix("instruct:")
 
     @property
     def tokens(self) -> Tokens:
@@ -53,8 +64,27 @@ class NamedLM:
 
     @property
     def context_size(self) -> int:
-        own = None if self.api else hub.context_size(self.name, self.models.revision(self.name))
+        own = None if self.api else hub.context_size(self.local_name, self.models.revision(self.local_name))
         return own or self.context.context_tokens
+
+    def tool_tokens(self, tools: Sequence[Tool]) -> int:
+        """Count what the definitions add to each prompt: as JSON where the LM takes tools, and else as compact text."""
+        if not tools:
+            return 0
+        as_json = self.api == "chat" or (self.chats and self.models.chat_template(self.local_name).shows_tools)
+        return self.tokens.count(json.dumps(list(tools), ensure_ascii=False) if as_json else describe_tools(tools))
+
+    def context_beside(self, tools: Sequence[Tool]) -> int:
+        """Give the tokens that the definitions leave of a local LM's context. A served LM's true limit is unknown."""
+        if self.api or not tools:
+            return self.context_size
+        own = hub.context_size(self.local_name, self.models.revision(self.local_name))
+        if (left := own - self.tool_tokens(tools) if own else self.context.context_tokens) <= 0:
+            raise EprError(
+                f"The definitions of the tools take {self.tool_tokens(tools):,} tokens, and {self.name} reads no more "
+                f"than {own:,}. Give fewer tools, or choose an LM with a longer context."
+            )
+        return left
 
     @contextmanager
     def opened(self) -> Iterator[CachedLM]:
@@ -84,15 +114,15 @@ class NamedLM:
 
             model = self.name.partition(":")[2]
             return self.models.client(self.name, partial(ServedLM, model, api=self.api, **self.server.model_dump()))
-        settings, revision = self.settings, self.models.revision(self.name)
+        settings, name, revision = self.settings, self.local_name, self.models.revision(self.local_name)
         if settings.scheduler:
             from epr_assets.lm.workers import WorkerLM
 
-            remote = WorkerLM(settings.scheduler, self.name, settings.dtype, device=settings.device, revision=revision)
+            remote = WorkerLM(settings.scheduler, name, settings.dtype, device=settings.device, revision=revision)
             return stack.enter_context(closing(remote))
         from epr_assets.lm.local import LocalLM
 
-        return LocalLM(self.name, settings.dtype, device=settings.device, revision=revision)
+        return LocalLM(name, settings.dtype, device=settings.device, revision=revision)
 
 
 @dataclass(frozen=True)

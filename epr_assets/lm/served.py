@@ -10,6 +10,7 @@ from epr_assets.lm.base import LM
 from epr_assets.lm.served_client import Api, Refused, ServerClient
 from epr_assets.lm.served_replies import Reply, chat_answer, completion_answer
 from epr_assets.lm.served_scores import LOCAL_SCORER, check_not_shifted, target_score
+from epr_assets.serving.calls import Tool
 from epr_assets.serving.template import Pair, Prompt
 
 Item = TypeVar("Item")
@@ -82,7 +83,9 @@ class ServedLM(LM):
             self.check_scoring()
             yield from self._call_each(self._score, pairs)
 
-    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
         if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
             raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
         self._check_room(len(prompts))

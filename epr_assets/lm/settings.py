@@ -14,7 +14,7 @@ class LMSettings(Settings):
     scoring: str = "HuggingFaceTB/SmolLM2-135M"
     """The LM that scores candidates: a Hub name, a folder, or `completions:MODEL` on a server."""
     inference: Names = ()
-    """The LMs that answer, named likewise or as `chat:MODEL`. The first is served for. Unset: the scoring LM."""
+    """The LMs that answer, also as `chat:MODEL` or `instruct:NAME`. The first is served for. Unset: the scoring LM."""
     dtype: Precision = "auto"
     """Precision of local LMs. `auto` is bfloat16 where the hardware has it natively, else float32."""
     device: Device = "auto"

@@ -15,6 +15,7 @@ from epr_assets.hardware import Precision
 from epr_assets.lm.base import LM
 from epr_assets.lm.shards import Shards
 from epr_assets.lm.worker_task import Model, Outcome, Work, run_shard
+from epr_assets.serving.calls import Tool
 from epr_assets.serving.template import Pair, Prompt
 
 if TYPE_CHECKING:
@@ -56,8 +57,10 @@ class WorkerLM(LM):
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         return self._distribute(LM.score, pairs, Shards([pair[0] for pair in pairs], FIRST_PAIRS))
 
-    def iter_answers(self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
-        work = partial(LM.generate, max_new_tokens=max_new_tokens, stop=stop)
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        work = partial(LM.generate, max_new_tokens=max_new_tokens, stop=stop, tools=tools)
         return self._distribute(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))
 
     def _distribute(self, work: Work, items: Sequence[Any], shards: Shards) -> Iterator[tuple[int, Any]]:

@@ -55,6 +55,10 @@ class Method:
     """A costly method needs LM work to rank each input, so it runs only when named."""
     each_hit_alone: bool = False
     """Every hit makes a prompt of its own, and the best answer counts."""
+    shots: int | None = None
+    """Where this is given, the method takes that many examples, whatever `prompt.max_examples` says."""
+    looks_up: bool = False
+    """No LM is asked: the answer is the top hit's output."""
 
     @property
     def label(self) -> str:
@@ -66,7 +70,7 @@ class Method:
 
     @property
     def servable(self) -> bool:
-        return not self.oracle and (self.ranker is None or issubclass(self.ranker, SearchRanker))
+        return not (self.oracle or self.looks_up) and (self.ranker is None or issubclass(self.ranker, SearchRanker))
 
 
 def fixed(hits: Sequence[Example]) -> Top:

@@ -1,5 +1,6 @@
-"""These are all the methods, in the order of the paper's tables. A row here gives a method its assets."""
+"""These are all the methods, the paper's in the order of its tables. A row here gives a method its assets."""
 
+from epr_assets.methods.baselines import FixedSet, NoExamples
 from epr_assets.methods.bm25 import InputBm25, OutputBm25
 from epr_assets.methods.feedback import Bm25Feedback, OverlapFeedback
 from epr_assets.methods.method import Method
@@ -7,6 +8,9 @@ from epr_assets.methods.oracles import GoldCandidates, ScoredGoldCandidates
 from epr_assets.methods.sampled import BruteForce, Random
 
 _ROWS = (
+    Method("zero_shot", "nothing, since its prompts hold none", NoExamples, shots=0),
+    Method("fixed", "how well one set for all inputs is spread over the pool", FixedSet),
+    Method("nearest", "BM25, whose top hit's output is the answer, with no LM", InputBm25, shots=1, looks_up=True),
     Method("random", "a seeded sample of the pool", Random),
     Method("sbert", "the cosine of the inputs under a sentence encoder", recipe="pretrained"),
     Method("bm25", "BM25 of the inputs", InputBm25),
@@ -35,6 +39,7 @@ _ROWS = (
         oracle=True,
         costly=True,
         each_hit_alone=True,
+        shots=1,
     ),
 )
 

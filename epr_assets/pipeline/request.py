@@ -11,7 +11,7 @@ SERVING = ["registered_model", "promotion"]
 
 
 def default_methods(settings: AllSettings) -> list[str]:
-    return list(dict.fromkeys(["random", "bm25", settings["registry.method"]]))
+    return list(dict.fromkeys([*settings["evaluation.baselines"], "bm25", settings["registry.method"]]))
 
 
 def steps_for(settings: AllSettings, methods: Sequence[str]) -> list[str]:

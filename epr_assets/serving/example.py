@@ -10,7 +10,7 @@ from pathlib import Path
 from epr_assets import hashing
 from epr_assets.rows import read_rows, write_rows
 
-_FIELDS = ("input", "output", "context", "occurrence")
+_FIELDS = ("input", "output", "context", "occurrence", "scope")
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,13 @@ class Example:
     output: str = ""
     context: str = ""
     occurrence: int = 0
+    scope: str = ""
+    """This names the customer or group that an example belongs to. One without a scope belongs to all."""
 
     @cached_property
     def id(self) -> str:
-        return f"{hashing.fingerprint(self.input, self.output, self.context)}-{self.occurrence}"
+        scope = [self.scope] if self.scope else []
+        return f"{hashing.fingerprint(self.input, self.output, self.context, *scope)}-{self.occurrence}"
 
     @property
     def input_text(self) -> str:
@@ -36,7 +39,7 @@ class Example:
         return f"{self.input_text}\t{self.output}"
 
     def as_query(self) -> "Example":
-        return Example(self.input, context=self.context)
+        return Example(self.input, context=self.context, scope=self.scope)
 
 
 def trim(text: str) -> str:
@@ -63,4 +66,4 @@ def write_examples(path: Path, examples: Sequence[Example]) -> None:
 
 
 def read_examples(path: Path) -> list[Example]:
-    return [Example(*(row[name] for name in _FIELDS)) for row in read_rows(path)]
+    return [Example(**{name: row[name] for name in _FIELDS if name in row}) for row in read_rows(path)]

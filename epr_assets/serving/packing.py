@@ -1,5 +1,6 @@
 """A packer fits as many of the best examples as it can into the token budget."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,8 @@ class Packer:
         return self.template.messages(best_first, query) if self.chat else self.template.text(best_first, query)
 
     def size(self, best_first: Sequence[Example], query: Example) -> int:
-        return self.tokens.count(self.template.text(best_first, query)) + self._markers(len(best_first))
+        """Count the tokens that the budget must hold. The definitions of tools come on top."""
+        return self.tokens.count(self.template.without_tools.text(best_first, query)) + self._markers(len(best_first))
 
     def choose(self, top: Callable[[int], Sequence[Example]], query: Example) -> list[Example]:
         """Take top hits for as long as they fit, best first. A hit that would not fit even alone is passed over.
@@ -61,17 +63,30 @@ class Packer:
 
     def count_too_long(self, pool: Sequence[Example]) -> int:
         """Count the examples that fit in no prompt, even beside an empty input."""
-        alone = self.tokens.counts([self.template.text([example], Example("")) for example in pool])
+        alone = self.tokens.counts([self.template.without_tools.text([example], Example("")) for example in pool])
         return sum(count + self._markers(1) > self.budget for count in alone)
 
     def _markers(self, examples: int) -> int:
-        return _TOKENS_A_TURN * (2 * examples + 3) if self.chat else 0
+        turns = (3 if self.template.tools else 2) * examples + 3
+        return _TOKENS_A_TURN * turns if self.chat else 0
 
     def _longest_prefix(self, hits: list[Example], query: Example) -> list[Example]:
         return hits[: bisect_right(range(1, len(hits)), self.budget, key=lambda n: self.size(hits[:n], query))]
 
 
-def answer_room(pool: Sequence[Example], template: Template, tokens: Tokens, context_tokens: int) -> int:
+def answer_room(
+    pool: Sequence[Example], template: Template, tokens: Tokens, context_tokens: int, chat: bool = False
+) -> int:
     """Allow for the longest pool output, rounded up so that added rows seldom change it and void cached answers."""
-    longest = max(tokens.counts([template.show(example.output) + template.stop for example in pool]))
+    outputs = {template.show(example.output) for example in pool}
+    longest = max(tokens.counts([(_at_length(output) if chat else output) + template.stop for output in outputs]))
     return min((longest // 32 + 1) * 32, context_tokens // 4)
+
+
+def _at_length(output: str) -> str:
+    """Write JSON as a chat model may: indented, and in a Markdown fence."""
+    try:
+        value = json.loads(output) if output.startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        value = None
+    return output if value is None else f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```"

@@ -14,7 +14,7 @@ from epr_assets.serving.example import Example, trim
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.saved import read_retriever, write_retriever
 from epr_assets.serving.searcher import Searcher
-from epr_assets.serving.template import Message
+from epr_assets.serving.turns import Message
 
 
 @dataclass(frozen=True)

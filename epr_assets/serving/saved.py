@@ -1,6 +1,5 @@
 """A retriever is saved as a folder, which holds all that it needs and the checksums of its files."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ def write_retriever(folder: Path, searcher: Searcher, packer: Packer) -> None:
         packer.tokens.save(draft / "tokenizer.json")
         manifest = {
             "searcher": {"kind": searcher.kind} | searcher.save(draft),
-            "template": asdict(packer.template),
+            "template": packer.template.as_json(),
             "limits": {name: getattr(packer, name) for name in _LIMITS},
         }
         files.write_json(draft / MANIFEST, manifest | {"checksums": files.checksums(draft)})

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Any, Self
 
 from epr_assets.errors import EprError
+from epr_assets.serving.calls import Tool, describe_tools, read_calls
 from epr_assets.serving.example import Example, trim
+from epr_assets.serving.turns import Message, call_turns
 
 Pair = tuple[str, str, str]
 """A pair holds a demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
-
-Message = dict[str, str]
-"""A message is one turn of a chat, with the keys `role` and `content`."""
 
 Prompt = str | list[Message]
 
@@ -27,6 +28,8 @@ class Template:
     pattern: str = "{input}\t{output}\n"
     instruction: str = ""
     numbered_steps: bool = False
+    tools: Sequence[Tool] = ()
+    """Where there are tools, an output that holds calls becomes a chat's `tool_calls`."""
 
     def __post_init__(self) -> None:
         lead, _, stop = self.pattern.partition("{output}")
@@ -41,6 +44,14 @@ class Template:
         template = cls(pattern or _choose_pattern(pool), instruction, numbered_steps)
         template.check(pool)
         return template
+
+    def as_json(self) -> dict[str, Any]:
+        """Give the arguments that make this template again. Fingerprints of templates without tools omit them."""
+        return {name: value for name, value in asdict(self).items() if name != "tools" or value}
+
+    @cached_property
+    def without_tools(self) -> "Template":
+        return replace(self, tools=())
 
     def check(self, examples: Sequence[Example]) -> None:
         for example in examples:
@@ -74,22 +85,31 @@ class Template:
 
     def pair(self, candidate: Example, query: Example, score_stop: bool) -> Pair:
         target = self.show(query.output) + (self.stop if score_stop else "")
-        return self._opening + self.demonstration(candidate), self.query(query), target
+        return self.without_tools._opening + self.demonstration(candidate), self.query(query), target
 
     def text(self, best_first: Sequence[Example], query: Example) -> str:
         """Return the prompt, with the best example last, next to the query."""
         return self._opening + "".join(map(self.demonstration, reversed(best_first))) + self.query(query)
 
     def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:
-        turns = [("system", self.instruction)] if self.instruction else []
-        for example in reversed(best_first):
-            turns += [("user", trim(self.query(example))), ("assistant", self.show(example.output))]
-        turns.append(("user", trim(self.query(query))))
-        return [{"role": role, "content": content} for role, content in turns]
+        opening = [{"role": "system", "content": self.instruction}] if self.instruction else []
+        return [*opening, *self.example_turns(best_first), self._user_turn(query)]
 
-    @property
+    def example_turns(self, best_first: Sequence[Example]) -> list[Message]:
+        turns, numbers = [], count(1)
+        for example in reversed(best_first):
+            calls = read_calls(example.output) if self.tools else []
+            said = [{"role": "assistant", "content": self.show(example.output)}]
+            turns += [self._user_turn(example), *(call_turns(calls, numbers) if calls else said)]
+        return turns
+
+    def _user_turn(self, example: Example) -> Message:
+        return {"role": "user", "content": trim(self.query(example))}
+
+    @cached_property
     def _opening(self) -> str:
-        return f"{self.instruction}\n\n" if self.instruction else ""
+        parts = [self.instruction, describe_tools(self.tools) if self.tools else ""]
+        return "".join(f"{part}\n\n" for part in parts if part)
 
 
 def _choose_pattern(pool: Sequence[Example]) -> str:

@@ -7,7 +7,9 @@ from epr_assets.steps.champion import Champion
 from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.steps.examples import EvaluationSet, Examples
+from epr_assets.steps.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.steps.predictions import Predictions
+from epr_assets.steps.surrogate import SurrogateWeights
 
 _CUT_OFF_SHARE = 0.05
 
@@ -26,6 +28,23 @@ def inputs_not_in_pool(evaluation_set: EvaluationSet, examples: Examples | None)
     shared = [example.input for example in asked if example.input_text in pool]
     such_as = f", such as {shared[0][:60]!r}. Accuracy on new inputs will be lower" if shared else ""
     return Finding(not shared, f"{len(shared):,} of {len(asked):,} evaluation inputs are in the pool{such_as}.")
+
+
+def scores_not_flat(scores: LMScores) -> Finding:
+    """The LM does better with some examples than with others."""
+    share, every = scores.telling_share(), [score for found in scores.sets() for score in found.scores]
+    told = f"The choice of example changes the score for {share:.0%} of the training queries."
+    if share >= FLAT_SHARE:
+        return Finding(True, told)
+    why = "is right with any example" if scores.from_answers and every and fmean(every) > 0.9 else "ignores the example"
+    return Finding(False, f"The scores are flat, since the LM {why}. {told} A trained method may not pay.")
+
+
+def learned_from_scores(surrogate: SurrogateWeights) -> Finding:
+    """The surrogate could be fitted to the LM's scores."""
+    if pairs := surrogate.summary.values["fitted_pairs"]:
+        return Finding(True, f"The surrogate is fitted to {pairs:,} scores.")
+    return Finding(False, "The scores give nothing to learn, so epr_plus learns to find similar outputs instead.")
 
 
 def loss_fell(encoders: Encoders) -> Finding | None:

@@ -10,6 +10,7 @@ from epr_assets.evaluation.statistics import interval
 from epr_assets.methods.method import Method
 from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, metric_label, results_of
 from epr_assets.rows import write_rows
+from epr_assets.serving.turns import turn_text
 from epr_assets.settings import Settings
 from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.predictions import Predictions
@@ -107,7 +108,7 @@ def _judge(
                 "input": example.input_text,
                 "gold": example.output,
                 "score": score,
-                "prompt": shown if isinstance(shown, str) else "\n".join(f"{m['role']}: {m['content']}" for m in shown),
+                "prompt": shown if isinstance(shown, str) else "\n".join(f"{m['role']}: {turn_text(m)}" for m in shown),
                 "hit_inputs": [pool[at].input_text for at in prompt["demonstrations"]],
                 "hit_outputs": [pool[at].output for at in prompt["demonstrations"]],
             }

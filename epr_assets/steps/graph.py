@@ -14,7 +14,7 @@ from epr_assets.steps.examples import evaluation_set, examples
 from epr_assets.steps.index import PretrainedSearch, TrainedSearch, pretrained_index, trained_index
 from epr_assets.steps.labels import labels
 from epr_assets.steps.lm_scores import LMScores, lm_scores
-from epr_assets.steps.predictions import predictions
+from epr_assets.steps.predictions import looked_up, predictions
 from epr_assets.steps.promotion import promotion
 from epr_assets.steps.prompts import prompts
 from epr_assets.steps.registration import registered_model
@@ -41,7 +41,7 @@ ANALYSES = [
 def chain(method: Method, recipe: Sequence[Step] | None = None) -> list[Step]:
     """Give the method's own steps, down to its evaluation."""
     retrieving = replace(prompts, uses_models=method.costly or method.recipe is not None)
-    steps = [*(recipe or RECIPES[method.recipe]), retrieving, predictions, evaluation]
+    steps = [*(recipe or RECIPES[method.recipe]), retrieving, looked_up if method.looks_up else predictions, evaluation]
     scored_by_lm: dict[type, type] = {CandidateSets: LMScores} if method.feedback is LMFeedback else {}
     return [one.of(method, _uses(method) | (scored_by_lm if one is labels else {})) for one in steps]
 

@@ -24,14 +24,15 @@ class Judge(Service):
         """Give the score of each example, by its id. One whose input is too long for the prompt has none."""
         (lm,), prompts = self.inference.lms, {}
         packer = _suited(model.packer, self.packers.of(lm), lm.context_size)
+        template = packer.template
         for example in holdout:
             query = example.as_query()
             with suppress(InputTooLong):
                 prompts[example] = packer.render(packer.choose(partial(model.searcher.top, query), query), query)
         with lm.opened() as opened:
-            answers = opened.generate(list(prompts.values()), packer.answer_tokens, packer.template.stop)
+            answers = opened.generate(list(prompts.values()), packer.answer_tokens, template.stop, template.tools)
         return {
-            example.id: float(self.chosen.metric.judge(example.input, example.output, packer.template.read(answer)))
+            example.id: float(self.chosen.metric.judge(example.input, example.output, template.read(answer)))
             for example, answer in zip(prompts, answers, strict=True)
         }
 

@@ -12,28 +12,33 @@ from epr_assets.lm.named import NamedLM
 from epr_assets.lm.roles import InferenceLMs
 from epr_assets.methods.method import Method
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
 from epr_assets.serving.packing import Packer, answer_room
 from epr_assets.serving.template import Prompt
 from epr_assets.settings import Settings, Size
 
 
-class BudgetSettings(Settings):
+class ShotSettings(Settings):
     section = "prompt"
 
     max_examples: Size = 8
     """Most examples in a prompt: 1 is the one-shot setting, and `all` takes as many as fit."""
+
+
+class RoomSettings(Settings):
+    section = "prompt"
+
     answer_tokens: PositiveInt | None = None
     """Room for the answer. Unset: enough for the longest pool output, up to a quarter of the context."""
 
 
 @dataclass(frozen=True)
-class Packers(Service):
-    method: Method
+class Budget(Service):
+    """This divides an LM's context between the prompt and the answer."""
+
     data: TrainingData
     inference: InferenceLMs
     chosen: ChosenTemplate
-    settings: BudgetSettings
+    settings: RoomSettings
 
     def identity(self) -> dict[str, object]:
         """An LM counts here by its tokenizer alone, so another precision or server changes no prompt."""
@@ -41,24 +46,40 @@ class Packers(Service):
         return {
             **self.settings.identity(),
             **self.chosen.identity(),
-            "prompt.max_examples": self.max_examples,
             "prompt.context_tokens": lms[0].context.context_tokens,
             "tokenizers": [{"lm": lm.name, "tokenizer": lm.models.pinned(lm.tokenizer_name)} for lm in lms],
         }
 
+    def packer(self, lm: NamedLM, max_examples: int | None) -> Packer:
+        template = self.chosen.template
+        context = min(lm.context.context_tokens, lm.context_beside(template.tools))
+        room = self.settings.answer_tokens or answer_room(self.data.pool, template, lm.tokens, context, lm.chats)
+        return Packer(template, lm.tokens, context, room, max_examples, lm.chats)
+
+
+@dataclass(frozen=True)
+class Packers(Service):
+    method: Method
+    budget: Budget
+    settings: ShotSettings
+
+    def identity(self) -> dict[str, object]:
+        return self.budget.identity() | {"prompt.max_examples": self.max_examples}
+
+    @property
+    def lms(self) -> list[NamedLM]:
+        return self.budget.inference.lms
+
     @property
     def max_examples(self) -> int | Literal["all"]:
-        return 1 if self.method.each_hit_alone else self.settings.max_examples
+        return self.settings.max_examples if self.method.shots is None else self.method.shots
 
     def of(self, lm: NamedLM) -> Packer:
-        template, context = self.chosen.template, min(lm.context.context_tokens, lm.context_size)
-        room = self.settings.answer_tokens or answer_room(self.data.pool, template, lm.tokens, context)
-        most = None if self.max_examples == "all" else self.max_examples
-        return Packer(template, lm.tokens, context, room, most, chat=lm.api == "chat")
+        return self.budget.packer(lm, None if self.max_examples == "all" else self.max_examples)
 
     def typical_prompts(self, lm: NamedLM) -> Sequence[Prompt]:
         """Make prompts of about the real ones' size, without retrieving or tokenizing."""
-        pool: list[Example] = self.data.pool
+        pool, template = self.budget.data.pool, self.budget.chosen.template.without_tools
         count = len(pool) if self.max_examples == "all" else self.max_examples
-        starts, most_characters = range(0, min(len(pool), 20 * count), count), 3 * lm.context.context_tokens
-        return [self.chosen.template.text(pool[at : at + count], pool[at])[:most_characters] for at in starts]
+        starts, most_characters = range(0, len(pool), count or 1)[:20], 3 * lm.context.context_tokens
+        return [template.text(pool[at : at + count], pool[at])[:most_characters] for at in starts]

@@ -13,7 +13,7 @@ from epr_assets.lm.named import Work
 from epr_assets.lm.roles import InferenceLMs
 from epr_assets.rows import write_rows
 from epr_assets.service import Service
-from epr_assets.steps.examples import EvaluationSet
+from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.packers import Packers
 from epr_assets.steps.prompts import InputCount, Prompts
 from epr_assets.steps.step import step
@@ -47,7 +47,7 @@ class Leaderboard(Service):
 
 
 def _work(prompts: Prompts | None, packers: Packers, inputs: InputCount, hits: CandidateCount) -> list[Work]:
-    lms = packers.inference.lms
+    lms = packers.lms
     if not prompts:
         count = inputs.count * (hits.candidates if packers.method.each_hit_alone else 1)
         return [Work(lm, "answers", count, packers.typical_prompts(lm), exact=False) for lm in lms]
@@ -55,8 +55,8 @@ def _work(prompts: Prompts | None, packers: Packers, inputs: InputCount, hits: C
     for lm in lms:
         rows = [row for row in prompts.prompts() if row["lm"] == lm.name and row["prompt"]]
         with lm.opened() as opened:
-            options = (rows[0]["answer_tokens"], prompts.template.stop)
-            missing = opened.missing("answers", [row["prompt"] for row in rows], options)
+            options = (rows[0]["answer_tokens"], prompts.template.stop, prompts.template.tools)
+            missing = opened.missing_answers([row["prompt"] for row in rows], *options)
         found.append(Work(lm, "answers", len(missing), missing, exact=True))
     return found
 
@@ -73,7 +73,8 @@ def predictions(
         asked = [row for row in prompts.prompts() if row["lm"] == lm.name]
         room = asked[0]["answer_tokens"]
         with lm.opened() as opened:
-            answers = opened.generate([row["prompt"] for row in asked if row["prompt"]], room, template.stop)
+            sent = [row["prompt"] for row in asked if row["prompt"]]
+            answers = opened.generate(sent, room, template.stop, template.tools)
         # An answer does not say why it ended. One that leaves no token for the stop string had run out of room.
         cut_off += sum(count - lm.tokens.count("") >= room for count in lm.tokens.counts(answers))
         read = map(template.read, answers)
@@ -86,3 +87,18 @@ def predictions(
     write_rows(folder / "predictions.parquet", rows)
     sample = [{"input": inputs[row["id"]], "prediction": row["prediction"]} for row in rows[:SAMPLE_ROWS]]
     return Summary(values={"answers": len(rows), "answers_cut_off": cut_off}, tables={"lms": used, "sample": sample})
+
+
+@step(Predictions)
+def looked_up(folder: Path, examples: Examples, prompts: Prompts) -> Summary:
+    """Each input's answer is the output of its top hit."""
+    rows = [
+        {
+            "lm": row["lm"],
+            "id": row["id"],
+            "prediction": "".join(examples.pool[at].output for at in row["demonstrations"]),
+        }
+        for row in prompts.prompts()
+    ]
+    write_rows(folder / "predictions.parquet", rows)
+    return Summary(values={"answers": len(rows)})

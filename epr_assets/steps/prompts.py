@@ -37,9 +37,18 @@ def _only_costly(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-class CostlySettings(Settings):
+def _only_methods(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in METHODS:
+            raise unknown("method", name, METHODS)
+    return names
+
+
+class MethodSettings(Settings):
     section = "evaluation"
 
+    baselines: Annotated[Names, AfterValidator(_only_methods), NO_EFFECT] = ("random",)
+    """What a default run shows beside `bm25` and `registry.method`. `epr add` writes `zero_shot, fixed, nearest`."""
     costly_methods: Annotated[Names, AfterValidator(_only_costly), NO_EFFECT] = ()
     """Which of `brute_force`, `lm_oracle` and `any_correct_oracle` may run from the Dagster UI."""
     costly_size: Size = 50
@@ -52,7 +61,7 @@ class InputCount(Service):
 
     method: Method
     data: EvaluationData
-    settings: CostlySettings
+    settings: MethodSettings
 
     def identity(self) -> dict[str, object]:
         return {"inputs": self.count}
@@ -101,13 +110,15 @@ def prompts(
     positions = {example: position for position, example in enumerate(pool)}
     rows: list[dict[str, Any]] = []
     unusable = 0
-    for lm in packers.inference.lms:
+    for lm in packers.lms:
         packer = packers.of(lm)
+        definitions = lm.tool_tokens(packer.template.tools)
         _require_room(packer, queries)
         ranked = zip(asked, queries, ranker.rank(pool, queries, lm), strict=True)
         for example, query, top in progress(ranked, "Retrieving", len(queries), " inputs"):
             tops = [fixed([hit]) for hit in top(len(pool))] if method.each_hit_alone else [top]
-            rows += [{"lm": lm.name, "id": example.id} | row for row in _pack(packer, tops, query, positions)]
+            packed = _pack(packer, tops, query, positions, definitions)
+            rows += [{"lm": lm.name, "id": example.id} | row for row in packed]
         unusable = max(unusable, packer.count_too_long(pool))
     write_rows(folder / "prompts.parquet", rows)
     made = [row for row in rows if row["tokens"]]
@@ -138,7 +149,7 @@ def _require_room(packer: Packer, queries: Sequence[Example]) -> None:
 
 
 def _pack(
-    packer: Packer, tops: Sequence[Top], query: Example, positions: dict[Example, int]
+    packer: Packer, tops: Sequence[Top], query: Example, positions: dict[Example, int], definitions: int
 ) -> Iterator[dict[str, Any]]:
     limits = {"answer_tokens": packer.answer_tokens, "context_tokens": packer.context_tokens}
     for top in tops:
@@ -152,5 +163,5 @@ def _pack(
             "chat": packer.chat,
             "prompt": prompt if isinstance(prompt, str) else json.dumps(prompt, ensure_ascii=False),
             "demonstrations": [positions[hit] for hit in chosen],
-            "tokens": packer.size(chosen, query),
+            "tokens": packer.size(chosen, query) + definitions,
         } | limits

@@ -77,7 +77,7 @@ class Assembly(Service):
     set_aside: SetAside
 
     def model(self, method: str, searcher: Searcher) -> Model:
-        packer = self.packers.of(self.packers.inference.lms[0])
+        packer = self.packers.of(self.packers.lms[0])
         packer.template.check(self.set_aside.rows)
         return Model(method, searcher, packer, self.set_aside.rows)
 

@@ -12,7 +12,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, get_type_hints
 
 from epr_assets.lm.named import Work
@@ -73,6 +73,7 @@ def step(makes: type[Artifact], **options: Any) -> Callable[[Callable[..., Summa
     return lambda build: Step(makes, build, **options)
 
 
+@cache
 def parameters(taker: Any) -> dict[str, Any]:
     """Give the type of each parameter of a function, or of each field of a service."""
     hints = get_type_hints(taker)

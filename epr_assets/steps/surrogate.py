@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from epr_assets import files
-from epr_assets.errors import EprError
 from epr_assets.labelling.settings import LabelSettings
 from epr_assets.steps.examples import Examples
-from epr_assets.steps.lm_scores import LMScores
+from epr_assets.steps.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.steps.step import step
 from epr_assets.store.artifact import Artifact, Summary, Values
 
@@ -28,19 +27,17 @@ class SurrogateWeights(Artifact):
 @step(SurrogateWeights)
 def surrogate(folder: Path, examples: Examples, scores: LMScores, for_recall: LabelSettings) -> Summary:
     """A linear model is fitted to the LM's scores, and can then score any two pool examples."""
-    from epr_assets.labelling.surrogate import Overlaps, Surrogate
+    from epr_assets.labelling.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate
 
     sets = [found for found in scores.sets() if len(found.candidates) > 1]
     seen = [found for found in sets if found.query < len(examples.pool)]
     overlaps = Overlaps(examples.all)
-    weights = overlaps.fit(seen) if seen else {}
-    if not any(map(any, weights.values())):
-        raise EprError(
-            "The LM's scores do not rise with what examples share, so there is nothing to learn from them. "
-            "Raise labels.queries, or serve an untrained method with registry.method=bm25."
-        )
+    weights = overlaps.fit(seen) if seen and scores.telling_share() >= FLAT_SHARE else {}
+    learned = any(map(any, weights.values()))
+    if scores.from_answers or not learned:
+        weights = overlaps.like_log_probabilities(weights if learned else SIMILAR_OUTPUTS, seen)
     files.write_json(folder / "weights.json", {"weights": weights})
-    values: Values = {"fitted_pairs": sum(len(found.candidates) for found in seen)}
+    values: Values = {"fitted_pairs": sum(len(found.candidates) for found in seen) if learned else 0}
     if unseen := sets[len(seen) :]:
         fitted = Surrogate(overlaps, weights)
         picks = (fitted.scores([found.query])[0, found.candidates].argmax() for found in unseen)

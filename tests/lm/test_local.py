@@ -56,8 +56,8 @@ def test_an_input_longer_than_the_context_names_cause_and_remedy(name):
         lm.generate([" me" * 32])
 
 
-def test_chat_messages_are_refused(name):
-    with pytest.raises(EprError, match="plain text"):
+def test_chat_messages_need_a_chat_template(name):
+    with pytest.raises(EprError, match="no chat template"):
         LocalLM(name).generate([[{"role": "user", "content": "call"}]])
 
 

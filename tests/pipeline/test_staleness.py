@@ -14,8 +14,11 @@ ENCODERS = [*CONTRASTIVE, "epr_plus/encoders"]
 PROMPTS, PREDICTIONS, EVALUATIONS = (
     [f"{name}/{end}" for name in METHODS] for end in ("prompts", "predictions", "evaluation")
 )
+PREDICTIONS.remove("nearest/predictions")
 COSTLY = ["brute_force/prompts", "lm_oracle/prompts", "any_correct_oracle/prompts"]
 ORACLES = ["bm25_oracle/prompts", *COSTLY[1:]]
+BM25 = ["bm25/prompts", "nearest/prompts"]
+OWN_SHOTS = ["zero_shot/prompts", "nearest/prompts", "any_correct_oracle/prompts"]
 PACKED = [*PROMPTS, "registered_model"]
 SCORED = ["lm_scores", "lm_oracle/prompts"]
 OTHER_LM, OTHER_ENCODER = "other-lm", "other-encoder"
@@ -30,6 +33,7 @@ CHANGES = {
     "evaluation.split": ("test", ["evaluation_set"]),
     "evaluation.size": (9, ["evaluation_set"]),
     "evaluation.metric": ("f1", [*EVALUATIONS, "promotion"]),
+    "evaluation.baselines": (["fixed"], []),
     "evaluation.costly_methods": (["lm_oracle"], []),
     "evaluation.costly_size": (2, COSTLY),
     "labels.candidates": (5, ["candidate_sets", *COSTLY[1:]]),
@@ -37,9 +41,10 @@ CHANGES = {
     "labels.same_output": (1, ["candidate_sets"]),
     "labels.retriever": ("sbert", ["candidate_sets"]),
     "labels.query": ("pair", ["candidate_sets"]),
+    "labels.feedback": ("answer", ["lm_scores"]),
     "labels.score_stop": (False, SCORED),
     "labels.positives": (1, ["epr/labels", "dr_bm25/labels", "cbr/labels", "epr_plus/surrogate"]),
-    "retrieval.lowercase": (False, ["candidate_sets", "bm25/prompts", *ORACLES]),
+    "retrieval.lowercase": (False, ["candidate_sets", *BM25, *ORACLES]),
     "retrieval.positive_weights": (False, []),
     "retrieval.sbert_model": (OTHER_ENCODER, ["sbert/faiss_index"]),
     "retrieval.sbert_prefix": ("query: ", ["sbert/faiss_index"]),
@@ -59,7 +64,7 @@ CHANGES = {
     "training.plus_learning_rate": (0.5, ["epr_plus/encoders"]),
     "prompt.template": ("{input} = {output}\n", [*SCORED, *PACKED]),
     "prompt.instruction": ("Answer.", [*SCORED, *PACKED]),
-    "prompt.max_examples": (2, [key for key in PACKED if key != "any_correct_oracle/prompts"]),
+    "prompt.max_examples": (2, [key for key in PACKED if key not in OWN_SHOTS]),
     "prompt.answer_tokens": (13, PACKED),
     "prompt.context_tokens": (999, PACKED),
     "prompt.tokenizer": (OTHER_LM, []),
@@ -92,8 +97,11 @@ CHANGES_BESIDE = [
         {"labels.retriever": "sbert"},
         "retrieval.lowercase",
         False,
-        ["dr_bm25/labels", "bm25/prompts", *ORACLES, "promotion"],
+        ["dr_bm25/labels", *BM25, *ORACLES, "promotion"],
     ),
+    ({"labels.feedback": "answer"}, "lm.inference", OTHER_LM, ["lm_scores", *PACKED]),
+    ({"labels.feedback": "answer"}, "labels.score_stop", False, ["lm_oracle/prompts"]),
+    ({"labels.feedback": "answer"}, "prompt.max_examples", 2, [key for key in PACKED if key not in OWN_SHOTS]),
     ({"data.demo_rows": 2000}, "data.merge_repeats", False, ["examples"]),
 ]
 
@@ -160,4 +168,4 @@ def test_positive_weights_count_only_for_a_pool_whose_scores_they_change(project
         ]
     )
     stale = stale_after(project, lambda: project.configure({"retrieval.positive_weights": False}), "own")
-    assert stale == downstream(["bm25/prompts", "promotion"])
+    assert stale == downstream([*BM25, "promotion"])

@@ -22,6 +22,7 @@ PASS_COST = {"cpu": 15, "cuda": 400}
 ROW_COST = {"cpu": 0.7, "cuda": 40}
 """These are the fixed costs of a pass and of each row in it, measured in tokens."""
 MOST_ROWS = 64
+SHORTEST_SHARED = 8
 CPU_CACHE_BYTES = 768 * 2**20
 
 
@@ -37,7 +38,8 @@ class Decoder:
     def __call__(self, prompts: Sequence[str], max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         slots = slot_count(self._network.device, most=len(prompts))
         most_rows, capacity = math.ceil(len(prompts) / slots), self._cache_tokens() // slots
-        unseen = (self._row(index, prompt, max_new_tokens) for index, prompt in enumerate(prompts))
+        shared = self._read_shared_start(prompts)
+        unseen = (self._row(index, prompt, max_new_tokens, shared) for index, prompt in enumerate(prompts))
         waiting = deque(islice(unseen, MOST_ROWS))
         going_on: list[Row] = []
 
@@ -55,15 +57,26 @@ class Decoder:
                 logger.warning("Out of memory: answering goes on with %d prompts a pass.", self._most_rows)
                 going_on += rows[: self._most_rows]
                 for row in rows[self._most_rows :]:
-                    row.cache, row.read = None, 0
+                    row.forget()
                     waiting.appendleft(row)
             else:
                 going_on += (row for row, text in zip(rows, texts, strict=True) if text is None)
                 yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
 
-    def _row(self, index: int, prompt: str, max_new_tokens: int) -> Row:
+    def _read_shared_start(self, prompts: Sequence[str]) -> Row:
+        """Read once what all prompts begin with, such as an instruction, the tools, or a fixed set of examples."""
+        first, last = (self._codec.prompt(end(prompts)) if len(prompts) > 1 else [] for end in (min, max))
+        shared = Row(-1, first[: common_length(first, last)], room=1)
+        if len(shared.prompt) >= SHORTEST_SHARED:
+            batches = [[], [shared]]
+            list(run_in_slots(batches.pop, lambda rows: self._advance(rows, "", busy=True), slots=1))
+        return shared
+
+    def _row(self, index: int, prompt: str, max_new_tokens: int, shared: Row) -> Row:
         ids = self._codec.prompt(prompt)
-        return Row(index, ids, room=max(min(max_new_tokens, self._codec.context - len(ids)), 0))
+        # A row reads at least its last token itself, since that one predicts the answer's first.
+        start = None if shared.cache is None else shared.cache[:, :, :, : common_length(shared.prompt, ids[:-1])]
+        return Row(index, ids, room=max(min(max_new_tokens, self._codec.context - len(ids)), 0), start=start)
 
     def _cache_tokens(self) -> int:
         network = self._network

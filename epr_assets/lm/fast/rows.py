@@ -20,6 +20,15 @@ class Row:
     cache: Tensor | None = None
     """The cache has shape [layers, 2, key heads, capacity, head size], and its first `read` positions are valid."""
     read: int = 0
+    start: Tensor | None = None
+    """This is the cache of the prompt's first tokens, where other prompts begin with them too."""
+
+    def __post_init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Free the row's own cache, so that it reads its prompt again."""
+        self.cache, self.read = None, 0 if self.start is None else self.start.shape[3]
 
     @property
     def capacity(self) -> int:
@@ -40,6 +49,8 @@ class RowAttention:
             if row.cache is None:
                 shape = (len(network.layers), 2, network.key_heads, row.capacity, network.head_size)
                 row.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
+                if row.start is not None:
+                    row.cache[:, :, :, : row.read] = row.start
             end = row.read + count
             positions = torch.arange(row.read, end, device=network.device)
             masks = {window: causal_mask(positions, end, window, network.dtype) for window in windows}
