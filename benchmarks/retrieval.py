@@ -11,9 +11,9 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
 from epr_assets import PromptRetriever
+from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.serving.bm25 import BM25
 from epr_assets.serving.dense import DenseSearcher
-from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.serving.example import Example
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.ranking import TieBreaker

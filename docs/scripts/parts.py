@@ -16,12 +16,12 @@ import torch
 
 from dagster_project.cli import run as run_command
 from dagster_project.commands.request import Request, read_request
+from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 from epr_assets.methods.method import Method
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.quiet import quiet_libraries
 from epr_assets.report.results import Result, results_of
-from epr_assets.serving.dual_encoder import SharedEncoder
 from epr_assets.steps.encoders import Encoders, RankingSchedule, StartingEncoder, Training
 from epr_assets.steps.graph import chain
 from epr_assets.steps.index import trained_index

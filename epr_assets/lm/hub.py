@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from epr_assets import files, hashing
-from epr_assets.serving.loading import context_limit, load_config, loading
+from epr_assets.model_files import context_limit, load_config, loading
 
 
 def pinned_revision(name: str, pins: Path) -> str:

@@ -20,9 +20,9 @@ from epr_assets.lm.fast.architectures import to_network, unsupported_reason
 from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.scoring import Scorer
 from epr_assets.lm.plain import PlainPath
+from epr_assets.model_files import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
 from epr_assets.quiet import cap_kernel_cache
 from epr_assets.serving.calls import Tool
-from epr_assets.serving.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
 from epr_assets.serving.template import Pair, Prompt
 from epr_assets.serving.tokens import Tokens
 

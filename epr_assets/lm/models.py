@@ -9,7 +9,7 @@ from epr_assets.home import Home
 from epr_assets.lm import hub
 from epr_assets.lm.cache import ResultCache
 from epr_assets.lm.chat_template import ChatTemplate
-from epr_assets.serving.loading import load_tokenizer
+from epr_assets.model_files import load_tokenizer
 from epr_assets.serving.tokens import Tokens
 
 if TYPE_CHECKING:

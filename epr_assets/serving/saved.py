@@ -62,10 +62,10 @@ def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any
     from epr_assets.serving.dense import DenseSearcher, read_index
 
     if description["kind"] == "sentence_encoder":
-        from epr_assets.serving.sbert import SentenceEncoder
+        from epr_assets.encoders.sbert import SentenceEncoder
 
         return DenseSearcher(pool, SentenceEncoder(str(folder / "encoders")), read_index(folder))
-    from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
+    from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
 
     architecture = SharedEncoder if description["kind"] == SharedEncoder.kind else DualEncoder
     return DenseSearcher(pool, architecture.load(folder / "encoders"), read_index(folder))

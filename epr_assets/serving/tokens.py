@@ -6,7 +6,7 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
-from epr_assets.serving.loading import load_tokenizer
+from epr_assets.model_files import load_tokenizer
 
 
 class Tokens:

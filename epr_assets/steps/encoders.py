@@ -30,7 +30,7 @@ from epr_assets.training.settings import (
 )
 
 if TYPE_CHECKING:
-    from epr_assets.serving.dual_encoder import DualEncoder
+    from epr_assets.encoders.dual_encoder import DualEncoder
     from epr_assets.training.loop import Batches
 
 
@@ -38,7 +38,7 @@ class Encoders(Artifact):
     key = "{method}/encoders"
 
     def load(self, device: str) -> "DualEncoder":
-        from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
+        from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
 
         architecture = SharedEncoder if (self.path / "shared").exists() else DualEncoder
         return architecture.load(self.path).to(pick_device(device))
@@ -130,7 +130,7 @@ def contrastive_encoders(
     settings: ContrastiveSettings,
 ) -> Summary:
     """Two encoders learn to put each query nearer to its positives than to any other example of the batch."""
-    from epr_assets.serving.dual_encoder import DualEncoder
+    from epr_assets.encoders.dual_encoder import DualEncoder
     from epr_assets.training.triples import Triples
 
     model, pool, every = start.load(DualEncoder), training.examples.pool, labels.labels()
@@ -150,8 +150,8 @@ def ranking_encoder(
     ranking: RankingSchedule,
 ) -> Summary:
     """One encoder learns to rank the whole pool as the surrogate does, from the inputs alone."""
+    from epr_assets.encoders.dual_encoder import SharedEncoder
     from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
-    from epr_assets.serving.dual_encoder import SharedEncoder
     from epr_assets.training.neighbourhoods import Neighbourhoods
 
     model, examples = start.load(SharedEncoder), training.examples

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from epr_assets.serving.dual_encoder import DualEncoder
-from epr_assets.serving.encoder import Encoder, Ids, chunks_by_length
+from epr_assets.encoders.dual_encoder import DualEncoder
+from epr_assets.encoders.encoder import Encoder, Ids, chunks_by_length
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Protocol
 
 import torch
 
+from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.errors import EprError
 from epr_assets.hardware import is_out_of_memory, pick_dtype
 from epr_assets.progress import progress
-from epr_assets.serving.dual_encoder import DualEncoder
 from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
 from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.settings import Schedule, TrainingSettings

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from epr_assets.serving.dual_encoder import DualEncoder
+from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import Scores
 from epr_assets.training.gradients import Batch

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from epr_assets.data.label import Label
-from epr_assets.serving.dual_encoder import DualEncoder
+from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.serving.example import Example
 from epr_assets.training.gradients import Batch
 from epr_assets.training.loss import contrastive_loss

@@ -12,10 +12,10 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 
 from epr_assets.data.label import Label
+from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
+from epr_assets.encoders.sbert import SentenceEncoder
 from epr_assets.errors import EprError
-from epr_assets.serving.dual_encoder import DualEncoder, SharedEncoder
 from epr_assets.serving.example import Example
-from epr_assets.serving.sbert import SentenceEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.settings import Schedule, TrainingSettings
 from epr_assets.training.triples import Triples

@@ -7,8 +7,8 @@ from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
 from epr_assets.data.patterns import pattern
+from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
-from epr_assets.serving.dual_encoder import SharedEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import COSINE_SCALE, ranking_loss
 from epr_assets.training.neighbourhoods import Neighbourhoods

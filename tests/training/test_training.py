@@ -7,7 +7,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
 from epr_assets.data.label import Label
-from epr_assets.serving.dual_encoder import DualEncoder
+from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.training import loop
 from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.loop import Trainer, rate_factor

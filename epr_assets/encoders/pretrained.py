@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoModel, AutoModelForTextEncoding, BertModel
 
-from epr_assets.serving.encoder import Pooling
-from epr_assets.serving.loading import load_config, load_model, read_model_json
+from epr_assets.encoders.encoder import Pooling
+from epr_assets.model_files import load_config, load_model, read_model_json
 
 # sentence-transformers stores a pooling's name, and its older releases stored one of these flags.
 _POOLING_FLAGS: dict[Pooling, str] = {

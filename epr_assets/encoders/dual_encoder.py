@@ -13,12 +13,12 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from epr_assets import files
+from epr_assets.encoders.encoder import Encoder, Ids, Pooling, chunks_by_length
+from epr_assets.encoders.pretrained import load_encoder, own_pooling
 from epr_assets.errors import EprError
+from epr_assets.model_files import context_limit, is_causal, load_tokenizer, loading, no_progress_bars, own_prefix
 from epr_assets.progress import progress
-from epr_assets.serving.encoder import Encoder, Ids, Pooling, chunks_by_length
 from epr_assets.serving.example import Example
-from epr_assets.serving.loading import context_limit, is_causal, load_tokenizer, loading, no_progress_bars, own_prefix
-from epr_assets.serving.pretrained import load_encoder, own_pooling
 from epr_assets.serving.tokens import Tokens
 
 _WINDOW = 8192

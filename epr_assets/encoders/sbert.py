@@ -11,9 +11,7 @@ from sentence_transformers import SentenceTransformer
 
 from epr_assets.errors import EprError
 from epr_assets.hardware import pick_device
-from epr_assets.serving.dense import INDEX_FILE
-from epr_assets.serving.example import Example
-from epr_assets.serving.loading import (
+from epr_assets.model_files import (
     TOKENIZER_OPTIONS,
     check_vocabulary,
     load_model,
@@ -22,6 +20,8 @@ from epr_assets.serving.loading import (
     own_prefix,
     read_model_json,
 )
+from epr_assets.serving.dense import INDEX_FILE
+from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import Scores
 
 _BLOCK = 64
