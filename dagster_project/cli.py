@@ -115,12 +115,13 @@ def add(name: str, train: Path, dev: Path | None, test: Path | None, metric: str
 @click.argument("dataset")
 @click.argument("text")
 @click.option("--context", metavar="TEXT", help="The input's context, where the dataset has one.")
-def prompt(dataset: str, text: str, context: str | None) -> None:
+@click.option("--scope", metavar="NAME", help="The input's scope. Default: only the examples that have none.")
+def prompt(dataset: str, text: str, context: str | None, scope: str | None) -> None:
     """Print the champion's few-shot prompt for one input."""
     from epr_assets import PromptRetriever
     from epr_assets.tracking.registry import CHAMPION, model_name
 
-    made = PromptRetriever.load(f"models:/{model_name(dataset)}@{CHAMPION}").prompt(text, context=context)
+    made = PromptRetriever.load(f"models:/{model_name(dataset)}@{CHAMPION}").prompt(text, context=context, scope=scope)
     # Piped on, the prompt must arrive exactly as it is: a newline after it would change the LM's answer.
     click.echo(made, nl=sys.stdout.isatty(), color=True)
 

@@ -34,6 +34,7 @@ class BM25:
         if positive_weights:
             holders = np.bincount(weights.indices, minlength=len(idf))
             idf = np.where(idf > 0, idf, okapi.epsilon * np.log((len(documents) + 1) / (holders + 0.5)))
+        self._idf, self._shape = idf, (okapi.k1, okapi.b, okapi.avgdl, len(documents))
         weights.data = idf[weights.indices] * weights.data * (okapi.k1 + 1) / (weights.data + damping)
 
         # Adding a dense row costs far less for each document than adding a sparse one, so frequent terms get one.
@@ -54,6 +55,16 @@ class BM25:
             extra = (rare[start : start + step] @ self._sparse).tocoo()
             block[extra.row, extra.col] += extra.data
             yield from block
+
+    def count(self, text: str) -> Counter[str]:
+        return Counter(_words(text, self._lowercase))
+
+    def weigh(self, document: str) -> dict[str, float]:
+        """Give each word of a further document its weight under today's statistics. A new word counts as very rare."""
+        (k1, b, mean_length, size), counts = self._shape, self.count(document)
+        damping = k1 * (1 - b + b * counts.total() / mean_length)
+        idf = {word: self._idf[self._terms[word]] if word in self._terms else np.log1p(size / 1.5) for word in counts}
+        return {word: float(idf[word] * count * (k1 + 1) / (count + damping)) for word, count in counts.items()}
 
     def _counts(self, bags: Sequence[Mapping[str, int]]) -> "csr_array":
         from scipy.sparse import csr_array

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epr_assets.serving.example import Example
-from epr_assets.serving.searcher import Hits, Searcher
+from epr_assets.serving.scopes import Scopes
+from epr_assets.serving.searcher import Hits, Searcher, Vector
 
 INDEX_FILE = "index.faiss"
 
@@ -26,14 +27,23 @@ class Embedder(Protocol):
 class DenseSearcher(Searcher):
     def __init__(self, pool: Sequence[Example], embedder: Embedder, index: faiss.Index) -> None:
         self.pool, self._embedder, self._index, self.kind = pool, embedder, index, embedder.kind
+        self._scopes = Scopes(pool)
 
     @classmethod
     def build(cls, pool: Sequence[Example], embedder: Embedder) -> Self:
         return cls(pool, embedder, _flat_index(embedder.embed_pool(pool)))
 
-    def search(self, queries: Sequence[Example], k: int) -> list[Hits]:
-        scores, positions = self._index.search(self._embedder.embed_queries(queries), min(k, len(self.pool)))
-        return [list(zip(*hits, strict=True)) for hits in zip(positions.tolist(), scores.tolist(), strict=True)]
+    def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
+        return list(self._embedder.embed_queries(queries))
+
+    def embed_examples(self, examples: Sequence[Example]) -> list[Vector]:
+        return list(self._embedder.embed_pool(examples))
+
+    def rank(self, query: Example, vector: Vector, k: int) -> Hits:
+        return nearest(self._index, vector, k, self._scopes.visible(query.scope))
+
+    def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]:
+        return [float(score) for score in np.array(examples) @ query]
 
     def over(self, pool: Sequence[Example]) -> Searcher:
         """Return a searcher over another pool, encoding only the examples that are new."""
@@ -68,3 +78,11 @@ def _flat_index(vectors: NDArray[np.float32]) -> faiss.Index:
     index = faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors)
     return index
+
+
+def nearest(index: faiss.Index, vector: NDArray[np.float32], k: int, visible: NDArray[np.bool_]) -> Hits:
+    if not (k := min(k, int(np.count_nonzero(visible)))):
+        return []
+    selector = None if visible.all() else faiss.IDSelectorBitmap(np.packbits(visible, bitorder="little"))
+    scores, positions = index.search(vector[None], k, params=faiss.SearchParameters(sel=selector))
+    return list(zip(positions[0].tolist(), scores[0].tolist(), strict=True))

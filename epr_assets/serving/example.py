@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -23,6 +23,8 @@ class Example:
     occurrence: int = 0
     scope: str = ""
     """This names the customer or group that an example belongs to. One without a scope belongs to all."""
+    score: float = field(default=0.0, compare=False, repr=False)
+    """On a searcher's hit, this says how well it matches the query. The hit still equals its example in the pool."""
 
     @cached_property
     def id(self) -> str:

@@ -5,10 +5,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from epr_assets.serving.bm25 import BM25
 from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import TieBreaker
-from epr_assets.serving.searcher import Hits, Searcher
+from epr_assets.serving.scopes import Scopes
+from epr_assets.serving.searcher import Hits, Searcher, Vector
 
 
 class LexicalSearcher(Searcher):
@@ -25,14 +28,22 @@ class LexicalSearcher(Searcher):
         self._lowercase, self._positive_weights = lowercase, positive_weights
         self._field, self._text = field, attrgetter(field)
         self._bm25 = BM25([self._text(example) for example in pool], lowercase, positive_weights)
-        self._ties = TieBreaker(pool)
+        self._ties, self._scopes = TieBreaker(pool), Scopes(pool)
 
-    def search(self, queries: Sequence[Example], k: int) -> list[Hits]:
-        rows = self._bm25.scores([self._text(query) for query in queries])
-        return [
-            [(int(position), float(row[position])) for position in self._ties.top(query.input, row, k)]
-            for query, row in zip(queries, rows, strict=True)
-        ]
+    def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
+        return [self._bm25.count(self._text(query)) for query in queries]
+
+    def embed_examples(self, examples: Sequence[Example]) -> list[Vector]:
+        return [self._bm25.weigh(self._text(example)) for example in examples]
+
+    def rank(self, query: Example, vector: Vector, k: int) -> Hits:
+        (row,), visible = self._bm25.scores([self._text(query)]), self._scopes.visible(query.scope)
+        among = None if visible.all() else np.flatnonzero(visible)
+        best = self._ties.top(query.input, row if among is None else row[among], k, among)
+        return list(zip(best.tolist(), row[best].tolist(), strict=True))
+
+    def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]:
+        return [sum((count * weights.get(word, 0.0) for word, count in query.items()), 0.0) for weights in examples]
 
     def over(self, pool: Sequence[Example]) -> Searcher:
         return LexicalSearcher(pool, self._lowercase, self._positive_weights, self._field)

@@ -28,6 +28,8 @@ class Packer:
     answer_tokens: int
     max_examples: int | None
     chat: bool
+    suggested_min_score: float | None = None
+    """A registered retriever tells its user this, and never applies it unasked."""
 
     @property
     def budget(self) -> int:
@@ -43,7 +45,8 @@ class Packer:
     def choose(self, top: Callable[[int], Sequence[Example]], query: Example) -> list[Example]:
         """Take top hits for as long as they fit, best first. A hit that would not fit even alone is passed over.
 
-        `top(depth)` gives the best `depth` hits, or all that there are.
+        `top(depth)` gives the best `depth` hits, or all that there are. Serving, evaluation and promotion all choose
+        here.
         """
         if (size := self.size([], query)) > self.budget:
             raise InputTooLong(

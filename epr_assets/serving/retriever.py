@@ -1,19 +1,31 @@
 """A retriever joins a searcher, which ranks the pool, to a packer, which writes the prompt."""
 
+import copy
 import os
 import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
-from epr_assets.errors import EprError
-from epr_assets.serving.example import Example, trim
+from epr_assets.serving.arguments import (
+    BatchOptions,
+    Context,
+    Contexts,
+    Options,
+    ScopeNames,
+    as_batch,
+    read_additions,
+    read_texts,
+)
+from epr_assets.serving.calls import Tool
+from epr_assets.serving.edits import EditedPool, Removal
+from epr_assets.serving.example import Example
 from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import read_retriever, write_retriever
+from epr_assets.serving.saved import read_retriever, read_version, write_retriever
 from epr_assets.serving.searcher import Searcher
+from epr_assets.serving.state import State
 from epr_assets.serving.turns import Message
 
 
@@ -23,19 +35,21 @@ class ScoredExample:
     output: str
     context: str
     score: float
+    scope: str = ""
 
 
 class Retriever:
-    """This is all of `PromptRetriever` but its loading from the registry."""
+    """This is all of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
 
-    def __init__(self, searcher: Searcher, packer: Packer) -> None:
-        self._searcher, self._packer = searcher, packer
-        self._adding = threading.Lock()
-        self._has_context = "{context}" in packer.template.pattern or any(one.context for one in searcher.pool)
+    def __init__(self, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
+        self._state, self._editing = State(EditedPool(searcher), packer, version), threading.Lock()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """A searcher is never changed once built, so a copy can share it."""
-        return type(self)(self._searcher, self._packer)
+        """A searcher is never changed once built, so a copy shares it, and has only its edits to itself."""
+        twin = object.__new__(type(self))
+        with self._editing:
+            twin._state, twin._editing = self._state.copy(), threading.Lock()
+        return twin
 
     def __reduce__(self) -> tuple[Callable[..., "Retriever"], tuple[object, ...]]:
         """A retriever is pickled as the files that `save` writes."""
@@ -47,86 +61,113 @@ class Retriever:
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """Read the retriever in a folder that `save` wrote."""
-        return cls(*read_retriever(Path(source).expanduser()))
+        folder = Path(source).expanduser()
+        return cls(*read_retriever(folder), read_version(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder holds all that is needed: it loads on another machine, with no network."""
-        write_retriever(Path(folder).expanduser(), self._searcher, self._packer)
+        state = self._state
+        write_retriever(Path(folder).expanduser(), state.pool.searcher(), state.packer, state.version)
+
+    @property
+    def version(self) -> int | None:
+        """This is the number of the version in the registry that the retriever came from, if it came from there."""
+        return self._state.version
 
     @property
     def stop(self) -> str:
         """This is the text that ends an answer to one of these prompts."""
-        return self._packer.template.stop
+        return self._state.packer.template.stop
+
+    @property
+    def tools(self) -> list[Tool]:
+        """These are the definitions of the tools that the examples call, to be sent with `messages`."""
+        return copy.deepcopy(list(self._state.packer.template.tools))
 
     @property
     def has_context(self) -> bool:
         """Tell whether its examples come with a context. If not, a context that is given with an input is ignored."""
-        return self._has_context
+        return self._state.has_context
 
-    def select(self, text: str, k: int = 8, *, context: str | None = None) -> list[ScoredExample]:
+    @property
+    def suggested_min_score(self) -> float | None:
+        """The best hit scored this much for 95% of the holdout's inputs. It applies only if passed as `min_score`."""
+        return self._state.packer.suggested_min_score
+
+    def select(self, text: str, k: int = 8, **options: Unpack[Options]) -> list[ScoredExample]:
         """Give the k best examples, best first, whatever their length."""
-        return self.select_batch([text], k, contexts=[context])[0]
+        return self.select_batch([text], k, **as_batch(**options))[0]
 
-    def prompt(self, text: str, *, context: str | None = None) -> str:
-        """Write the prompt for a completion model: as many of the best examples as fit, the best last."""
-        return self.prompt_batch([text], contexts=[context])[0]
+    def prompt(self, text: str, k: int | None = None, **options: Unpack[Options]) -> str:
+        """Write the prompt for a completion model: as many of the k best examples as fit, the best last."""
+        return self.prompt_batch([text], k, **as_batch(**options))[0]
 
-    def messages(self, text: str, *, context: str | None = None) -> list[Message]:
+    def messages(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Message]:
         """Give the same examples as `prompt`, as the turns of a chat."""
-        return self.messages_batch([text], contexts=[context])[0]
+        return self.messages_batch([text], k, **as_batch(**options))[0]
 
-    def demonstrations(self, text: str, *, context: str | None = None) -> list[Example]:
+    def example_turns(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Message]:
+        """Give only the examples' turns of `messages`, for a chat that you put together yourself."""
+        ((template, chosen, _),) = self._state.choose([text], k, **as_batch(**options))
+        return template.example_turns(chosen)
+
+    def demonstrations(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Example]:
         """Give the examples of `prompt`, in its order, for a prompt that you write yourself."""
-        return self._choose(self._asked([text], [context])[0])[::-1]
+        ((_, chosen, _),) = self._state.choose([text], k, **as_batch(**options))
+        return chosen[::-1]
 
     def select_batch(
-        self, texts: Sequence[str], k: int = 8, *, contexts: Sequence[str | None] | None = None
+        self, texts: Sequence[str], k: int = 8, **options: Unpack[BatchOptions]
     ) -> list[list[ScoredExample]]:
-        if k < 0:
-            raise EprError(f"k is {k}. Ask for 0 examples or more.")
-        searcher, queries = self._searcher, self._asked(texts, contexts)
-        if not queries or not k:
-            return [[] for _ in queries]
-        found = ([(searcher.pool[at], score) for at, score in hits] for hits in searcher.search(queries, k))
-        return [[ScoredExample(hit.input, hit.output, hit.context, score) for hit, score in hits] for hits in found]
+        found = self._state.select(texts, k, **options)
+        return [[ScoredExample(h.input, h.output, h.context, h.score, h.scope) for h in hits] for hits in found]
 
-    def prompt_batch(self, texts: Sequence[str], *, contexts: Sequence[str | None] | None = None) -> list[str]:
-        return [self._packer.template.text(self._choose(query), query) for query in self._asked(texts, contexts)]
+    def prompt_batch(self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]) -> list[str]:
+        return [template.text(chosen, query) for template, chosen, query in self._state.choose(texts, k, **options)]
 
     def messages_batch(
-        self, texts: Sequence[str], *, contexts: Sequence[str | None] | None = None
+        self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]
     ) -> list[list[Message]]:
-        return [self._packer.template.messages(self._choose(query), query) for query in self._asked(texts, contexts)]
+        return [template.messages(chosen, query) for template, chosen, query in self._state.choose(texts, k, **options)]
 
-    def add(self, input: str, output: str, *, context: str | None = None) -> None:
-        """Make an example retrievable without retraining. It lasts beyond this object only if you `save`."""
-        self.add_batch([input], [output], contexts=[context])
+    def add(
+        self, input: str, output: str, *, context: Context = None, scope: str | None = None, replace: bool = False
+    ) -> None:
+        """Make an example retrievable without retraining. It lasts beyond this object only if you `save`.
+
+        With `replace`, it takes the place of the examples that have the same input, context and scope.
+        """
+        self.add_batch([input], [output], contexts=[context], scopes=[scope], replace=replace)
 
     def add_batch(
-        self, inputs: Sequence[str], outputs: Sequence[str], *, contexts: Sequence[str | None] | None = None
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        *,
+        contexts: Contexts = None,
+        scopes: ScopeNames = None,
+        replace: bool = False,
     ) -> None:
-        queries = _queries(inputs, contexts)
-        answers = _texts(outputs, len(queries))
-        examples = [Example(query.input, answer, query.context) for query, answer in zip(queries, answers, strict=True)]
-        if not all(example.input and example.output for example in examples):
-            raise EprError("An example needs both an input and an output. Nothing was added.")
-        self._packer.template.check(examples)
-        with self._adding:
-            known = set(self._searcher.pool)
-            if new := [example for example in dict.fromkeys(examples) if example not in known]:
-                self._searcher = self._searcher.over([*self._searcher.pool, *new])
-                self._has_context |= any(example.context for example in new)
+        examples = read_additions(inputs, outputs, contexts, scopes)
+        removals = [Removal(one.input, one.scope, context=one.context) for one in examples if replace]
+        with self._editing:
+            self._state.packer.template.check(examples)
+            self._state.pool.edit(removals, examples)
 
-    def _asked(self, texts: Sequence[str], contexts: Sequence[str | None] | None) -> list[Example]:
-        queries = _queries(texts, contexts)
-        if self._has_context or not any(query.context for query in queries):
-            return queries
-        warnings.warn("This retriever's examples have no context, so the one given is ignored.", stacklevel=3)
-        return [Example(query.input) for query in queries]
+    def remove(self, input: str, output: str | None = None, scope: str | None = None) -> int:
+        """Forget the examples that have this input, and this output if one is given. Return how many there were.
 
-    def _choose(self, query: Example) -> list[Example]:
-        searcher = self._searcher
-        return self._packer.choose(lambda depth: searcher.top(query, depth), query)
+        Only the examples of exactly this scope go. With no scope, those are the ones that have none.
+        """
+        text, answer, owner = read_texts([input, *("" if one is None else one for one in (output, scope))], 3)
+        with self._editing:
+            return self._state.pool.edit([Removal(text, owner, None if output is None else answer)], [])
+
+    def _move_to(self, other: "Retriever") -> None:
+        """Serve the other's searcher, packer and version from now on, with all that was added and removed here."""
+        new = other._state
+        with self._editing:
+            self._state = State(self._state.pool.moved_to(new.pool), new.packer, new.version)
 
 
 def _unpickle(kind: type[Retriever], files: Mapping[str, bytes]) -> Retriever:
@@ -135,21 +176,3 @@ def _unpickle(kind: type[Retriever], files: Mapping[str, bytes]) -> Retriever:
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_bytes(content)
         return kind.load(scratch)
-
-
-def _queries(texts: Sequence[str], contexts: Sequence[str | None] | None) -> list[Example]:
-    inputs = _texts(texts, len(texts))
-    beside = [""] * len(inputs) if contexts is None else _texts([context or "" for context in contexts], len(inputs))
-    return [Example(text, context=context) for text, context in zip(inputs, beside, strict=True)]
-
-
-def _texts(texts: Sequence[str], count: int) -> list[str]:
-    """Check the texts, and trim them as the examples of a file are trimmed."""
-    if isinstance(texts, str) or len(texts) != count or not all(isinstance(text, str) for text in texts):
-        raise EprError("Give texts as strings, and a batch as lists of strings of equal length.")
-    try:
-        "".join(texts).encode()
-    except UnicodeEncodeError as error:
-        half = ascii(error.object[error.start])
-        raise EprError(f"A text holds {half}, which is half of a character. Give valid Unicode.") from None
-    return [trim(text.replace("\r\n", "\n")) for text in texts]

@@ -13,10 +13,10 @@ from epr_assets.serving.tokens import Tokens
 
 MANIFEST = "retriever.json"
 _ENTRIES = {MANIFEST, "pool.parquet", "tokenizer.json", "index.faiss", "encoders"}
-_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat")
+_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat", "suggested_min_score")
 
 
-def write_retriever(folder: Path, searcher: Searcher, packer: Packer) -> None:
+def write_retriever(folder: Path, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
     if folder.exists():
         names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
         if names and not (MANIFEST in names and names <= _ENTRIES):
@@ -29,6 +29,7 @@ def write_retriever(folder: Path, searcher: Searcher, packer: Packer) -> None:
             "searcher": {"kind": searcher.kind} | searcher.save(draft),
             "template": packer.template.as_json(),
             "limits": {name: getattr(packer, name) for name in _LIMITS},
+            "version": version,
         }
         files.write_json(draft / MANIFEST, manifest | {"checksums": files.checksums(draft)})
 
@@ -51,6 +52,12 @@ def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
         raise EprError(f"{damaged} is missing or damaged. Copy or save the retriever again.")
     packer = Packer(Template(**manifest["template"]), Tokens.from_file(folder / "tokenizer.json"), **manifest["limits"])
     return _read_searcher(folder, read_examples(folder / "pool.parquet"), manifest["searcher"]), packer
+
+
+def read_version(folder: Path) -> int | None:
+    """Give the version in the registry that a saved retriever came from, if it came from there."""
+    version: int | None = files.read_json(folder / MANIFEST).get("version")
+    return version
 
 
 def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any]) -> Searcher:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 RETRIEVER_PATH = "data/retriever"
 
+_COLUMNS = ("input", "context", "scope")
 _ALWAYS_NEEDED = ("mlflow", "pandas", "pyarrow", "numpy", "tokenizers", "filelock", "tqdm")
 _DENSE = ("torch", "transformers", "faiss-cpu")
 _NEEDED_BY_KIND = {
@@ -32,7 +33,7 @@ def save_model(folder: Path, retriever: Path, kind: str) -> None:
 
     # A local build's suffix, as in 2.13.0+cpu, is on no public index.
     needed = [f"{name}=={version(name).partition('+')[0]}" for name in (*_ALWAYS_NEEDED, *_NEEDED_BY_KIND[kind])]
-    inputs = Schema([ColSpec("string", "input"), ColSpec("string", "context", required=False)])
+    inputs = Schema([ColSpec("string", name, required=name == "input") for name in _COLUMNS])
     with warnings.catch_warnings():
         # Given an example, MLflow would load the model's copy of this package into the running process.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
@@ -55,16 +56,16 @@ class _Model:
     def predict(self, rows: "pd.DataFrame") -> list[dict[str, object]]:
         from mlflow.exceptions import MlflowException
 
-        contexts = rows["context"].fillna("") if "context" in rows else [""] * len(rows)
+        optional = (rows[name].fillna("") if name in rows else [""] * len(rows) for name in _COLUMNS[1:])
         try:
-            return [self._answer(text, context) for text, context in zip(rows["input"], contexts, strict=True)]
+            return [self._answer(*row) for row in zip(rows["input"], *optional, strict=True)]
         except EprError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
-    def _answer(self, text: str, context: str) -> dict[str, object]:
+    def _answer(self, text: str, context: str, scope: str) -> dict[str, object]:
         return {
-            "prompt": self._retriever.prompt(text, context=context),
-            "messages": self._retriever.messages(text, context=context),
+            "prompt": self._retriever.prompt(text, context=context, scope=scope),
+            "messages": self._retriever.messages(text, context=context, scope=scope),
             "stop": self._retriever.stop,
         }
 
