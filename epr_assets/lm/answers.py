@@ -7,7 +7,7 @@ from epr_assets.serving.example import drop_blank_start, trim
 
 _BEFORE_JSON = re.compile(r"\s*(?:[^\n{\[]*:[ \t]*\n\s*)?(?:```\w*\s*)?")
 """A line that ends in a colon, and then a Markdown fence, may stand before a JSON answer."""
-_JSON_START = re.compile(r"\{|\[\s*(?:[-\d{\[\"tfn]|\Z)|\Z")
+_JSON_START = re.compile(r"\{|\[\s*(?:[-\d{\[\"tfn]|\Z)|`*\Z")
 
 
 def read_answer(reply: str, stop: str) -> str:
