@@ -13,8 +13,10 @@ from epr_assets.data.dataset import Dataset
 from epr_assets.data.datasets import BUILT_IN
 from epr_assets.data.own import OwnDataset, OwnFiles
 from epr_assets.errors import EprError, unknown
+from epr_assets.methods.table import METHODS
 
 FILE_NAME = "epr.toml"
+FEW_QUERIES = 100
 
 
 class DatasetEntry(OwnFiles):
@@ -22,6 +24,8 @@ class DatasetEntry(OwnFiles):
 
     default_method: Literal["epr", "epr_plus"] = "epr"
     """What is registered where `registry.method` is not set. `epr add` writes `epr_plus`."""
+    few_scores: bool = False
+    """Under `quick`, score 100 queries, which is enough for `epr_plus`, unless a run trains another method."""
     schedule: str | None = None
     """When to look for changes and re-run, as a cron line in UTC."""
     watch: bool = False
@@ -83,9 +87,19 @@ class Project:
             raise unknown("dataset", dataset, self.dataset_names, "Add one of your own with `epr add`.")
         chosen = {**self.values, **self.dataset_values.get(dataset, {}), **(overrides or {})}
         defaults = profile_values(AllSettings(chosen)["profile"], dataset, own=dataset not in BUILT_IN)
-        method = self.entries.get(dataset, DatasetEntry()).default_method
+        entry = self.entries.get(dataset, DatasetEntry())
+        method = entry.default_method
         defaults["registry.method"] = "epr" if "epr" in methods and method not in methods else method
-        return AllSettings(chosen, defaults)
+        settings = AllSettings(chosen, defaults)
+        if (entry.few_scores or settings["labels.feedback"] == "answer") and _few_scores_do(settings, methods):
+            return AllSettings(chosen, defaults | {"labels.queries": FEW_QUERIES})
+        return settings
+
+
+def _few_scores_do(settings: AllSettings, methods: Sequence[str]) -> bool:
+    """The contrastive recipe learns from the labelled queries alone, where `epr_plus` only fits a few weights."""
+    trained = [METHODS[name] for name in methods or [settings["registry.method"]] if name in METHODS]
+    return settings["profile"] == "quick" and not any(method.recipe == "contrastive" for method in trained)
 
 
 def check_name(name: str) -> None:
