@@ -92,7 +92,7 @@ def with_changed_surrogate(
         mean = fmean(weight for both in weights.values() for weight in both)
         weights = dict.fromkeys(weights, (mean, mean))
     second, overlaps = weights if method.name == "no_look_alikes" else SIMILAR_INPUTS, Overlaps(pool)
-    batches = Neighbourhoods(model, pool, Surrogate(overlaps, weights).scores, Surrogate(overlaps, second).scores)
+    batches = Neighbourhoods(model, pool, Surrogate(overlaps, weights).among, Surrogate(overlaps, second).among)
     return training.fit(model, batches, ranking.schedule, [], folder, own)
 
 

@@ -102,10 +102,10 @@ class Surrogate:
 
     def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
         self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")
-        self._by_term = hstack([overlaps.terms[view] for view in weights]).T.tocsr()
-        self._costs = sum(overlaps.sizes[view] * cost for view, (_, cost) in weights.items())
+        self._candidates = hstack([overlaps.terms[view] for view in weights], format="csr")
+        self._costs = np.sum([overlaps.sizes[view] * cost for view, (_, cost) in weights.items()], axis=0)
 
-    def scores(self, queries: Sequence[int]) -> Scores:
-        """Give each query a row of scores, with one for each example."""
-        scores: Scores = (self._queries[queries] @ self._by_term).toarray() - self._costs
-        return scores
+    def among(self, candidates: Sequence[int]) -> Callable[[Sequence[int]], Scores]:
+        """Make a function that gives each of some queries a row of scores, with one for each of these candidates."""
+        by_term, costs = self._candidates[candidates].T.tocsr(), self._costs[candidates]
+        return lambda queries: (self._queries[queries] @ by_term).toarray() - costs

@@ -157,6 +157,6 @@ def ranking_encoder(
     model, examples = start.load(SharedEncoder), training.examples
     overlaps = Overlaps(examples.pool)
     helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
-    batches = Neighbourhoods(model, examples.pool, helpful.scores, alike.scores)
+    batches = Neighbourhoods(model, examples.pool, helpful.among, alike.among)
     labels = make_labels(scores.sets(), examples.all, surrogate.positives, scores.spares_same_output)
     return training.fit(model, batches, ranking.schedule, labels, folder, own)

@@ -40,7 +40,7 @@ def surrogate(folder: Path, examples: Examples, scores: LMScores, for_recall: La
     values: Values = {"fitted_pairs": sum(len(found.candidates) for found in seen) if learned else 0}
     if unseen := sets[len(seen) :]:
         fitted = Surrogate(overlaps, weights)
-        picks = (fitted.scores([found.query])[0, found.candidates].argmax() for found in unseen)
+        picks = (fitted.among(found.candidates)([found.query]).argmax() for found in unseen)
         lost = [max(found.scores) - found.scores[pick] for found, pick in zip(unseen, picks, strict=True)]
         by_chance = [max(found.scores) - np.mean(found.scores) for found in unseen]
         values |= {"regret": round(float(np.mean(lost)), 2), "regret_by_chance": round(float(np.mean(by_chance)), 2)}

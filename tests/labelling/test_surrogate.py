@@ -26,13 +26,13 @@ def plain_score(query, candidate):
 
 def test_scores_equal_a_plain_sum_over_words():
     expected = [[plain_score(query, at) for at in range(20)] for query in (3, 40)]
-    np.testing.assert_allclose(Surrogate(Overlaps(POOL), WEIGHTS).scores([3, 40])[:, :20], expected, atol=1e-9)
+    np.testing.assert_allclose(Surrogate(Overlaps(POOL), WEIGHTS).among(range(20))([3, 40]), expected, atol=1e-9)
 
 
 def test_fitting_finds_the_weights_behind_scores_whatever_each_querys_level():
     rng, overlaps = random.Random(0), Overlaps(POOL)
     sets = []
-    for query, row in enumerate(Surrogate(overlaps, WEIGHTS).scores(range(60))):
+    for query, row in enumerate(Surrogate(overlaps, WEIGHTS).among(range(80))(range(60))):
         candidates = rng.sample(range(len(POOL)), rng.randint(2, 9))
         sets.append(CandidateSet(query, candidates, (row[candidates] - 100 * rng.random()).tolist()))
     for view, found in overlaps.fit(sets).items():
@@ -42,6 +42,6 @@ def test_fitting_finds_the_weights_behind_scores_whatever_each_querys_level():
 def test_examples_without_words_or_spaces_are_scored():
     pool = [Example("?", " "), Example("今天天气", "天气"), Example("明天天气", "天气"), Example("a", "b")]
     overlaps = Overlaps(pool)
-    scores = Surrogate(overlaps, dict.fromkeys(overlaps.terms, (1, 1))).scores([0, 1])
+    scores = Surrogate(overlaps, dict.fromkeys(overlaps.terms, (1, 1))).among(range(4))([0, 1])
     assert np.isfinite(scores).all()
     assert np.argsort(-scores[1])[:2].tolist() == [1, 2]

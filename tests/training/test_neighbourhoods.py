@@ -1,14 +1,17 @@
 import math
+import random
 
 import numpy as np
 import pytest
 import torch
+from epr_assets.serving.dual_encoder import SharedEncoder
 from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
 from epr_assets.data.patterns import pattern
 from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
+from epr_assets.training import neighbourhoods
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import COSINE_SCALE, ranking_loss
 from epr_assets.training.neighbourhoods import Neighbourhoods
@@ -40,6 +43,26 @@ def test_a_vector_is_the_mean_of_its_input_alone_whatever_the_padding(tiny_encod
     )
 
 
+@pytest.mark.parametrize(("block", "searched"), [(300, 300), (100, 100), (299, 150)])
+def test_a_batch_draws_each_querys_best_other_examples_from_one_block(tiny_encoder, monkeypatch, block, searched):
+    monkeypatch.setattr(neighbourhoods, "BLOCK", block)
+    monkeypatch.setattr(neighbourhoods, "DEPTH", 1)
+    table, asked = np.random.default_rng(0).random((300, 300)) + 9 * np.eye(300), []
+
+    def among(candidates):
+        return lambda queries: asked.append(list(candidates)) or table[np.ix_(queries, candidates)]
+
+    batches = Neighbourhoods(SharedEncoder.pretrained(tiny_encoder, None, 256), POOL, among, among)
+    queries, rng, seen = [0, 1, 2, 77], random.Random(0), set()
+    for _ in range(20):
+        batch, (candidates, _, members) = batches.batch(queries, rng), asked[-3:]
+        best = [max(set(candidates) - {query}, key=lambda at: table[query, at]) for query in queries]
+        assert (len(candidates), members) == (searched, sorted({*queries, *best}))
+        assert len(batch.texts[0]) == len(members)
+        seen |= set(candidates)
+    assert len(seen) == 300
+
+
 def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
     model = SharedEncoder.pretrained(save_tiny_encoder(tmp_path / "start", dropout=0.0), None, 256)
 
@@ -48,7 +71,7 @@ def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
         pairs = zip(UNSEEN, (POOL[at] for at in best), strict=True)
         return sum(pattern(a.input, a.output) == pattern(b.input, b.output) for a, b in pairs)
 
-    before, scorers = right(), [Surrogate(Overlaps(POOL), weights).scores for weights in (WEIGHTS, SIMILAR_INPUTS)]
+    before, scorers = right(), [Surrogate(Overlaps(POOL), weights).among for weights in (WEIGHTS, SIMILAR_INPUTS)]
     Trainer(model, Neighbourhoods(model, POOL, *scorers), TrainingSettings(dtype="float32"), Schedule(10, 3e-3)).fit(
         tmp_path / "checkpoint"
     )
