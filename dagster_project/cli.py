@@ -102,12 +102,24 @@ def ui(port: int, mlflow_port: int) -> None:
 @click.option("--input", metavar="COLUMN", help="The column of inputs: its name, or its number if there is no header.")
 @click.option("--output", metavar="COLUMN", help="The column of outputs.")
 @click.option("--context", metavar="COLUMN", help="A column to show with each input.")
-@click.option("--metric", metavar="M", help="em (default), f1, or file.py:function.")
-def add(name: str, train: Path, dev: Path | None, test: Path | None, metric: str | None, **columns: str | None) -> None:
-    """Check a table of examples and add it to epr.toml as the dataset NAME."""
+@click.option("--scope", metavar="COLUMN", help="A column that keeps each customer's or group's examples to itself.")
+@click.option("--tools", type=_FILE, help="JSON definitions of the tools that outputs call. Default: the rows' own.")
+@click.option(
+    "--metric", metavar="M", help="em, f1, json or file.py:function. Default: json for JSON outputs, else em."
+)
+def add(
+    name: str,
+    train: Path,
+    dev: Path | None,
+    test: Path | None,
+    tools: Path | None,
+    metric: str | None,
+    **columns: str | None,
+) -> None:
+    """Check a log of chats or a table of examples, and add it to epr.toml as the dataset NAME."""
     from epr_assets.config.adding import add_dataset
 
-    for line in add_dataset(name, {"train": train, "dev": dev, "test": test}, columns, metric):
+    for line in add_dataset(name, {"train": train, "dev": dev, "test": test}, tools, columns, metric):
         click.echo(line)
 
 
@@ -128,7 +140,7 @@ def prompt(dataset: str, text: str, context: str | None, scope: str | None) -> N
 
 @main.command()
 @click.argument("file", type=_FILE)
-@click.option("--metric", required=True, metavar="em|f1|nem|lf_em")
+@click.option("--metric", required=True, metavar="em|f1|json|nem|lf_em")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")
 def evaluate(file: Path, metric: str, as_json: bool) -> None:
     """Score a table with the columns gold and prediction, and question for lf_em."""

@@ -1,26 +1,33 @@
 """`epr add` checks a user's files, and writes their dataset into epr.toml."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tomlkit
 
 from epr_assets import files
+from epr_assets.config.describing import describe
 from epr_assets.config.project import FILE_NAME, DatasetEntry, Project, check_name
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
-from epr_assets.data.tables.choosing import choose_columns, read_header
+from epr_assets.data.tables.choosing import choose
 from epr_assets.data.tables.columns import listed
 from epr_assets.errors import EprError
+from epr_assets.evaluation.json_values import are_json
 from epr_assets.evaluation.metrics import find_metric
 from epr_assets.home import Home
 from epr_assets.locks import locked
-from epr_assets.serving.template import Template
+
+BASELINES = ["zero_shot", "fixed", "nearest"]
 
 
 def add_dataset(
-    name: str, paths: Mapping[Split, Path | None], columns: Mapping[str, str | None], metric: str | None
+    name: str,
+    paths: Mapping[Split, Path | None],
+    tools: Path | None,
+    columns: Mapping[str, str | None],
+    metric: str | None,
 ) -> list[str]:
     """Add the dataset, and give what there is to tell of the data. Nothing is written unless every check passes."""
     check_name(name)
@@ -30,15 +37,19 @@ def add_dataset(
             raise EprError(f"The name {name} is taken. Choose another, or edit the dataset in {FILE_NAME}.")
         if metric:
             find_metric(metric, project.folder)
-        given = {split: path for split, path in paths.items() if path}
-        sources = {split: _relative(path, project.folder) for split, path in given.items()}
-        dataset, chosen, notes = _read_files(name, sources, columns, project.folder)
-        lines = [f"{split}: {dataset.file(split).describe()}" for split in given]
-        lines += [*_describe_columns(dataset, given, chosen), *notes]
-        lines += _observations(dataset, project, split_off="dev" not in given)
-        table: dict[str, str | int] = {str(split): source for split, source in sources.items()}
-        # In the file and not in the code, so that a dataset which is already served keeps its method.
-        _append(project.folder / FILE_NAME, name, {**table, **chosen, "default_method": "epr_plus"}, metric)
+        splits = [split for split, path in paths.items() if path]
+        given = {str(split): path for split, path in paths.items()} | {"tools": tools}
+        sources = {key: _relative(path, project.folder) for key, path in given.items() if path}
+        dataset, chosen, notes = _read_files(name, sources, splits, columns, project.folder)
+        lines = [*describe(dataset, splits, chosen, project.values), *notes]
+        outputs = [example.output for example in dataset.file("train").examples]
+        if not metric and "evaluation.metric" not in project.values and are_json(outputs):
+            metric = "json"
+            lines.append("Metric: json, which compares values and not their spelling")
+        # These stand in the file and not in the code, so that an older dataset goes on running what it always has.
+        settings: dict[str, object] = {"evaluation.metric": metric} if metric else {}
+        settings |= {} if "evaluation.baselines" in project.values else {"evaluation.baselines": BASELINES}
+        _append(project.folder / FILE_NAME, name, {**sources, **chosen, "default_method": "epr_plus"}, settings)
     return [*lines, f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
 
 
@@ -48,20 +59,18 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _read_files(
-    name: str, sources: Mapping[Split, str], flags: Mapping[str, str | None], folder: Path
+    name: str, sources: Mapping[str, str], splits: Sequence[Split], flags: Mapping[str, str | None], folder: Path
 ) -> tuple[OwnDataset, dict[str, str | int], list[str]]:
     """Read every file under the columns of the training file. Return the dataset, the columns and any notes."""
     path = folder / sources["train"]
-    header, named = read_header(path, flags)
 
     def read(columns: Mapping[str, str | int]) -> OwnDataset:
-        keys: dict[str, str | int] = {str(split): source for split, source in sources.items()}
-        dataset = OwnDataset(name, DatasetEntry.model_validate({**keys, **columns}), folder)
-        for split in sources:
+        dataset = OwnDataset(name, DatasetEntry.model_validate({**sources, **columns}), folder)
+        for split in splits:
             dataset.file(split)
         return dataset
 
-    choice = choose_columns(path, header, named)
+    choice = choose(path, flags)
     chosen, contexts, notes = choice.columns, choice.contexts, choice.notes
     if not contexts or flags.get("context") is not None:
         return read(chosen), chosen, notes
@@ -71,7 +80,7 @@ def _read_files(
         with_context = {**chosen, "context": contexts[0]}
         return read(with_context), with_context, notes
     except EprError as error:
-        if named:
+        if flags.get("input") or flags.get("output") or "chat" in chosen:
             # The columns that the user named are not refused over one that nobody asked for.
             return read(chosen), chosen, [*notes, f"No context is used, because of this: {error}"]
         raise EprError(
@@ -80,35 +89,11 @@ def _read_files(
         ) from error
 
 
-def _describe_columns(dataset: OwnDataset, splits: Iterable[Split], chosen: Mapping[str, str | int]) -> list[str]:
-    lines = ["Columns: " + ", ".join(f"{role} = {column!r}" for role, column in chosen.items())]
-    if unused := dict.fromkeys(name for split in splits for name in dataset.file(split).unused_columns):
-        lines.append(f"Unused columns: {listed(unused)}")
-    if isinstance(chosen["input"], int):
-        first = dataset.file("train").examples[0]
-        lines.append(f"Read with no header, so the first example is {listed([first.input, first.output])}")
-    return lines
-
-
-def _observations(dataset: OwnDataset, project: Project, split_off: bool) -> list[str]:
-    train, dev = dataset.rows("train").examples, dataset.rows("dev").examples
-    pattern = project.values.get("prompt.template")
-    template = Template.suited_to(train, str(pattern) if pattern else None, "", numbered_steps=False)
-    inputs = {example.input for example in train}
-    return [
-        *([f"Split by a hash of the input: {len(train):,} train, {len(dev):,} dev"] if split_off else []),
-        f"Repeated training rows, which count once: {len(train) - len(set(train)):,}",
-        f"Dev rows whose input is also in train: {sum(example.input in inputs for example in dev):,}",
-        f"Template: {template.pattern!r}",
-    ]
-
-
-def _append(path: Path, name: str, table: Mapping[str, str | int], metric: str | None) -> None:
+def _append(path: Path, name: str, table: Mapping[str, str | int], settings: Mapping[str, object]) -> None:
     """The table is added as text at the end, so that what is there stays byte for byte."""
     before = path.read_bytes().decode() if path.exists() else ""
     added = tomlkit.dumps({"datasets": {name: table}})
-    if metric:
-        added += f"evaluation.metric = {tomlkit.string(metric).as_string()}\n"
+    added += "".join(f"{key} = {tomlkit.item(value).as_string()}\n" for key, value in settings.items())
     gap = "" if not before.strip() else "\n" if before.endswith("\n") else "\n\n"
     text = before + (gap + added).replace("\n", "\r\n" if "\r\n" in before else "\n")
     try:

@@ -71,7 +71,7 @@ class Project:
 
     def files(self, dataset: str) -> list[Path]:
         entry = self.entries.get(dataset, DatasetEntry())
-        return [self.folder / name for name in (entry.train, entry.dev, entry.test) if name]
+        return [self.folder / name for name in (entry.train, entry.dev, entry.test, entry.tools) if name]
 
     def dataset(self, name: str) -> Dataset:
         return BUILT_IN.get(name) or OwnDataset(name, self.entries[name], self.folder)

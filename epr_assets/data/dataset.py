@@ -29,6 +29,11 @@ class Dataset(ABC):
     dev_is_cut_from_train: bool = False
 
     @property
+    def instruction(self) -> str:
+        """This opens every prompt, unless `prompt.instruction` is set."""
+        return ""
+
+    @property
     def tools(self) -> Sequence[Tool]:
         """These are the definitions of the tools that its outputs call."""
         return ()

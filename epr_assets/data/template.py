@@ -15,7 +15,7 @@ class TemplateSettings(Settings):
     template: str | None = None
     """How an example is written, with `{input}`, `{output}` and `{context}`. Unset: one that suits the data."""
     instruction: str = ""
-    """Text that opens every prompt."""
+    """Text that opens every prompt. Unset: a chat log's system message."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class ChosenTemplate(Service):
 
     @cached_property
     def template(self) -> Template:
-        examples, numbered = self.data.pool + self.data.holdout, self.data.dataset.numbered_steps
-        suited = Template.suited_to(examples, self.settings.template, self.settings.instruction, numbered)
-        return replace(suited, tools=self.data.dataset.tools)
+        dataset, settings = self.data.dataset, self.settings
+        instruction = settings.instruction if "instruction" in settings.model_fields_set else dataset.instruction
+        examples = self.data.pool + self.data.holdout
+        suited = Template.suited_to(examples, settings.template, instruction, dataset.numbered_steps)
+        return replace(suited, tools=dataset.tools)

@@ -15,7 +15,7 @@ class MetricSettings(Settings):
     section = "evaluation"
 
     metric: str | None = None
-    """`em`, `f1`, `nem`, `lf_em`, or your own as `file.py:function`. Unset: the dataset's usual one."""
+    """`em`, `f1`, `json`, `nem`, `lf_em`, or your own as `file.py:function`. Unset: the dataset's usual one."""
 
 
 @dataclass(frozen=True)

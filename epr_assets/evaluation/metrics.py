@@ -9,6 +9,7 @@ from pathlib import Path
 
 from epr_assets import hashing
 from epr_assets.errors import EprError, unknown
+from epr_assets.evaluation.json_values import same_json
 
 Judge = Callable[[str, str, str], float]
 """A judge takes the input, the gold output and the prediction."""
@@ -23,6 +24,10 @@ def _f1(question: str, gold: str, prediction: str) -> float:
 
     wanted, given = Counter(split_words(gold.lower())), Counter(split_words(prediction.lower()))
     return 2 * (wanted & given).total() / (wanted.total() + given.total()) if wanted or given else 1.0
+
+
+def _json(question: str, gold: str, prediction: str) -> bool:
+    return same_json(gold, prediction)
 
 
 def _steps_em(question: str, gold: str, prediction: str) -> bool:
@@ -43,7 +48,7 @@ def _lf_em(question: str, gold: str, prediction: str) -> bool:
     return lf_em(question, gold, prediction)
 
 
-METRICS: dict[str, Judge] = {"em": _em, "f1": _f1, "nem": _nem, "lf_em": _lf_em}
+METRICS: dict[str, Judge] = {"em": _em, "f1": _f1, "json": _json, "nem": _nem, "lf_em": _lf_em}
 _VERSIONS = {"nem": "2"}
 """Raise a metric's entry when a change to its code changes a verdict."""
 

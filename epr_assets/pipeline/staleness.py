@@ -1,14 +1,18 @@
 """Dagster cannot see an edited file or setting by itself, so this tells it what has changed."""
 
 from epr_assets import hashing
+from epr_assets.data.selection import TrainingData
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import why_stale
 
 
 def source_version(pipeline: Pipeline) -> str:
-    """This changes with the dataset's examples, and with any setting that can change a result."""
+    """This changes with what the dataset's files hold, and with any setting that can change a result."""
     examples = [pipeline.fingerprint(key) for key in ("examples", "evaluation_set")]
-    return hashing.fingerprint(examples, pipeline.settings.identity())
+    dataset = pipeline.service(TrainingData).dataset
+    return hashing.fingerprint(
+        examples, pipeline.settings.identity(), *filter(None, [dataset.instruction, dataset.tools])
+    )
 
 
 def ever_computed(pipeline: Pipeline) -> list[str]:

@@ -28,7 +28,7 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         "input": "Question",
         "output": "ANSWER",
         "default_method": "epr_plus",
-        "evaluation": {"metric": "f1"},
+        "evaluation": {"metric": "f1", "baselines": ["zero_shot", "fixed", "nearest"]},
     }
     assert tomllib.loads(path.read_text()) == {"training": {"epochs": 2}, "datasets": {"faq": entry}}
     for fact in ("1 blank", "1 with no output", "count once: 1", "also in train: 1"):

@@ -61,7 +61,6 @@ def test_a_refusal_names_the_real_cause(tmp_path, name, content, columns, messag
     [
         ("t.txt", "IN: hop OUT: HOP\nIN: sit OUT: SIT\n"),
         ("t.txt", "IN: hop, sit OUT: HOP SIT\n" + "IN: sit OUT: SIT\n" * 4),
-        ("t.jsonl", f'{{"messages": {CHAT}}}\n'),
         ("t.jsonl", '{"text": "Q: hi A: ho"}\n'),
     ],
 )

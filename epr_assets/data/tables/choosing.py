@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from epr_assets.data.tables.columns import (
+    CHAT_NAMES,
     INPUT_ALIASES,
     OUTPUT_ALIASES,
     Column,
+    UnclearColumnsError,
     comparable,
     describe_doubt,
     example_columns,
     listed,
+    named_columns,
 )
 from epr_assets.data.tables.header import reads_like_data
 from epr_assets.data.tables.read import read_table
@@ -28,6 +31,7 @@ _BOOKKEEPING_WORDS = {
     *("len", "length", "count", "token", "score", "start", "end"),
 }
 _ANNOTATION_WORDS = {"note", "remark", "comment", "author", "user", "created", "updated", "timestamp"}
+_CHAT = re.compile(r"""\s*\[\s*\{.*?["'](role|from)["']""", re.DOTALL)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -40,7 +44,31 @@ class Choice:
     notes: list[str]
 
 
-def read_header(path: Path, flags: Mapping[str, str | None]) -> tuple[list[str], dict[str, str | int]]:
+def choose(path: Path, flags: Mapping[str, str | None]) -> Choice:
+    """A file is a log of chats if it has a column of them, and no evident pair of an input and an output."""
+    try:
+        return _choose_columns(path, *_read_header(path, flags))
+    except EprError:
+        if flags.get("output") in (None, flags.get("input")) and (choice := _choose_chat(path, flags)):
+            return choice
+        raise
+
+
+def _choose_chat(path: Path, flags: Mapping[str, str | None]) -> Choice | None:
+    try:
+        table = read_table(path, [Column("chat", flags.get("input"), CHAT_NAMES, any_will_do=True)])
+    except UnclearColumnsError:
+        return None
+    chat = table.names["chat"]
+    if comparable(chat) not in CHAT_NAMES and not any(_CHAT.match(row["chat"]) for row in table.rows):
+        return None
+    named = named_columns(context=flags.get("context") or None, scope=flags.get("scope") or None)
+    columns: dict[str, str | int] = {"chat": chat} | {column.role: str(column.name) for column in named}
+    taken = [comparable(str(name)) for name in columns.values()]
+    return Choice(columns, [name for name in table.header if comparable(name) == "context" not in taken], [])
+
+
+def _read_header(path: Path, flags: Mapping[str, str | None]) -> tuple[list[str], dict[str, str | int]]:
     """Return the file's column names, and what the flags name. Digits are numbers unless the header has them."""
     names: dict[str, str | int] = {role: name for role, name in flags.items() if name}
     numbers: dict[str, str | int] = {
@@ -53,7 +81,7 @@ def read_header(path: Path, flags: Mapping[str, str | None]) -> tuple[list[str],
     return _header(path, names), names
 
 
-def choose_columns(path: Path, header: Sequence[str], named: Mapping[str, str | int]) -> Choice:
+def _choose_columns(path: Path, header: Sequence[str], named: Mapping[str, str | int]) -> Choice:
     """Ask about a role with several plausible columns. A command with flags only gets a note, if one is evident."""
     columns = _required(named)
     taken = {name for name in header for column in columns if column.name and column.matches(name)}
@@ -73,7 +101,7 @@ def choose_columns(path: Path, header: Sequence[str], named: Mapping[str, str | 
     notes: list[str] = []
     for column, found in candidates.items():
         evident = [name for name in found if column.matches(name)]
-        if named and len(found) > len(evident) == 1:
+        if named.keys() - {"scope"} and len(found) > len(evident) == 1:
             candidates[column] = evident
             notes.append(f"The {column.role} could be any of {listed(found)}: check that {evident[0]!r} is right.")
     if doubts := {column: found for column, found in candidates.items() if len(found) != 1}:
@@ -87,7 +115,7 @@ def choose_columns(path: Path, header: Sequence[str], named: Mapping[str, str | 
 
 
 def _required(named: Mapping[str, str | int]) -> list[Column]:
-    columns = example_columns(named.get("input"), named.get("output"), named.get("context"))
+    columns = example_columns(named.get("input"), named.get("output"), named.get("context"), named.get("scope"))
     return [column for column in columns if column.required]
 
 

@@ -17,6 +17,14 @@ TWO_COLUMNS = (
 )
 
 
+class UnclearColumnsError(EprError):
+    """The header has no column for a role, or several."""
+
+
+class ChatsError(EprError):
+    """An input and an output were looked for in a log of chats."""
+
+
 @dataclass(frozen=True)
 class Column:
     """The caller wants the column called `name` or, if no name is given, the only one called by an alias.
@@ -38,24 +46,21 @@ class Column:
         return bool(comparable(name)) and comparable(name) in map(comparable, accepted)
 
 
-def example_columns(input: str | int | None, output: str | int | None, context: str | int | None) -> list[Column]:
+def example_columns(
+    input: str | int | None, output: str | int | None, context: str | int | None, scope: str | int | None = None
+) -> list[Column]:
     """Return the columns of a table of examples. The context is optional unless it is named."""
-    roles: list[tuple[str, str | int | None, tuple[str, ...]]] = [
-        ("input", input, INPUT_ALIASES),
-        ("output", output, OUTPUT_ALIASES),
-        ("context", context, ("context",)),
-    ]
-    return [
-        Column(
-            role,
-            None if name is None else str(name),
-            aliases,
-            required=role != "context" or name is not None,
-            flag=f"--{role}",
-            numbered=isinstance(name, int),
-        )
-        for role, name, aliases in roles
-    ]
+    columns = [_column("input", input, INPUT_ALIASES), _column("output", output, OUTPUT_ALIASES)]
+    evident = [Column("context", aliases=("context",), required=False, flag="--context")] if context is None else []
+    return [*columns, *evident, *named_columns(context=context, scope=scope)]
+
+
+def named_columns(**names: str | int | None) -> list[Column]:
+    return [_column(role, name, ()) for role, name in names.items() if name is not None]
+
+
+def _column(role: str, name: str | int | None, aliases: tuple[str, ...]) -> Column:
+    return Column(role, None if name is None else str(name), aliases, flag=f"--{role}", numbered=isinstance(name, int))
 
 
 def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
@@ -72,7 +77,7 @@ def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str,
         elif found or column.required:
             unsettled[column] = found
     if unsettled:
-        raise EprError(describe_doubt(header, unsettled))
+        raise UnclearColumnsError(describe_doubt(header, unsettled))
     for position in positions.values():
         rivals = [column for column in columns if positions.get(column.role) == position]
         if len(rivals) > 1:
@@ -123,10 +128,9 @@ def _refuse_both_sides_in_one(header: Sequence[str], columns: Sequence[Column]) 
     chats = [name for name in names if comparable(name) in CHAT_NAMES]
     found = {name for name in names for column in columns if column.matches(name)}
     if chats and len(found) < 2 and found <= set(chats):
-        others = f" Its columns are {listed(names)}: if two of them are that, give them to --input and --output."
-        raise EprError(
-            f"{listed(chats)} seems to hold whole chats, which are not read. {TWO_COLUMNS}"
-            + (others if len(names) > 1 else "")
+        raise ChatsError(
+            f"{listed(chats)} seems to hold whole chats. To read them, name neither an input nor an output, "
+            f"and keep all of a dataset's files in that form. Its columns are {listed(names)}."
         )
     if len(names) == 1:
         raise EprError(f"it has only one column, {listed(names)}. {TWO_COLUMNS}")

@@ -97,7 +97,7 @@ def _refuse_other_shapes(top: Sequence[Row], header: Row, unit: str) -> None:
 
 def _check_first_row_is_data(first: Row, columns: Sequence[Column], unit: str) -> None:
     cells = set(map(comparable, first.cells))
-    if all(cells.intersection(column.aliases) for column in columns if column.role != "context"):
+    if all(cells.intersection(column.aliases) for column in columns if column.role in ("input", "output")):
         raise EprError(
             f"{unit} {first.line} has column names, {listed(first.cells)}, but numbers are for a file with no header. "
             f"Give the names instead, or delete that {unit}."

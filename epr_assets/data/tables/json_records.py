@@ -1,17 +1,14 @@
 """This module reads JSON records: an array of objects, or one object after another as in JSON Lines."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from epr_assets.data.tables.columns import Column, match_columns
 from epr_assets.data.tables.json_cursor import SHAPE, Cursor, Number
-from epr_assets.data.tables.limits import check_columns, check_rows
+from epr_assets.data.tables.limits import check_characters, check_columns, check_rows
 from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
 from epr_assets.errors import EprError
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_json(text: TextIO, columns: Sequence[Column], *, one_a_line: bool) -> Table:
@@ -67,8 +64,8 @@ def _cells(record: dict[str, object], keys: list[str], place: str) -> list[str] 
     if is_blank(map(_cell, record.values())):
         return None
     cells = [_cell(record.get(key)) for key in keys]
-    if any(map(_SURROGATE.search, cells)):
-        raise EprError(f"{place} has half of a character (a lone \\ud800 to \\udfff escape). Complete or remove it.")
+    for cell in cells:
+        check_characters(cell, place)
     return cells
 
 

@@ -1,5 +1,7 @@
 """These limits say how large a table may be. Sizes count once a file is unpacked, as a small file can hold a lot."""
 
+import re
+
 from epr_assets.errors import EprError
 
 MAX_FILE_BYTES = 1_000_000_000
@@ -9,6 +11,7 @@ MAX_ROW_BYTES = 10_000_000
 MAX_CELL_CHARACTERS = 100_000
 MAX_WORKBOOK_TEXTS = 10_000_000
 MAX_WORKBOOK_EXTRAS = 2_000_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_bytes(size: int) -> None:
@@ -39,6 +42,11 @@ def check_cell(text: str, place: str) -> None:
             f"{place} has a cell of {len(text):,} characters, and the limit is {MAX_CELL_CHARACTERS:,}. "
             "Shorten the cell or remove the row."
         )
+
+
+def check_characters(text: str, place: str) -> None:
+    if _SURROGATE.search(text):
+        raise EprError(f"{place} has half of a character (a lone \\ud800 to \\udfff escape). Complete or remove it.")
 
 
 def check_workbook_texts(count: int) -> None:

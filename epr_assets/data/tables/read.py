@@ -1,6 +1,7 @@
 """Every table that a user brings is read through this module, whatever its format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from epr_assets.data.tables.columns import Column, example_columns
@@ -11,15 +12,22 @@ from epr_assets.data.tables.table import EMPTY, Table
 from epr_assets.data.tables.text import open_text
 from epr_assets.errors import EprError
 
-__all__ = ["Column", "Table", "example_columns", "read_table"]
+__all__ = ["Column", "Table", "example_columns", "naming_faults", "read_table"]
 
 
 def read_table(path: Path, columns: Sequence[Column]) -> Table:
     """Return the wanted columns as text. Whatever is wrong with the file raises an EprError that names it."""
-    try:
+    with naming_faults(path):
         return _read(path, columns)
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a file into an EprError that names it."""
+    try:
+        yield
     except EprError as error:
-        raise EprError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error
     except FileNotFoundError as error:
         raise EprError(f"{path}: there is no such file. Check the path.") from error
     except OSError as error:

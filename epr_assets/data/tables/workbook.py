@@ -9,7 +9,7 @@ from typing import Any
 from openpyxl.cell.read_only import EMPTY_CELL
 
 from epr_assets.data.tables.cell_text import cell_text
-from epr_assets.data.tables.columns import Column, ask_for_names, listed
+from epr_assets.data.tables.columns import Column, UnclearColumnsError, ask_for_names, listed
 from epr_assets.data.tables.header import (
     Row,
     check_not_repeated,
@@ -97,7 +97,7 @@ def _choose_sheet(tops: dict[str, list[Row]], columns: Sequence[Column]) -> str:
         return (fitting or list(headers))[0]
     contents = "; ".join(f"sheet {title!r} has {listed(header.cells)}" for title, header in headers.items())
     required = [column for column in columns if column.required]
-    raise EprError(f"no sheet evidently has the columns: {contents}. {ask_for_names(required or columns)}")
+    raise UnclearColumnsError(f"no sheet evidently has the columns: {contents}. {ask_for_names(required or columns)}")
 
 
 def _may_await_calculation(cell: Any, uncalculated: bool) -> bool:

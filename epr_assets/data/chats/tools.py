@@ -1,0 +1,103 @@
+"""The definitions of tools are brought into OpenAI's chat form here, or derived from calls where there are none."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from epr_assets.data.tables import limits
+from epr_assets.data.tables.read import naming_faults
+from epr_assets.data.tables.text import open_text
+from epr_assets.errors import EprError
+from epr_assets.serving.calls import Call, Tool
+
+_SHAPE = 'Write a list of {"name": ..., "description": ..., "parameters": {"type": "object", "properties": {...}}}.'
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+def read_tools_file(path: Path) -> list[Tool]:
+    with naming_faults(path), open_text(path) as file:
+        text = file.read(limits.MAX_ROW_BYTES + 1)
+        if len(text) > limits.MAX_ROW_BYTES:
+            raise EprError(f"it has more than {limits.MAX_ROW_BYTES:,} characters, the limit for tools. Keep fewer.")
+        try:
+            tools = read_tools(json.loads(text) if text.strip() else [])
+        except ValueError as error:
+            raise EprError(f"it is not valid JSON ({error}). {_SHAPE}") from error
+        if not tools:
+            raise EprError(f"it defines no tools. {_SHAPE}")
+        return tools
+
+
+def read_tools(value: object) -> list[Tool]:
+    """Read a list of definitions, an object that holds one, or a single definition."""
+    if isinstance(value, dict):
+        value = next((value[key] for key in ("tools", "functions") if key in value), [value])
+    if not isinstance(value, list):
+        raise EprError(f"the tools are not a list. {_SHAPE}")
+    functions = [_function(tool, number) for number, tool in enumerate(value, 1)]
+    for name, count in Counter(function["name"] for function in functions).items():
+        if count > 1:
+            raise EprError(f"{count} tools are called {name!r}. Keep one of them.")
+    limits.check_characters(json.dumps(functions, ensure_ascii=False), "a tool")
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def merge_tools(lists: Iterable[list[Tool]]) -> list[Tool]:
+    """Give every tool once, as the first list that has it defines it."""
+    merged: dict[str, Tool] = {}
+    for tools in lists:
+        for tool in tools:
+            merged.setdefault(tool["function"]["name"], tool)
+    return list(merged.values())
+
+
+def derive_tools(calls: Iterable[Call]) -> list[Tool]:
+    """Define each tool by the names and types of the arguments that it was given. None of them is required."""
+    seen: dict[str, dict[str, list[object]]] = defaultdict(lambda: defaultdict(list))
+    for call in calls:
+        values = seen[call["name"]]
+        for name, value in call["arguments"].items() if isinstance(call["arguments"], dict) else ():
+            values[name].append(value)
+    functions = []
+    for name, values in sorted(seen.items()):
+        properties = {argument: _schema(values[argument]) for argument in sorted(values)}
+        functions.append({"name": name, "parameters": {"type": "object", "properties": properties}})
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def _function(tool: object, number: int) -> dict[str, Any]:
+    if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom"):
+        raise EprError(f"tool {number} is of the type {str(tool['type'])[:40]!r}. Keep only functions.")
+    given = tool.get("function", tool) if isinstance(tool, dict) else None
+    if not isinstance(given, dict) or not isinstance(name := given.get("name"), str) or not name.strip():
+        raise EprError(f"tool {number} has no name. {_SHAPE}")
+    schema = next((given[key] for key in _SCHEMA_KEYS if given.get(key) is not None), {})
+    if not _is_object_schema(schema):
+        raise EprError(f"the parameters of the tool {name!r} are not the JSON Schema of an object. {_SHAPE}")
+    if not isinstance(given.get("description") or "", str):
+        raise EprError(f"the description of the tool {name!r} is not text. {_SHAPE}")
+    parameters = {"type": "object", "properties": {}} | schema
+    function = {"name": name, "description": given.get("description"), "parameters": parameters}
+    return {key: value for key, value in (function | {"strict": given.get("strict")}).items() if value is not None}
+
+
+def _is_object_schema(schema: object) -> bool:
+    if not isinstance(schema, dict) or (schema and not schema.keys() & {"type", "properties"}):
+        return False
+    properties = schema.get("properties", {})
+    if schema.get("type", "object") != "object" or not isinstance(properties, dict):
+        return False
+    return all(isinstance(item.get("enum", []), list) for item in properties.values() if isinstance(item, dict))
+
+
+def _schema(values: list[Any]) -> dict[str, Any]:
+    types = {_TYPES[type(value)] for value in values if value is not None}
+    kinds = sorted(types - {"integer"} if "number" in types else types) or ["string"]
+    schema: dict[str, Any] = {"type": kinds[0] if len(kinds) == 1 else kinds}
+    if "array" in kinds:
+        # OpenAI's API refuses an array whose items are not described.
+        schema["items"] = _schema([item for value in values if isinstance(value, list) for item in value])
+    return schema
