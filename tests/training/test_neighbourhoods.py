@@ -4,7 +4,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from epr_assets.serving.dual_encoder import SharedEncoder
 from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
