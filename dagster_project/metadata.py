@@ -24,8 +24,11 @@ def describe(artifact: Artifact) -> dict[str, Any]:
 
 def describe_serving(registry: Registry) -> dict[str, Any]:
     """The alias may have been moved since the last decision, so the champion is looked up each time."""
-    champion = registry.champion()
-    return {"champion": champion, "champion_method": registry.method(champion)} if champion else {}
+    if not (champion := registry.champion()):
+        return {}
+    suggested = registry.tags(champion).get("suggested_min_score")
+    threshold = {"suggested_min_score": float(suggested)} if suggested else {}
+    return {"champion": champion, "champion_method": registry.method(champion)} | threshold
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:

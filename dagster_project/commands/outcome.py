@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from dagster_project.commands.request import Request
 from dagster_project.results import HEADERS, against_baseline, comparison_rows
+from epr_assets.evaluation.threshold import KEPT_SHARE
 from epr_assets.report.results import Result, results_of
 
 
@@ -30,6 +31,10 @@ class Outcome:
         if serving := self.serving():
             lines.append(f"Registered {serving['method']} as {serving['model_uri']}. {serving['reason']}")
             lines.append(f"The champion is version {serving['champion']} ({serving['champion_method']}).")
+            if (score := serving["suggested_min_score"]) is not None:
+                lines.append(
+                    f"With min_score={score}, it would still find examples for {KEPT_SHARE:.0%} of the holdout."
+                )
         return "\n".join(lines)
 
     def result_rows(self) -> list[dict[str, Any]]:
@@ -51,7 +56,7 @@ class Outcome:
             "decision": decided["outcome"] if decided["computed_now"] else "unchanged",
             "reason": decided["decision"],
             "promoted": bool(decided["promoted"] and decided["computed_now"]),
-            **{name: decided.get(name) for name in ("champion", "champion_method")},
+            **{name: decided.get(name) for name in ("champion", "champion_method", "suggested_min_score")},
         }
 
 

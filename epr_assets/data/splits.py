@@ -1,4 +1,7 @@
-"""Each split and sample goes by a hash of the input, so row order never matters, and added rows move little."""
+"""Each split and sample goes by a hash of the input, so row order never matters, and added rows move little.
+
+The hash ignores the scope. All scopes share one encoder, so a text that it learned in one must not test it in another.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ def sample_for_evaluation(rows: Sequence[Example], size: int | Literal["all"], m
     """Take a sample that no single input can fill.
 
     The rows of an input share its hash, so they enter a sample together. An input with more than a few rows therefore
-    gives one for each of its contexts, and each of those has a hash of its own.
+    gives one for each of its contexts and scopes, and each of those has a hash of its own.
     """
     copies = Counter(row.input for row in rows)
     drawn: dict[Example, str] = {}
@@ -30,9 +33,9 @@ def sample_for_evaluation(rows: Sequence[Example], size: int | Literal["all"], m
     for example in sorted(number_repeats(rows), key=lambda example: example.id):
         if not merge_repeats or copies[example.input] <= MAX_COPIES:
             drawn[example] = example.input
-        elif example.input_text not in seen:
-            seen.add(example.input_text)
-            drawn[example] = example.input_text
+        elif (asked := example.input_text + (f"\0{example.scope}" if example.scope else "")) not in seen:
+            seen.add(asked)
+            drawn[example] = asked
     ordered = sorted(drawn, key=lambda example: hashing.number("evaluation", drawn[example]))
     return ordered if size == "all" else ordered[:size]
 

@@ -33,26 +33,27 @@ def find_candidates(
     count: int,
     same_output_cap: int | None,
 ) -> list[CandidateSet]:
-    """Find the `count` nearest other pool examples of each query. `similarities` has one row over the pool a query."""
+    """Find the `count` nearest other pool examples that each query sees. `similarities` has a row for each query."""
     pool = examples[:pool_size]
     ties = TieBreaker(pool)
     by_output = defaultdict(list)
     for position, example in enumerate(pool):
-        by_output[example.output].append(position)
-    sharing = {output: np.array(positions) for output, positions in by_output.items()}
+        by_output[example.output, example.scope].append(position)
+    sharing = {key: np.array(positions) for key, positions in by_output.items()}
 
     sets = []
     for query, row in zip(queries, similarities, strict=True):
         example = examples[query]
         if query < pool_size:
             row[query] = -np.inf
-        same = sharing.get(example.output)
-        if same_output_cap is not None and same is not None and len(same) > same_output_cap:
+        keys = {(example.output, ""), (example.output, example.scope)}
+        same = np.concatenate([sharing.get(key, np.arange(0)) for key in keys])
+        if same_output_cap is not None and len(same) > same_output_cap:
             kept = ties.top(example.id, row[same], same_output_cap, among=same)
             kept_scores = row[kept]
             row[same] = -np.inf
             row[kept] = kept_scores
-        best = ties.top(example.id, row, count)
+        best = ties.top_in_scope(example.id, row, count, example.scope)
         best = best[np.isfinite(row[best])]
         sets.append(CandidateSet(query, best.tolist(), row[best].tolist()))
     return sets

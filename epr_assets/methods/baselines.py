@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
 from epr_assets.lm.named import NamedLM
 from epr_assets.methods.method import Ranker, Top, fixed
 from epr_assets.serving.example import Example
+from epr_assets.serving.scopes import sees
 from epr_assets.serving.words import split_words
 
 _SAMPLE = 2000
@@ -23,8 +25,12 @@ class NoExamples(Ranker):
 @dataclass(frozen=True)
 class FixedSet(Ranker):
     def rank(self, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:
-        # The pool is in hash order, so its head is a random sample.
-        return [cache(lambda depth: spread(pool[:_SAMPLE], depth))] * len(queries)
+        @cache
+        def set_of(scope: str, depth: int) -> list[Example]:
+            # The pool is in hash order, so its head is a random sample.
+            return spread(list(islice((example for example in pool if sees(scope, example)), _SAMPLE)), depth)
+
+        return [partial(set_of, query.scope) for query in queries]
 
 
 def spread(examples: Sequence[Example], count: int) -> list[Example]:

@@ -39,7 +39,8 @@ class Random(Ranker):
         ties, level = TieBreaker(pool), np.zeros(len(pool))
 
         def draw(query: Example, depth: int) -> list[Example]:
-            return [pool[at] for at in ties.top(f"{self.settings.seed} {query.input}", level, depth)]
+            drawn = ties.top_in_scope(f"{self.settings.seed} {query.input}", level, depth, query.scope)
+            return [pool[at] for at in drawn]
 
         return [partial(draw, query) for query in queries]
 

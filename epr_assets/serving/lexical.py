@@ -5,12 +5,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from epr_assets.serving.bm25 import BM25
 from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import TieBreaker
-from epr_assets.serving.scopes import Scopes
 from epr_assets.serving.searcher import Hits, Searcher, Vector
 
 
@@ -28,7 +25,7 @@ class LexicalSearcher(Searcher):
         self._lowercase, self._positive_weights = lowercase, positive_weights
         self._field, self._text = field, attrgetter(field)
         self._bm25 = BM25([self._text(example) for example in pool], lowercase, positive_weights)
-        self._ties, self._scopes = TieBreaker(pool), Scopes(pool)
+        self._ties = TieBreaker(pool)
 
     def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
         return [self._bm25.count(self._text(query)) for query in queries]
@@ -37,9 +34,8 @@ class LexicalSearcher(Searcher):
         return [self._bm25.weigh(self._text(example)) for example in examples]
 
     def rank(self, query: Example, vector: Vector, k: int) -> Hits:
-        (row,), visible = self._bm25.scores([self._text(query)]), self._scopes.visible(query.scope)
-        among = None if visible.all() else np.flatnonzero(visible)
-        best = self._ties.top(query.input, row if among is None else row[among], k, among)
+        (row,) = self._bm25.scores([self._text(query)])
+        best = self._ties.top_in_scope(query.input, row, k, query.scope)
         return list(zip(best.tolist(), row[best].tolist(), strict=True))
 
     def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from epr_assets import hashing
 from epr_assets.serving.example import Example
+from epr_assets.serving.scopes import Scopes
 
 Scores = NDArray[np.floating[Any]]
 Positions = NDArray[np.intp]
@@ -21,6 +22,13 @@ class TieBreaker:
 
     def __init__(self, pool: Sequence[Example]) -> None:
         self._keys = np.array([hashing.number(example.id) for example in pool], dtype=np.uint64)
+        self._scopes = Scopes(pool)
+
+    def top_in_scope(self, query: str, scores: Scores, k: int, scope: str) -> Positions:
+        """Return the positions of the k best that an input of this scope sees. `scores` covers the whole pool."""
+        if (visible := self._scopes.visible(scope)).all():
+            return self.top(query, scores, k)
+        return self.top(query, scores[visible], k, np.flatnonzero(visible))
 
     def top(self, query: str, scores: Scores, k: int, among: Positions | None = None) -> Positions:
         """Return the pool positions of the k best, best first. `scores` covers `among`, or else the whole pool."""

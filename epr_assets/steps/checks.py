@@ -21,11 +21,11 @@ class Finding:
 
 
 def inputs_not_in_pool(evaluation_set: EvaluationSet, examples: Examples | None) -> Finding | None:
-    """No evaluation input is also in the pool, where its answer could simply be looked up."""
+    """No evaluation input is also in the part of the pool that it sees, where its answer could simply be looked up."""
     if not examples:
         return None
-    pool, asked = {example.input_text for example in examples.pool}, evaluation_set.examples
-    shared = [example.input for example in asked if example.input_text in pool]
+    pool, asked = {(example.input_text, example.scope) for example in examples.pool}, evaluation_set.examples
+    shared = [one.input for one in asked if (one.input_text, "") in pool or (one.input_text, one.scope) in pool]
     such_as = f", such as {shared[0][:60]!r}. Accuracy on new inputs will be lower" if shared else ""
     return Finding(not shared, f"{len(shared):,} of {len(asked):,} evaluation inputs are in the pool{such_as}.")
 

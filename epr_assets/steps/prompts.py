@@ -116,8 +116,8 @@ def prompts(
         _require_room(packer, queries)
         ranked = zip(asked, queries, ranker.rank(pool, queries, lm), strict=True)
         for example, query, top in progress(ranked, "Retrieving", len(queries), " inputs"):
-            tops = [fixed([hit]) for hit in top(len(pool))] if method.each_hit_alone else [top]
-            packed = _pack(packer, tops, query, positions, definitions)
+            alone = [fixed([hit]) for hit in top(len(pool))] if method.each_hit_alone else []
+            packed = _pack(packer, alone or [top], query, positions, definitions)
             rows += [{"lm": lm.name, "id": example.id} | row for row in packed]
         unusable = max(unusable, packer.count_too_long(pool))
     write_rows(folder / "prompts.parquet", rows)

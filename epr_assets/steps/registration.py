@@ -1,7 +1,7 @@
 """`registered_model` puts the served method's retriever in MLflow's registry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 
 from epr_assets.data.selection import TrainingData, content_hash
 from epr_assets.errors import unknown
+from epr_assets.evaluation.threshold import suggest_min_score
 from epr_assets.lm.roles import FirstInferenceLM, InferenceLMs
 from epr_assets.methods.method import SearchRanker
 from epr_assets.methods.table import METHODS
@@ -79,7 +80,8 @@ class Assembly(Service):
     def model(self, method: str, searcher: Searcher) -> Model:
         packer = self.packers.of(self.packers.lms[0])
         packer.template.check(self.set_aside.rows)
-        return Model(method, searcher, packer, self.set_aside.rows)
+        suggested = suggest_min_score(searcher, self.set_aside.data.holdout)
+        return Model(method, searcher, replace(packer, suggested_min_score=suggested), self.set_aside.rows)
 
 
 class RegisteredModel(Artifact):

@@ -41,13 +41,19 @@ class Removals(Service):
         before = len(champion.searcher.pool) + len(champion.set_aside)
         if not (removed := before - len(pool) - len(set_aside)):
             return champion, 0
-        if removed > self.settings.max_removed * before:
+        lost = removed - self._given_a_scope([*champion.searcher.pool, *champion.set_aside])
+        if lost > self.settings.max_removed * before:
             raise EprError(
-                f"{removed:,} of the champion's {before:,} rows ({removed / before:.0%}) are no longer in the training "
+                f"{lost:,} of the champion's {before:,} rows ({lost / before:.0%}) are no longer in the training "
                 "file, so the champion is left as it is. If the file was cut short, restore it. If the rows are meant "
                 "to go, run once with --set registry.max_removed=1."
             )
         return replace(champion, searcher=champion.searcher.over(pool), set_aside=set_aside) if pool else None, removed
+
+    def _given_a_scope(self, rows: Iterable[Example]) -> int:
+        """Count the rows that had no scope and now have one. They must go, but are no sign of a file cut short."""
+        moved = {replace(row, scope="") for row in self._in_file if row.scope} - self._in_file
+        return sum(replace(row, occurrence=0) in moved for row in rows)
 
     @cached_property
     def _in_file(self) -> set[Example]:

@@ -104,6 +104,8 @@ class Registry:
                 return version
             model = make()
             tags = {"fingerprint": fingerprint, "method": model.method, "set_aside": str(len(model.set_aside))}
+            if model.packer.suggested_min_score is not None:
+                tags["suggested_min_score"] = str(model.packer.suggested_min_score)
             model_id, source = _log_model(client, run_id, model)
             version = int(client.create_model_version(self.name, source, run_id, tags, model_id=model_id).version)
             self._whole[version] = True

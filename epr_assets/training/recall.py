@@ -7,6 +7,7 @@ import numpy as np
 from epr_assets.data.label import Label
 from epr_assets.serving.dense import Embedder
 from epr_assets.serving.example import Example
+from epr_assets.serving.scopes import Scopes
 
 
 def recall_at(
@@ -16,5 +17,7 @@ def recall_at(
     similarities = model.embed_queries([examples[label.query] for label in labels]) @ (
         model.embed_pool([examples[position] for position in among]).T
     )
+    scopes = Scopes([examples[position] for position in among])
+    similarities[~np.array([scopes.visible(examples[label.query].scope) for label in labels])] = -np.inf
     tops = np.asarray(among)[np.argsort(-similarities, axis=1, kind="stable")[:, :k]]
     return float(np.mean([np.isin(label.positives, top).mean() for label, top in zip(labels, tops, strict=True)]))
