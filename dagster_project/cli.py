@@ -51,8 +51,9 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
         click.argument("datasets", metavar="[DATASET]...", nargs=-1),
         click.option("--profile", type=click.Choice(["quick", "full", "paper"]), help="Default: quick."),
         click.option(
-            "--method", "methods", metavar="M", multiple=True, help="Default: random, bm25 and the served one."
+            "--method", "methods", metavar="M", multiple=True, help="Default: the baselines, bm25 and the served one."
         ),
+        click.option("--shots", metavar="N,N", multiple=True, help="Compare these counts of examples, as in 1,2,4,8."),
         click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Override a setting."),
         click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
     ]
@@ -77,7 +78,7 @@ def run(as_json: bool, **request: Any) -> None:
 @main.command()
 @_run_options
 def plan(as_json: bool, **request: Any) -> None:
-    """Say what `run` would compute, why, and how much LM work that is."""
+    """Say what `run` would compute, why, and how many tokens and how much time that takes."""
     from dagster_project.commands.plan import print_plan
     from dagster_project.commands.request import read_request
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from epr_assets.report.results import token_metrics
 from epr_assets.steps.evaluation import Evaluation
 from epr_assets.store.artifact import SAMPLE_ROWS, Artifact, png_uri
 from epr_assets.tracking.registry import Registry
@@ -42,6 +43,7 @@ def _accuracy(evaluation: Evaluation) -> dict[str, Any]:
     """The first LM's figure always has the same name, so that Dagster plots it over time. `results` has each LM's."""
     row, values = evaluation.results[0].row, evaluation.summary.values
     figures = {"accuracy": row["value"], "accuracy_low": row["low"], "accuracy_high": row["high"]}
+    figures |= token_metrics(evaluation)
     about = {name: values[name] for name in ("pool", "answered", "inputs_too_long") if name in values}
     return figures | {name: row[name] for name in ("n", "metric", "lm")} | about
 

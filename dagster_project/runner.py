@@ -1,7 +1,7 @@
 """Every asset is materialized in the same way: computed unless it is stored, logged to MLflow, and described."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from dagster_project.metadata import describe, describe_serving
 from dagster_project.source import observation
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError, TransientError
+from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.plan import make_plan, summarize
 from epr_assets.pipeline.request import default_methods, steps_for
@@ -36,7 +37,19 @@ class Runner:
     @cached_property
     def pipeline(self) -> Pipeline:
         project, dataset = Project.load(), self._run.tags["dagster/partition"]
-        return Pipeline(project, dataset, project.settings(dataset, self._overrides, self._methods), self._resources)
+        methods = self._methods or [project.settings(dataset, self._overrides)["registry.method"], *self._selected()]
+        return Pipeline(project, dataset, project.settings(dataset, self._overrides, methods), self._resources)
+
+    def _selected(self) -> list[str]:
+        """Give the methods whose assets a run from the UI selects, since some need more LM scores than others."""
+        if self._run.asset_selection is None:
+            return list(METHODS) if self._run.job_name == "paper_tables" else []
+        keys = {key.path[0] for key in self._run.asset_selection}
+        return [] if self._trains_own_method(keys) else [name for name in METHODS if name in keys]
+
+    def _trains_own_method(self, selected: Container[str]) -> bool:
+        """These jobs hold the served methods of all datasets, of which each dataset trains only its own."""
+        return self._run.job_name in ("train", "compare") and "promotion" in selected and not self._methods
 
     def observe_source(self, instance: dg.DagsterInstance) -> None:
         """Dagster notes an asset's input versions as its step starts, so this comes before the first step."""
@@ -67,8 +80,7 @@ class Runner:
         if self._wanted is None:
             pipeline, settings = self.pipeline, self.pipeline.settings
             selected = {key.to_user_string() for key in context.job_def.asset_layer.selected_asset_keys}
-            # These jobs hold the served methods of all datasets, of which each dataset trains only its own.
-            if self._run.job_name in ("train", "compare") and "promotion" in selected and not self._methods:
+            if self._trains_own_method(selected):
                 selected &= set(steps_for(settings, default_methods(settings)))
             allowed = {*self._methods, *settings["evaluation.costly_methods"]}
             self._wanted = [

@@ -8,7 +8,7 @@ import dagster as dg
 
 from dagster_project.assets.options import after_any
 from dagster_project.metadata import table
-from dagster_project.results import HEADERS, comparison_rows
+from dagster_project.results import COST_HEADERS, HEADERS, comparison_rows, costs
 from dagster_project.runner import Results, Runner, failing_plainly
 from epr_assets.errors import EprError
 from epr_assets.methods.table import METHODS
@@ -29,10 +29,10 @@ def build_report(needs: Sequence[str]) -> dg.AssetsDefinition:
             fingerprint, link = publish_report(pipeline.resources)
             results = _todays_results(pipeline)
             links = {"report": link, "mlflow_runs": pipeline.resources.mlflow.experiment_links().get(pipeline.dataset)}
+        headers = ("method", "accuracy %", *HEADERS, *COST_HEADERS, "lm")
         rows = [
-            dict(zip(("method", "accuracy %", *HEADERS, "lm"), (row[0], f"{row[1]:.1f}", *row[2:], lm), strict=True))
-            for lm in dict.fromkeys(result.row["lm"] for result in results)
-            for row in comparison_rows([result for result in results if result.row["lm"] == lm])
+            dict(zip(headers, (method, f"{figure:.1f}", *rest, *costs(result), result.row["lm"]), strict=True))
+            for result, (method, figure, *rest) in zip(results, comparison_rows(results), strict=True)
         ]
         metadata: dict[str, Any] = {name: dg.MetadataValue.url(url) for name, url in links.items() if url}
         metadata["path"] = dg.MetadataValue.path(home.report / PAGE)
@@ -51,4 +51,4 @@ def _todays_results(pipeline: Pipeline) -> list[Result]:
         if any(pipeline.store.folders(pipeline.dataset, key)):
             with suppress(EprError):
                 results += results_of(pipeline.artifact(key))
-    return results
+    return sorted(results, key=lambda result: result.row["lm"])

@@ -1,33 +1,79 @@
-"""What `epr run` prints is read back from the events of its Dagster run."""
+"""What `epr run` prints is read back from the events of its Dagster runs."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import click
 import dagster as dg
-from tabulate import tabulate
 
 from dagster_project.commands.request import Request
-from dagster_project.results import HEADERS, against_baseline, comparison_rows
+from dagster_project.commands.terminal import results_text
+from dagster_project.results import against_baseline
 from epr_assets.evaluation.threshold import KEPT_SHARE
-from epr_assets.report.results import Result, results_of
+from epr_assets.methods.table import METHODS
+from epr_assets.report.advice import Advice, advise
+from epr_assets.report.conditions import SHOTS
+from epr_assets.report.results import Result, results_of, shots_order
+from epr_assets.store.artifact import Artifact
+
+_EVENTS = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
+_WIDTH = 100
 
 
-@dataclass(frozen=True)
 class Outcome:
-    dataset: str
-    results: list[Result]
-    metadata: Mapping[str, Mapping[str, Any]]
-    """This holds the metadata of each asset that was materialized."""
-    warnings: list[str]
+    """This is what one dataset's runs have recorded, of which there is one for each count of examples."""
 
-    def describe(self) -> str:
-        lms = dict.fromkeys(result.row["lm"] for result in self.results)
-        lines = [_table([result for result in self.results if result.row["lm"] == lm]) for lm in lms]
-        lines += [f"{self.dataset}, {key}: {shown['note']}" for key, shown in self.metadata.items() if "note" in shown]
-        lines += [f"Warning: {warning}" for warning in self.warnings]
+    def __init__(self, parts: Sequence[Request], instance: dg.DagsterInstance) -> None:
+        self.dataset = parts[0].pipeline.dataset
+        self.run_ids: list[str] = []
+        self.warnings: list[str] = []
+        self._parts, self._instance, self._table_given = parts, instance, False
+        self._evaluations: list[Artifact] = []
+        self._made: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def read(self) -> None:
+        """Take in what the runs have recorded so far. An asset that several runs share counts with the first."""
+        self._evaluations, self._made, warnings = [], {}, []
+        for part, run_id in zip(self._parts, self.run_ids, strict=False):
+            for entry in self._instance.all_logs(run_id, of_type=_EVENTS):
+                if made := entry.asset_materialization:
+                    key, version = made.asset_key.to_user_string(), (made.tags or {})["dagster/data_version"]
+                    self._made.setdefault((key, version), {name: value.value for name, value in made.metadata.items()})
+                    if key.endswith("/evaluation") and (found := part.pipeline.store.find(self.dataset, key, version)):
+                        self._evaluations.append(found)
+                elif (check := entry.asset_check_evaluation) and not check.passed:
+                    key = check.asset_key.to_user_string()
+                    is_swept = part.shots and key.endswith(("/predictions", "/evaluation")) and _is_swept(key)
+                    count = f" at {SHOTS}={part.pipeline.settings[SHOTS]}" if is_swept else ""
+                    warnings.append(f"{key}{count}: {check.description}")
+        decided = self._metadata("promotion")
+        if "warning" in decided and decided["winner"] == decided.get("champion"):
+            warnings.append(str(decided["warning"]))
+        self.warnings = list(dict.fromkeys(warnings))
+
+    def has_all_results(self) -> bool:
+        self.read()
+        return len(self._evaluations) == sum(key.endswith("/evaluation") for part in self._parts for key in part.keys)
+
+    @property
+    def results(self) -> list[Result]:
+        results = (result for evaluation in self._evaluations for result in results_of(evaluation))
+        return sorted(results, key=lambda one: (self._parts[0].methods.index(one.method), shots_order(one.shots)))
+
+    @property
+    def pairs_scored(self) -> int:
+        return sum(shown.get("pairs_scored_now", 0) for shown in self._made.values())
+
+    def table_once(self) -> str:
+        """Give the results as text the first time, and nothing after that."""
+        given, self._table_given = self._table_given, True
+        return "" if given else "\n".join(map(results_text, self._by_lm()))
+
+    def closing_words(self) -> str:
+        notes = (f"{self.dataset}, {key}: {shown['note']}" for (key, _), shown in self._made.items() if "note" in shown)
+        lines = [*notes, *(f"Warning: {warning}" for warning in self.warnings)]
         if serving := self.serving():
             lines.append(f"Registered {serving['method']} as {serving['model_uri']}. {serving['reason']}")
             lines.append(f"The champion is version {serving['champion']} ({serving['champion_method']}).")
@@ -35,65 +81,59 @@ class Outcome:
                 lines.append(
                     f"With min_score={score}, it would still find examples for {KEPT_SHARE:.0%} of the holdout."
                 )
+        for advice in self.advice():
+            lines += ["", *(textwrap.fill(one, _WIDTH, break_on_hyphens=False) for one in advice.paragraphs)]
         return "\n".join(lines)
 
+    def advice(self) -> list[Advice]:
+        """A command that failed part of the way gives none, since the missing results could change it."""
+        found = map(advise, self._by_lm())
+        return list(filter(None, found)) if self.has_all_results() else []
+
     def result_rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for result in self.results:
-            link = self.metadata[result.artifact.manifest.key]["mlflow_run"]
-            found = against_baseline(result, self.results)
+        rows, results = [], self.results
+        for result in results:
+            link = self._made[result.artifact.manifest.key, result.artifact.manifest.fingerprint]["mlflow_run"]
+            found = against_baseline(result, results)
             paired = (found.difference, found.low, found.high, found.p) if found else (None,) * 4
             names = ("difference_to_bm25", "difference_to_bm25_low", "difference_to_bm25_high", "p")
-            rows.append(result.row | {"run_id": link.rpartition("/")[2]} | dict(zip(names, paired, strict=True)))
+            tested = dict(zip(names, paired, strict=True))
+            rows.append(
+                result.row | {"run_id": link.rpartition("/")[2], **tested, "prompt_tokens": result.prompt_tokens}
+            )
         return rows
 
     def serving(self) -> dict[str, Any] | None:
-        if not (decided := self.metadata.get("promotion")):
+        if not (decided := self._metadata("promotion")):
             return None
         return {
             "dataset": self.dataset,
-            **{name: self.metadata["registered_model"][name] for name in ("method", "version", "model_uri")},
+            **{name: self._metadata("registered_model")[name] for name in ("method", "version", "model_uri")},
             "decision": decided["outcome"] if decided["computed_now"] else "unchanged",
             "reason": decided["decision"],
             "promoted": bool(decided["promoted"] and decided["computed_now"]),
             **{name: decided.get(name) for name in ("champion", "champion_method", "suggested_min_score")},
         }
 
+    def _metadata(self, key: str) -> dict[str, Any]:
+        return next((shown for (made, _), shown in self._made.items() if made == key), {})
 
-def read_outcome(request: Request, instance: dg.DagsterInstance, run_id: str) -> Outcome:
-    kinds = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
-    metadata, artifacts, warnings = {}, {}, []
-    for entry in instance.all_logs(run_id, of_type=kinds):
-        if made := entry.asset_materialization:
-            key, version = made.asset_key.to_user_string(), (made.tags or {})["dagster/data_version"]
-            metadata[key] = {name: value.value for name, value in made.metadata.items()}
-            if key.endswith("/evaluation"):
-                artifacts[key] = request.pipeline.store.find(request.pipeline.dataset, key, version)
-        elif (check := entry.asset_check_evaluation) and not check.passed:
-            warnings.append(f"{check.asset_key.to_user_string()}: {check.description}")
-    decided = metadata.get("promotion", {})
-    if "warning" in decided and decided["winner"] == decided.get("champion"):
-        warnings.append(str(decided["warning"]))
-    evaluations = filter(None, (artifacts.get(f"{name}/evaluation") for name in request.methods))
-    results = [result for evaluation in evaluations for result in results_of(evaluation)]
-    return Outcome(request.pipeline.dataset, results, metadata, warnings)
+    def _by_lm(self) -> list[list[Result]]:
+        results = self.results
+        lms = dict.fromkeys(result.row["lm"] for result in results)
+        return [[result for result in results if result.row["lm"] == lm] for lm in lms]
 
 
 def print_json(outcomes: Sequence[Outcome]) -> None:
-    shown = [metadata for outcome in outcomes for metadata in outcome.metadata.values()]
     printed = {
         "results": [row for outcome in outcomes for row in outcome.result_rows()],
-        "lm_pairs_scored": sum(metadata.get("pairs_scored_now", 0) for metadata in shown),
+        "lm_pairs_scored": sum(outcome.pairs_scored for outcome in outcomes),
         "promotions": [serving for outcome in outcomes if (serving := outcome.serving())],
         "warnings": [f"{outcome.dataset}: {warning}" for outcome in outcomes for warning in outcome.warnings],
+        "advice": [advice.as_json() for outcome in outcomes for advice in outcome.advice()],
     }
     click.echo(json.dumps(printed))
 
 
-def _table(results: Sequence[Result]) -> str:
-    first, about = results[0].row, results[0].artifact.summary.values
-    table = tabulate(comparison_rows(results), ("method", f"{first['metric']} %", *HEADERS), floatfmt=".1f")
-    return (
-        f"\n{first['dataset']}, {first['split']} split, answered by {first['lm']} (profile {first['profile']})\n"
-        f"Pool: {about['pool']}.\n\n{table}\n"
-    )
+def _is_swept(key: str) -> bool:
+    return METHODS[key.partition("/")[0]].shots is None

@@ -30,6 +30,7 @@ _PAPER: dict[str, object] = _FULL | {
     "retrieval.positive_weights": False,
     "retrieval.sbert_model": "sentence-transformers/paraphrase-mpnet-base-v2",
     "evaluation.costly_size": "all",
+    "evaluation.embedding_map": True,
     "lm.scoring": "EleutherAI/gpt-neo-2.7B",
 }
 

@@ -113,7 +113,9 @@ class NamedLM:
             from epr_assets.lm.served import ServedLM
 
             model = self.name.partition(":")[2]
-            return self.models.client(self.name, partial(ServedLM, model, api=self.api, **self.server.model_dump()))
+            connect = partial(ServedLM, model, api=self.api, **self.server.model_dump())
+            # The datasets of one command may name the same model on different servers.
+            return self.models.client(f"{self.name} {self.server.model_dump_json()}", connect)
         settings, name, revision = self.settings, self.local_name, self.models.revision(self.local_name)
         if settings.scheduler:
             from epr_assets.lm.workers import WorkerLM

@@ -17,6 +17,7 @@ from epr_assets.lm.settings import LMSettings
 from epr_assets.locks import locked
 from epr_assets.memory import release_memory
 from epr_assets.pipeline.handing import Handing, NotStored
+from epr_assets.report.results import token_metrics
 from epr_assets.steps.champion import Intent
 from epr_assets.steps.graph import all_steps, direct_needs, lineage
 from epr_assets.steps.judging import Judge
@@ -137,7 +138,9 @@ class Pipeline:
         own = [self.stored(step.key) for step in steps if step.method is None or step.method.name == method]
         lms = ", ".join(self.settings.get(LMSettings).inference_names)
         result, data = self.fingerprint(f"{method}/evaluation"), self.fingerprint("examples")
-        subject = Subject(self.dataset, method, result, data, self.settings.values | {"lm.inference": lms})
+        evaluation = self.stored(f"{method}/evaluation")
+        metrics = token_metrics(evaluation) if evaluation else {}
+        subject = Subject(self.dataset, method, result, data, self.settings.values | {"lm.inference": lms}, metrics)
         return track(self.resources.mlflow, subject, list(filter(None, own)))
 
     def close(self) -> None:

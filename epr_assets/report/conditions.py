@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from epr_assets import hashing
+from epr_assets.methods.table import METHODS
 from epr_assets.store.artifact import Manifest
 
 Conditions = Mapping[str, Any]
+
+SHOTS = "prompt.max_examples"
 
 # A costly method answers fewer inputs, no answer depends on the holdout, and `rankers` repeats `lm.inference`.
 _IGNORED = ("inputs", "holdout", "rankers")
@@ -22,7 +25,14 @@ def conditions_of(manifest: Manifest, lm: str) -> Conditions:
     A detail of a setting has a name of two words, such as `lm.scoring revision`.
     """
     read = manifest.upstream | manifest.reads
+    if has_no_count(manifest.key.partition("/")[0]):
+        read.pop(SHOTS, None)
     return {name: part for key, value in read.items() if key not in _IGNORED for name, part in _parts(key, value, lm)}
+
+
+def has_no_count(method: str) -> bool:
+    """Tell whether a method stands in for any count of examples, as `zero_shot` and `nearest` do."""
+    return method in METHODS and METHODS[method].shots is not None and not METHODS[method].oracle
 
 
 def _parts(key: str, value: Any, lm: str) -> Iterator[tuple[str, Any]]:
@@ -45,8 +55,8 @@ def _details(key: str, model: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def common(conditions: Conditions) -> Conditions:
-    """Keep the conditions that every method depends on: the data, the prompt, the inference LM and the metric."""
-    return {name: value for name, value in conditions.items() if name.startswith(_OF_EVERY_METHOD)}
+    """Keep the conditions that a table's results share: the data, the prompt's form, the inference LM, the metric."""
+    return {name: value for name, value in conditions.items() if name.startswith(_OF_EVERY_METHOD) and name != SHOTS}
 
 
 def conflicts(ours: Conditions, theirs: Conditions) -> list[str]:

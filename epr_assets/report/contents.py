@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from epr_assets import hashing
 from epr_assets.methods.table import METHODS
-from epr_assets.report.conditions import common, conditions_of, conflicts, telling_apart
+from epr_assets.report.conditions import common, conditions_of, conflicts, has_no_count, telling_apart
 from epr_assets.report.entries import Entry, Group, Pairing
-from epr_assets.report.results import BASELINE, results_of
+from epr_assets.report.results import BASELINE, count_of_shots, results_of, shots_order
 from epr_assets.store.artifact import Artifact, Manifest
 from epr_assets.store.store import Store
 
@@ -28,7 +28,8 @@ def collect(store: Store) -> list[Group]:
         namesakes = [common(other.fullest.conditions) for other in groups if other.title == group.title]
         group.variant = telling_apart(common(group.fullest.conditions), namesakes)
         for entry in group.entries:
-            entry.variant = telling_apart(entry.conditions, [one.conditions for one in _of(entry.method, group)])
+            alike = [one.conditions for one in _of(entry.method, group) if one.result.shots == entry.result.shots]
+            entry.variant = telling_apart(entry.conditions, alike)
         for entry in group.entries:
             entry.pairings = {method: _pair(entry, method, _of(method, group)) for method in _rivals(entry, group)}
             entry.analyses = _analyses(entry, analyses, index)
@@ -40,7 +41,7 @@ def _asset(artifact: Artifact) -> str:
 
 
 def _of(method: str, group: Group) -> list[Entry]:
-    """Give the group's entries of one method, from the newest to the oldest."""
+    """Give the group's entries of one method, by their count of examples, and then from the newest to the oldest."""
     return [entry for entry in group.entries if entry.method == method]
 
 
@@ -54,7 +55,11 @@ def _grouped(evaluations: Sequence[Artifact]) -> list[Group]:
             if not any((entry.row, entry.conditions) == (other.row, other.conditions) for other in entries):
                 entries.append(entry)
     place = {method: number for number, method in enumerate(METHODS)}
-    return [Group(sorted(found, key=lambda entry: place.get(entry.method, len(place)))) for found in groups.values()]
+
+    def order(entry: Entry) -> tuple[int, str, float]:
+        return place.get(entry.method, len(place)), entry.method, shots_order(entry.result.shots)
+
+    return [Group(sorted(found, key=order)) for found in groups.values()]
 
 
 def _rivals(entry: Entry, group: Group) -> Iterator[str]:
@@ -65,8 +70,13 @@ def _rivals(entry: Entry, group: Group) -> Iterator[str]:
 
 
 def _pair(entry: Entry, method: str, candidates: Sequence[Entry]) -> Pairing:
-    """Test an entry against the newest of the candidates that is like it."""
-    if not candidates:
+    """Test an entry against the newest of the candidates that is like it, and has its count of examples.
+
+    `zero_shot` and `nearest` are like any count, and meet the highest.
+    """
+    counts = {one.result.shots for one in candidates}
+    shots = max(counts, key=shots_order) if counts and has_no_count(entry.method) else entry.result.shots
+    if not (candidates := [one for one in candidates if one.result.shots == shots]):
         return Pairing(None, note=f"there is no {method} result for this table's data and settings")
     unlike = {candidate: conflicts(entry.conditions, candidate.conditions) for candidate in candidates}
     rival = min(candidates, key=lambda candidate: len(unlike[candidate]))
@@ -76,6 +86,8 @@ def _pair(entry: Entry, method: str, candidates: Sequence[Entry]) -> Pairing:
     if not comparison:
         return Pairing(None, note=f"{method} answered none of the same examples")
     notes = [f"against {rival.name}"] if len(candidates) > 1 else []
+    if shots != entry.result.shots or (has_no_count(entry.method) and len(counts) > 1):
+        notes.append(f"{method} with {count_of_shots(shots)}")
     if comparison.n < max(entry.row["n"], rival.row["n"]):
         notes.append(f"on the {comparison.n:,} examples that both answered")
     return Pairing(comparison, rival, ", ".join(notes))

@@ -7,7 +7,7 @@ from typing import Any
 
 from epr_assets.evaluation.statistics import Comparison
 from epr_assets.methods.table import METHODS
-from epr_assets.report.conditions import Conditions, conditions_of
+from epr_assets.report.conditions import SHOTS, Conditions, conditions_of, has_no_count
 from epr_assets.report.results import Result
 from epr_assets.store.artifact import Artifact
 
@@ -33,7 +33,7 @@ class Entry:
 
     result: Result
     variant: str = ""
-    """This lists the settings that tell it from the other entries of its method in its group."""
+    """This lists the settings that tell it from the other entries of its method and count in its group."""
     pairings: dict[str, Pairing] = field(default_factory=dict)
     """These are its tests, by the name of the method that it is tested against."""
     analyses: dict[str, Artifact] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        """This tells it from every other entry of its group."""
+        """This tells it from every other entry of its method and count in its group."""
         return f"{self.method} of {self.date} UTC" + (f" with {self.variant}" if self.variant else "")
 
     @cached_property
@@ -82,7 +82,7 @@ class Entry:
 
 @dataclass
 class Group:
-    """The entries of a group share their data, prompt settings, inference LM and metric."""
+    """The entries of a group share their data, inference LM, metric, and all prompt settings but the count."""
 
     entries: list[Entry]
     variant: str = ""
@@ -99,4 +99,6 @@ class Group:
 
     def variant_of(self, entry: Entry) -> str:
         """List the data and settings that tell an entry from all results with its method and this title."""
-        return ", ".join(filter(None, (self.variant, entry.variant)))
+        counts = {one.result.shots for one in self.entries if not has_no_count(one.method)}
+        count = f"{SHOTS}={entry.result.shots}" if len(counts) > 1 and not has_no_count(entry.method) else ""
+        return ", ".join(filter(None, (self.variant, count, entry.variant)))

@@ -26,7 +26,8 @@ def _row(entry: Entry, group: Group) -> dict[str, object]:
         "answered": about["answered"],
     }
     rest = {"date": f"{entry.created:%Y-%m-%dT%H:%M:%SZ}", "inputs_too_long": len(entry.too_long)}
-    return entry.row | leading | rest | against_baseline | _test(entry, "epr", "p_against_epr")
+    tests = against_baseline | _test(entry, "epr", "p_against_epr")
+    return entry.row | leading | rest | tests | {"prompt_tokens": entry.result.prompt_tokens}
 
 
 def _test(entry: Entry, method: str, p_column: str) -> dict[str, object]:

@@ -8,7 +8,7 @@ from epr_assets.evaluation.chosen_metric import ChosenMetric
 from epr_assets.evaluation.metrics import Metric
 from epr_assets.evaluation.statistics import interval
 from epr_assets.methods.method import Method
-from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, metric_label, results_of
+from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, mean_tokens, metric_label, results_of
 from epr_assets.rows import write_rows
 from epr_assets.serving.turns import turn_text
 from epr_assets.settings import Settings
@@ -61,11 +61,12 @@ def evaluation(
         note = f"No gold outputs to score. Predictions: {predictions.path}"
         return Summary(values={"note": note}, tables={"results": []})
     write_rows(folder / VERDICTS_FILE, verdicts)
-    summary = Summary(tables={"results": []})
+    summary = Summary(tables={"results": [], "prompt_tokens": []})
     for lm in dict.fromkeys(row["lm"] for row in verdicts):
         scores, inputs = ([row[name] for row in verdicts if row["lm"] == lm] for name in ("score", "input"))
         value, (low, high), label = fmean(scores), interval(scores, inputs), metric_label(chosen.metric.name, lm)
         summary.values |= {label: value, f"{label}_low": low, f"{label}_high": high, "n": len(scores)}
+        summary.tables["prompt_tokens"].append({"lm": lm, "mean": mean_tokens(method.name, lm, prompts.rows())})
         summary.tables["results"].append(
             {
                 "dataset": own.dataset,

@@ -35,7 +35,7 @@ ANALYSES = [
     for name in ("epr", "epr_plus")
     for analysis in (copying, copy_distance, embedding_map, side_by_side)
 ]
-"""Nothing needs an analysis. It runs whenever a run has all that it needs."""
+"""Nothing needs an analysis. It runs whenever a run has all that it needs, but the costly map only if asked for."""
 
 
 def chain(method: Method, recipe: Sequence[Step] | None = None) -> list[Step]:

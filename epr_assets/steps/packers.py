@@ -1,7 +1,8 @@
 """Each inference LM has a packer, which fits examples to that LM's tokenizer and context."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -75,7 +76,9 @@ class Packers(Service):
         return self.settings.max_examples if self.method.shots is None else self.method.shots
 
     def of(self, lm: NamedLM) -> Packer:
-        return self.budget.packer(lm, None if self.max_examples == "all" else self.max_examples)
+        packer = self.budget.packer(lm, None if self.max_examples == "all" else self.max_examples)
+        # A lookup sends no prompt, so no input or example is too long for it.
+        return replace(packer, context_tokens=sys.maxsize) if self.method.looks_up else packer
 
     def typical_prompts(self, lm: NamedLM) -> Sequence[Prompt]:
         """Make prompts of about the real ones' size, without retrieving or tokenizing."""

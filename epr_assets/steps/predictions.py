@@ -90,8 +90,11 @@ def predictions(
 
 
 @step(Predictions)
-def looked_up(folder: Path, examples: Examples, prompts: Prompts) -> Summary:
-    """Each input's answer is the output of its top hit."""
+def looked_up(folder: Path, examples: Examples, prompts: Prompts, rivals: InferenceLMs) -> Summary:
+    """Each input's answer is the output of its top hit.
+
+    No LM is asked. The LMs count in the fingerprint so that the report sets this result in the table of each.
+    """
     rows = [
         {
             "lm": row["lm"],

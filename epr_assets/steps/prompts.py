@@ -53,6 +53,8 @@ class MethodSettings(Settings):
     """Which of `brute_force`, `lm_oracle` and `any_correct_oracle` may run from the Dagster UI."""
     costly_size: Size = 50
     """Examples answered by a costly method."""
+    embedding_map: Annotated[bool, NO_EFFECT] = False
+    """Whether `epr run` also draws the t-SNE map of a trained encoder, the one analysis that takes seconds."""
 
 
 @dataclass(frozen=True)

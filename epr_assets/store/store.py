@@ -55,6 +55,12 @@ class Store:
         return self._whole[path]
 
 
+def upstream_of(artifact: Artifact, key: str) -> Artifact | None:
+    """Give an artifact directly upstream of another, unless it has been removed or damaged."""
+    manifest, store = artifact.manifest, Store(artifact.path.parents[2])
+    return store.find(manifest.dataset, key, manifest.needs[key]) if key in manifest.needs else None
+
+
 def _open(path: Path) -> Artifact | None:
     try:
         return Artifact(path, Manifest.model_validate(files.read_json(path / MANIFEST)))

@@ -26,6 +26,8 @@ class Subject:
     result: str
     data: str
     settings: Mapping[str, object]
+    metrics: Mapping[str, float]
+    """A run that an earlier release logged gains those of these that it lacks."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def track(server: TrackingServer, subject: Subject, artifacts: Sequence[Artifact
         run = found[0] if found else _start(client, experiment, subject)
         if not (run.inputs and run.inputs.dataset_inputs):
             _name_dataset(client, run.info.run_id, subject)
+        for name in subject.metrics.keys() - run.data.metrics.keys():
+            client.log_metric(run.info.run_id, name, subject.metrics[name])
         if new := [artifact for artifact in artifacts if not _is_logged(run, artifact)]:
             for artifact in new:
                 log_artifact(client, run.info.run_id, artifact)

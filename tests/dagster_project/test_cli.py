@@ -12,7 +12,7 @@ from tests.servers import answer, fault, mock_server
 from tests.workspace import demo_rows
 
 FIELDS = "dataset method lm scoring_lm max_examples profile split metric value low high n run_id".split()
-FIELDS += "difference_to_bm25 difference_to_bm25_low difference_to_bm25_high p".split()
+FIELDS += "difference_to_bm25 difference_to_bm25_low difference_to_bm25_high p prompt_tokens".split()
 
 
 def test_run_gives_three_results_and_counts_the_pairs_that_it_sent(finished):

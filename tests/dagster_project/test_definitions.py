@@ -3,7 +3,9 @@ import pytest
 
 from dagster_project.definitions import defs
 from dagster_project.instance import open_instance
+from dagster_project.runner import Runner
 from epr_assets.config.schema import FIELDS
+from epr_assets.pipeline.pipeline import Resources
 from epr_assets.steps.graph import all_steps, direct_needs
 from tests.servers import answer, fault, mock_server
 from tests.workspace import demo_rows
@@ -74,6 +76,26 @@ def test_a_job_trains_only_the_partitions_own_method(workspace, ready, job, last
     keys = materialized(launch(job, "own"))
     assert {"sbert/faiss_index", "promotion", last} <= set(keys)
     assert not [key for key in keys if key.startswith(("epr", "lm_scores", "candidate_sets"))]
+
+
+@pytest.mark.parametrize(
+    ("job", "selected", "queries"),
+    [
+        ("compare", None, 100),
+        ("compare", "epr/labels epr_plus/surrogate promotion", 100),
+        ("paper_tables", None, 1000),
+        ("__ASSET_JOB", "lm_scores cbr/labels", 1000),
+        ("__ASSET_JOB", "lm_scores epr/labels", 1000),
+        ("__ASSET_JOB", "lm_scores epr_plus/surrogate", 100),
+    ],
+)
+def test_a_run_from_the_ui_scores_as_many_queries_as_its_methods_need(workspace, job, selected, queries):
+    del workspace.settings["labels.queries"]
+    workspace.own(demo_rows(20), default_method="epr_plus", few_scores=True)
+    keys = selected and {dg.AssetKey(key.split("/")) for key in selected.split()}
+    run = dg.DagsterRun(job, tags={"dagster/partition": "own"}, asset_selection=keys)
+    settings = Runner(run, {}, Resources.at(workspace.home)).pipeline.settings
+    assert (settings["labels.queries"], settings["registry.method"]) == (queries, "epr_plus")
 
 
 def test_epr_run_launches_the_job_that_the_ui_has(finished):

@@ -36,6 +36,7 @@ CHANGES = {
     "evaluation.baselines": (["fixed"], []),
     "evaluation.costly_methods": (["lm_oracle"], []),
     "evaluation.costly_size": (2, COSTLY),
+    "evaluation.embedding_map": (True, []),
     "labels.candidates": (5, ["candidate_sets", *COSTLY[1:]]),
     "labels.queries": (20, ["candidate_sets"]),
     "labels.same_output": (1, ["candidate_sets"]),

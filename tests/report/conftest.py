@@ -16,7 +16,7 @@ def project(tmp_path_factory, tiny_settings):
     made.own(demo_rows(80), default_method="epr_plus")
     with copycat_lm() as server:
         made.configure({"lm.inference": "chat:copycat", "server.url": server.url, "evaluation.metric": "f1"})
-        made.epr("run")
+        made.epr("run", "--set", "evaluation.embedding_map=true")
         made.compute("own", "epr/evaluation")
         made.compute("own", "bm25/evaluation", overrides={"retrieval.lowercase": False})
         made.compute("own", "bm25/evaluation", overrides={"prompt.answer_tokens": 6})
