@@ -48,9 +48,9 @@ def _chats(dataset: OwnDataset, splits: Sequence[Split], overruled: bool) -> Ite
             if overruled
             else (f"Instruction, from the system message: {shown}")
         )
-    if own := sum(bool(chat.own_system(instruction)) for chat in chats):
-        yield f"Rows differ in their system message, so {own:,} keep what is their own of it in their context."
-    if longer := sum(any(turn.role != "system" for turn in chat.earlier) for chat in chats):
+    if own := sum(dataset.file(split).own_systems for split in splits):
+        yield f"Rows whose system message is not shared by all, and so is kept in their context: {own:,}"
+    if longer := sum(chat.has_earlier_turns for chat in chats):
         yield f"Chats with earlier turns, which are the context of their last answered request: {longer:,}"
 
 

@@ -11,7 +11,8 @@ from epr_assets.config.profiles import profile_values
 from epr_assets.config.schema import FIELDS, AllSettings, flatten, validate
 from epr_assets.data.dataset import Dataset
 from epr_assets.data.datasets import BUILT_IN
-from epr_assets.data.own import OwnDataset, OwnFiles
+from epr_assets.data.own import OwnDataset
+from epr_assets.data.own_files import OwnFiles
 from epr_assets.errors import EprError, unknown
 from epr_assets.methods.table import METHODS
 

@@ -57,8 +57,8 @@ def _read_turn(turn: object, number: int) -> Turn:
         calls = content
     if results := _blocks(content, "tool_result"):
         role, content = "tool", [turn_text(result) for result in results]
-    if calls:
-        return Turn(role, turn_text({"tool_calls": _functions(calls, number)}), True, turn.get("weight") != 0)
+    if functions := _functions(calls, number):
+        return Turn(role, turn_text({"tool_calls": functions}), True, turn.get("weight") != 0)
     if isinstance(content, dict | int | float) or (role == "tool" and not results and _is_data(content)):
         content = json.dumps(content, ensure_ascii=False)
     text = turn_text({"content": content})
@@ -67,10 +67,10 @@ def _read_turn(turn: object, number: int) -> Turn:
 
 def _functions(calls: Any, number: int) -> list[dict[str, Any]]:
     """Give each call's name and arguments, whichever way the log wraps them."""
-    if isinstance(calls, str):
+    if isinstance(calls, str) and calls:
         calls = parse_cell(_REASONING.sub("", calls), f"the call in turn {number}")
     functions = []
-    for call in calls if isinstance(calls, list) else [calls]:
+    for call in calls if isinstance(calls, list) else filter(None, [calls]):
         function = call.get("function") or call if isinstance(call, dict) else None
         if not isinstance(function, dict) or not function.get("name") or not isinstance(function["name"], str):
             raise EprError(f'a call in turn {number} names no function. Write it as {{"name": ..., "arguments": ...}}.')

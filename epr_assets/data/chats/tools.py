@@ -79,7 +79,9 @@ def _function(tool: object, number: int) -> dict[str, Any]:
         raise EprError(f"the parameters of the tool {name!r} are not the JSON Schema of an object. {_SHAPE}")
     if not isinstance(given.get("description") or "", str):
         raise EprError(f"the description of the tool {name!r} is not text. {_SHAPE}")
-    parameters = {"type": "object", "properties": {}} | schema
+    parameters: dict[str, Any] = {"type": "object", "properties": {}} | schema
+    # A table that has been through Arrow gives each tool the parameters of all others, as nulls.
+    parameters["properties"] = {key: item for key, item in parameters["properties"].items() if item is not None}
     function = {"name": name, "description": given.get("description"), "parameters": parameters}
     return {key: value for key, value in (function | {"strict": given.get("strict")}).items() if value is not None}
 
@@ -90,7 +92,7 @@ def _is_object_schema(schema: object) -> bool:
     properties = schema.get("properties", {})
     if schema.get("type", "object") != "object" or not isinstance(properties, dict):
         return False
-    return all(isinstance(item.get("enum", []), list) for item in properties.values() if isinstance(item, dict))
+    return all(isinstance(item.get("enum") or [], list) for item in properties.values() if isinstance(item, dict))
 
 
 def _schema(values: list[Any]) -> dict[str, Any]:

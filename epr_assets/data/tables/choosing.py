@@ -22,6 +22,7 @@ from epr_assets.data.tables.columns import (
     named_columns,
 )
 from epr_assets.data.tables.header import reads_like_data
+from epr_assets.data.tables.limits import MIN_INPUTS
 from epr_assets.data.tables.read import read_table
 from epr_assets.errors import EprError
 
@@ -60,7 +61,7 @@ def _choose_chat(path: Path, flags: Mapping[str, str | None]) -> Choice | None:
     except UnclearColumnsError:
         return None
     chat = table.names["chat"]
-    if comparable(chat) not in CHAT_NAMES and not any(_CHAT.match(row["chat"]) for row in table.rows):
+    if not any(_CHAT.match(row["chat"]) for row in table.rows):
         return None
     named = named_columns(context=flags.get("context") or None, scope=flags.get("scope") or None)
     columns: dict[str, str | int] = {"chat": chat} | {column.role: str(column.name) for column in named}
@@ -111,7 +112,22 @@ def _choose_columns(path: Path, header: Sequence[str], named: Mapping[str, str |
     }
     if not any(column.numbered for column in columns) and any(map(reads_like_data, taken)):
         notes.append("The first row is read as the header. If it is an example, name the columns by number to keep it.")
+    if instructed and not named.keys() - {"scope"}:
+        return _alpaca(path, Choice(chosen, contexts, notes), free.get("system"))
     return Choice(chosen, contexts, notes)
+
+
+def _alpaca(path: Path, choice: Choice, system: str | None) -> Choice:
+    """A file for one task, or a few, repeats its `instruction` as a chat does its system message."""
+    task = str(choice.columns["input"])
+    inputs = [name for name in choice.contexts if comparable(name) == "input"]
+    if (
+        inputs
+        and len({row["task"].strip() for row in read_table(path, [Column("task", task)]).rows} - {""}) < MIN_INPUTS
+    ):
+        contexts = [name for name in choice.contexts if name not in inputs]
+        return Choice(choice.columns | {"input": inputs[0], "system": task}, contexts, choice.notes)
+    return replace(choice, columns=choice.columns | {"system": system}) if system else choice
 
 
 def _required(named: Mapping[str, str | int]) -> list[Column]:

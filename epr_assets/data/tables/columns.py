@@ -60,7 +60,13 @@ def named_columns(**names: str | int | None) -> list[Column]:
 
 
 def _column(role: str, name: str | int | None, aliases: tuple[str, ...]) -> Column:
-    return Column(role, None if name is None else str(name), aliases, flag=f"--{role}", numbered=isinstance(name, int))
+    return Column(
+        role,
+        None if name is None else str(name),
+        aliases,
+        flag=None if role == "system" else f"--{role}",
+        numbered=isinstance(name, int),
+    )
 
 
 def match_columns(header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
@@ -126,11 +132,13 @@ def _refuse_both_sides_in_one(header: Sequence[str], columns: Sequence[Column]) 
         return
     names = [name for name in header if name.strip()]
     chats = [name for name in names if comparable(name) in CHAT_NAMES]
-    found = {name for name in names for column in columns if column.matches(name)}
+    sides = [column for column in columns if column.role in ("input", "output")]
+    found = {name for name in names for column in sides if column.matches(name)}
     if chats and len(found) < 2 and found <= set(chats):
+        others = f" Its columns are {listed(names)}: if two of them are an example, give them to --input and --output."
         raise ChatsError(
-            f"{listed(chats)} seems to hold whole chats. To read them, name neither an input nor an output, "
-            f"and keep all of a dataset's files in that form. Its columns are {listed(names)}."
+            f"{listed(chats)} seems to hold whole chats. Those are read if no input or output is named, and each is a "
+            'JSON list of turns such as {"role": "user", "content": "..."}.' + (others if len(names) > 1 else "")
         )
     if len(names) == 1:
         raise EprError(f"it has only one column, {listed(names)}. {TWO_COLUMNS}")

@@ -4,6 +4,7 @@ import re
 
 from epr_assets.errors import EprError
 
+MIN_INPUTS = 10
 MAX_FILE_BYTES = 1_000_000_000
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 100_000

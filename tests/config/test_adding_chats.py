@@ -1,0 +1,155 @@
+import json
+import tomllib
+
+import pytest
+
+from epr_assets.config.project import Project
+from epr_assets.data.template import ChosenTemplate
+from epr_assets.pipeline.staleness import source_version
+from epr_assets.serving.example import Example
+from tests.data.test_chats import CALL, FUNCTION, RING, TOOL, called, chat, write
+
+ROWS = [{"messages": chat(f"ask {n}", CALL, "Be brief.")} for n in range(12)]
+
+
+def add(workspace, rows, *flags, name="t.jsonl", code=0):
+    write(workspace.folder / name, rows)
+    return workspace.epr("add", "new", name, *flags, code=code).output
+
+
+def table(workspace):
+    return tomllib.loads((workspace.folder / "epr.toml").read_text())["datasets"]["new"]
+
+
+def added(workspace):
+    return Project.load(workspace.folder).dataset("new")
+
+
+def template(workspace, **overrides):
+    return workspace.pipeline("new", overrides).service(ChosenTemplate).template
+
+
+def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(workspace):
+    tools = write(workspace.folder / "tools.json", [FUNCTION])
+    write(workspace.folder / "dev.jsonl", [{"messages": chat("rest", called(("nap", "")), "Be brief.")}])
+    told = add(workspace, ROWS, "--dev", "dev.jsonl", "--tools", "tools.json")
+    assert "call a tool which is not defined: 1 ('nap')" in told
+    assert table(workspace) == {
+        "train": "t.jsonl",
+        "dev": "dev.jsonl",
+        "tools": "tools.json",
+        "chat": "messages",
+        "default_method": "epr_plus",
+        "evaluation": {"metric": "json", "baselines": ["zero_shot", "fixed", "nearest"]},
+    }
+    assert (template(workspace).instruction, template(workspace).tools) == ("Be brief.", [TOOL])
+    assert [template(workspace, **{"prompt.instruction": own}).instruction for own in ("Mine.", "")] == ["Mine.", ""]
+    assert tools in Project.load(workspace.folder).files("new")
+
+
+def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_examples(workspace):
+    def versions():
+        pipeline = workspace.pipeline("new")
+        return pipeline.fingerprint("examples"), pipeline.fingerprint("bm25/prompts"), source_version(pipeline)
+
+    write(workspace.folder / "tools.json", [FUNCTION])
+    add(workspace, ROWS, "--tools", "tools.json")
+    seen = [versions()]
+    write(workspace.folder / "tools.json", [TOOL])
+    assert versions() == seen[0]
+    write(workspace.folder / "tools.json", [FUNCTION | {"description": "Wake someone."}])
+    seen.append(versions())
+    write(workspace.folder / "t.jsonl", [{"messages": chat(f"ask {n}", CALL, "Be kind.")} for n in range(12)])
+    assert [len(set(kind)) for kind in zip(*seen, versions(), strict=True)] == [1, 3, 3]
+
+
+def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):
+    workspace.configure({"evaluation.baselines": ["random"], "evaluation.metric": "f1", "prompt.instruction": "Mine."})
+    assert "your prompt.instruction replaces: 'Be brief.'" in add(workspace, ROWS)
+    assert "evaluation" not in table(workspace)
+
+
+@pytest.mark.parametrize(
+    ("rows", "fact"),
+    [
+        (ROWS, "Tools: 1, derived from the calls"),
+        ([*ROWS, {"messages": chat("a", CALL, "Be long.")}], "kept in their context: 13"),
+        ([*ROWS, {"messages": chat("a", "b", "Be brief.") + chat("c", "d")}], "last answered request: 1"),
+        ([row | {"tools": [FUNCTION, {"name": f"t{n}"}]} for n, row in enumerate(ROWS)], "Tools: 13. The rows differ"),
+        ([{"messages": chat(f"ask {n}", "No."), "tools": [TOOL]} for n in range(12)], "Tools: none is used"),
+        ([row | {"prompt": "p", "category": "c"} for row in ROWS], "Unused columns: 'prompt', 'category'"),
+        ([row | {"Context": "c"} for row in ROWS], "chat = 'messages', context = 'Context'"),
+        ([row | {"question": f"q{n}", "answer": "a"} for n, row in enumerate(ROWS)], "Unused columns: 'messages'"),
+    ],
+)
+def test_it_says_how_a_log_was_read(workspace, rows, fact):
+    assert fact in add(workspace, rows)
+
+
+def test_a_dev_context_that_the_template_cannot_show_is_named(workspace):
+    write(workspace.folder / "dev.jsonl", [{"messages": chat("a", "b", "Be long.")}])
+    assert "hides the context of 1 rows" in add(workspace, ROWS, "--dev", "dev.jsonl")
+
+
+def test_chats_under_another_name_are_named_as_the_input(workspace):
+    add(workspace, [{"log": row["messages"]} for row in ROWS], "--input", "log", name="t.csv")
+    assert added(workspace).file("train").examples[0] == Example("ask 0", RING)
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ([{"messages": row["messages"][:2]} for row in ROWS], [], "(left out: 12 with no reply)"),
+        ([*ROWS, {"messages": chat("a", CALL), "tools": [{}]}], [], "line 13: tool 1 has no name"),
+        (ROWS, ["--tools", "none.json"], "none.json: there is no such file"),
+        (ROWS, ["--scope", "customer"], "no column 'customer' for the scope"),
+        ([{"conversation": f"A: hi {n}", "summary": "hi"} for n in range(12)], [], "give them to --input and --output"),
+    ],
+)
+def test_a_bad_log_adds_nothing(workspace, rows, flags, message):
+    before = (workspace.folder / "epr.toml").read_bytes()
+    assert message in add(workspace, rows, *flags, code=2)
+    assert (workspace.folder / "epr.toml").read_bytes() == before
+
+
+@pytest.mark.parametrize("sides", [lambda n: {"text": f"ask {n}", "label": RING}, lambda n: ROWS[n]])
+def test_scopes_are_trimmed_text_and_are_counted(workspace, sides):
+    scopes = [" acme ", "acme", 7, "7", "7", "", None, *["b"] * 5]
+    told = add(workspace, [sides(n) | {"source": scope} for n, scope in enumerate(scopes)], "--scope", "source")
+    assert "Scopes: 3, of 2 to 5 rows each. Rows with none, which every scope sees: 2" in told
+    found = [example.scope for example in added(workspace).file("train").examples]
+    assert found == ["acme", "acme", "7", "7", "7", "", "", *["b"] * 5]
+
+
+def test_a_file_with_no_header_has_its_scope_by_number(workspace):
+    rows = [(f"open gate {n}", f"open({n})", "acme") for n in range(10)]
+    workspace.write_table("t.csv", rows[1:], rows[0])
+    workspace.epr("add", "new", "t.csv", "--input", "1", "--output", "2", "--scope", "3")
+    assert added(workspace).file("train").examples[0] == Example("open gate 0", "open(0)", scope="acme")
+
+
+@pytest.mark.parametrize(
+    ("columns", "instruction", "first"),
+    [
+        (lambda n: {"instruction": f"do {n}", "input": "x"}, "", Example("do 0", "y", "x")),
+        (lambda n: {"instruction": f"do {n}", "input": "", "system": "Be brief."}, "Be brief.", Example("do 0", "y")),
+        (lambda n: {"instruction": "Sort.", "input": f"x{n}"}, "Sort.", Example("x0", "y")),
+        (lambda n: {"instruction": f"do {n % 2}", "input": f"x{n}"}, "", Example("x0", "y", "system: do 0")),
+    ],
+)
+def test_alpaca_is_read_whether_its_instructions_differ_or_repeat(workspace, columns, instruction, first):
+    assert "Unused" not in add(workspace, [columns(n) | {"output": "y"} for n in range(12)], name="t.json")
+    assert (added(workspace).instruction, added(workspace).file("train").examples[0]) == (instruction, first)
+
+
+@pytest.mark.parametrize(
+    ("output", "metric"), [({"a": 1}, "json"), ("```json\n[1]\n```", "json"), (7, None), ("[IN:CALL ]", None)]
+)
+def test_json_is_the_metric_where_outputs_are_objects_or_lists(workspace, output, metric):
+    add(workspace, [{"input": f"ask {n}", "output": output} for n in range(12)])
+    assert table(workspace)["evaluation"].get("metric") == metric
+
+
+def test_evaluate_compares_json(workspace):
+    write(workspace.folder / "p.jsonl", [{"gold": {"a": 1}, "prediction": json.dumps({"a": a})} for a in (1.0, True)])
+    assert workspace.json("evaluate", "p.jsonl", "--metric", "json")["verdicts"] == [True, False]
