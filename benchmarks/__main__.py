@@ -12,17 +12,17 @@ from tabulate import tabulate
 from benchmarks.measure import Options, Row
 from epr_assets.quiet import quiet_libraries
 
-PARTS = ("scoring", "answering", "retrieval", "training", "unchanged")
+PARTS = ("scoring", "answering", "retrieval", "editing", "training", "unchanged")
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "scale"]))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "index", "scale"]))
 @click.option("--toy", is_flag=True, help="Generated data and tiny models, only to show that it runs.")
 @click.option("--device", default=Options.device)
 @click.option("--model", default=Options.model)
 @click.option("--paper-size", is_flag=True, help="Also score with random weights in GPT-Neo 2.7B's shape.")
 def main(parts: tuple[str, ...], toy: bool, device: str, model: str, paper_size: bool) -> None:
-    """Measure PARTS beside their peers. Default: all but scale."""
+    """Measure PARTS beside their peers. Default: all but index and scale."""
     quiet_libraries()
     options = Options(toy, device, model, paper_size)
     rows = [row for part in parts or PARTS for row in importlib.import_module(f"benchmarks.{part}").rows(options)]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epr_assets.serving.example import Example
+from epr_assets.serving.nearest import build_index, nearest
 from epr_assets.serving.scopes import Scopes
 from epr_assets.serving.searcher import Hits, Searcher, Vector
 
@@ -31,7 +32,7 @@ class DenseSearcher(Searcher):
 
     @classmethod
     def build(cls, pool: Sequence[Example], embedder: Embedder) -> Self:
-        return cls(pool, embedder, _flat_index(embedder.embed_pool(pool)))
+        return cls(pool, embedder, build_index(embedder.embed_pool(pool)))
 
     def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
         return list(self._embedder.embed_queries(queries))
@@ -52,7 +53,7 @@ class DenseSearcher(Searcher):
         if new := [example for example in pool if example not in rows]:
             rows |= {example: row for row, example in enumerate(new, len(self.pool))}
             vectors = np.concatenate([vectors, self._embedder.embed_pool(new)])
-        return DenseSearcher(pool, self._embedder, _flat_index(vectors[[rows[example] for example in pool]]))
+        return DenseSearcher(pool, self._embedder, build_index(vectors[[rows[example] for example in pool]]))
 
     def save(self, folder: Path) -> dict[str, object]:
         self.save_index(folder)
@@ -72,17 +73,3 @@ def read_index(folder: Path) -> faiss.Index:
 def all_vectors(index: faiss.Index) -> NDArray[np.float32]:
     vectors: NDArray[np.float32] = index.reconstruct_n(0, index.ntotal)
     return vectors
-
-
-def _flat_index(vectors: NDArray[np.float32]) -> faiss.Index:
-    index = faiss.IndexFlatIP(vectors.shape[1])
-    index.add(vectors)
-    return index
-
-
-def nearest(index: faiss.Index, vector: NDArray[np.float32], k: int, visible: NDArray[np.bool_]) -> Hits:
-    if not (k := min(k, int(np.count_nonzero(visible)))):
-        return []
-    selector = None if visible.all() else faiss.IDSelectorBitmap(np.packbits(visible, bitorder="little"))
-    scores, positions = index.search(vector[None], k, params=faiss.SearchParameters(sel=selector))
-    return list(zip(positions[0].tolist(), scores[0].tolist(), strict=True))

@@ -1,0 +1,66 @@
+import faiss
+import numpy as np
+import pytest
+
+from epr_assets.serving import nearest as module
+from epr_assets.serving.dense import DenseSearcher, all_vectors, read_index
+from epr_assets.serving.example import Example
+from epr_assets.serving.nearest import approximate_index, flat_index, nearest
+
+SIZE = 12_000
+
+
+def clustered(count, width, seed):
+    centres, draws = np.random.default_rng(0).normal(size=(40, width)), np.random.default_rng(seed)
+    vectors = centres[draws.integers(0, 40, count)] + draws.normal(size=(count, width))
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+@pytest.fixture(scope="module", params=[32, 33])
+def vectors(request):
+    """A third of them are copies of only two."""
+    made = clustered(SIZE, request.param, 1)
+    made[::6], made[1::6] = made[0], made[1]
+    return made
+
+
+@pytest.mark.parametrize("every", [1, 2, 1000], ids=["all", "a large scope", "a small scope"])
+def test_the_approximate_index_finds_the_visible_best_with_their_exact_scores(vectors, every):
+    index, visible, found = approximate_index(vectors), np.arange(SIZE) % every == 0, []
+    for query in [*vectors[:2], *clustered(50, vectors.shape[1], 2)]:
+        positions, scores = map(list, zip(*nearest(index, query, 8, visible), strict=True))
+        assert len(set(positions)) == 8
+        assert visible[positions].all()
+        np.testing.assert_allclose(scores, vectors[positions] @ query, atol=1e-5)
+        found += [score >= np.sort(vectors[visible] @ query)[-8] - 1e-5 for score in scores]
+    assert np.mean(found) >= 0.98
+
+
+def test_only_a_new_large_index_is_approximate_and_it_keeps_its_vectors(vectors, monkeypatch, tmp_path):
+    class Rows:
+        kind = "rows"
+
+        def embed_queries(self, queries):
+            return vectors[[int(query.input) for query in queries]]
+
+        embed_pool = embed_queries
+
+    def saved(searcher):
+        searcher.save_index(tmp_path)
+        return read_index(tmp_path), (tmp_path / "index.faiss").read_bytes()
+
+    monkeypatch.setattr(module, "APPROXIMATE_FROM", SIZE)
+    pool = [Example(str(n)) for n in range(SIZE)]
+    searcher = DenseSearcher.build(pool, Rows())
+    index, content = saved(searcher)
+    assert isinstance(index, faiss.IndexRefine)
+    assert np.array_equal(all_vectors(index), vectors)
+    assert DenseSearcher(pool, Rows(), index).search(pool[:9], 8) == searcher.search(pool[:9], 8)
+    smaller = searcher.over(pool[1:])
+    assert isinstance(saved(smaller)[0], faiss.IndexFlat)
+    assert saved(smaller.over(pool))[1] == content
+
+    stored = flat_index(vectors)
+    assert isinstance(saved(DenseSearcher(pool, Rows(), stored))[0], faiss.IndexFlat)
+    hits = DenseSearcher(pool, Rows(), stored).search(pool[:1], 8)[0]
+    assert [at for at, _ in hits] == stored.search(vectors[:1], 8)[1][0].tolist()
