@@ -132,11 +132,25 @@ def add(
 def prompt(dataset: str, text: str, context: str | None, scope: str | None) -> None:
     """Print the champion's few-shot prompt for one input."""
     from epr_assets import PromptRetriever
-    from epr_assets.tracking.registry import CHAMPION, model_name
+    from epr_assets.tracking.registry import champion_uri
 
-    made = PromptRetriever.load(f"models:/{model_name(dataset)}@{CHAMPION}").prompt(text, context=context, scope=scope)
+    made = PromptRetriever.load(champion_uri(dataset)).prompt(text, context=context, scope=scope)
     # Piped on, the prompt must arrive exactly as it is: a newline after it would change the LM's answer.
     click.echo(made, nl=sys.stdout.isatty(), color=True)
+
+
+@main.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--port", type=_PORT, default=8400, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, it needs EPR_SERVE_TOKEN.")
+def serve(names: tuple[str, ...], port: int, host: str) -> None:
+    """Serve the champions over HTTP, and add their examples to chats on the way to server.url.
+
+    With no NAME: every dataset that has a champion.
+    """
+    from dagster_project.commands.serve import serve_champions
+
+    serve_champions(names, host, port)
 
 
 @main.command()

@@ -1,21 +1,54 @@
-"""The retriever that applications import also loads from MLflow's registry."""
+"""The retriever that applications import also loads from MLflow's registry, and follows an alias there."""
 
+import math
 import os
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from epr_assets.errors import EprError
 from epr_assets.serving.retriever import Retriever
+
+if TYPE_CHECKING:
+    from epr_assets.tracking.following import Follower
+
+_NOTHING_TO_FOLLOW = "A folder or a copy has no alias to follow. Load the retriever from models:/epr-NAME@champion."
 
 
 class PromptRetriever(Retriever):
     """This chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
 
+    _follower: "Follower | None" = None
+
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> Self:
-        """Read a folder that `save` wrote, or a version in the registry, such as `models:/epr-mtop@champion`."""
-        if not os.fspath(source).startswith("models:/"):
+    def load(cls, source: str | os.PathLike[str], *, follow: float | None = None) -> Self:
+        """Read a folder that `save` wrote, or a version in the registry, such as `models:/epr-mtop@champion`.
+
+        With `follow`, a thread calls `refresh` every so many seconds, for as long as the retriever is in use.
+        """
+        if follow is not None and not (isinstance(follow, int | float) and 0 < follow < math.inf):
+            raise EprError(f"follow is {follow!r}. Give the seconds between two looks at the registry, such as 30.")
+        if not (uri := os.fspath(source)).startswith("models:/"):
+            if follow:
+                raise EprError(_NOTHING_TO_FOLLOW)
             return super().load(source)
         from epr_assets.home import Home
-        from epr_assets.tracking.loading import load_model
+        from epr_assets.tracking.following import Follower
+        from epr_assets.tracking.loading import find_version, load_version
         from epr_assets.tracking.server import TrackingServer
 
-        return cls(*load_model(TrackingServer(Home.from_environment()), os.fspath(source)))
+        server = TrackingServer(Home.from_environment())
+        found = find_version(server, uri)
+        retriever = cls(*load_version(server, found), int(found.version))
+        retriever._follower = Follower(server, uri, found, retriever._move_to)
+        if follow:
+            retriever._follower.start(follow)
+        return retriever
+
+    def refresh(self) -> bool:
+        """Move to the version that the alias names now, and tell whether that is another than before.
+
+        Other threads may go on asking meanwhile, and what was added and removed stays so. If MLflow is away or that
+        version will not load, the retriever stays as it is, and one warning is logged.
+        """
+        if not self._follower:
+            raise EprError(_NOTHING_TO_FOLLOW)
+        return self._follower.refresh()

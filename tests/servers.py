@@ -120,7 +120,7 @@ def fault(status: int, message: str = "fault", retry_after: float = 0.001) -> Re
 
 @contextmanager
 def mock_server(respond: Callable[[Request], Response]) -> Iterator[Mock]:
-    """`respond` runs on a thread for each request. A body that is a string is sent as it is."""
+    """`respond` runs on a thread for each request. A string is sent as it is, and an iterator of them in turn."""
     requests: list[Request] = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -129,13 +129,14 @@ def mock_server(respond: Callable[[Request], Response]) -> Iterator[Mock]:
             request = Request(self.path, body, self.headers.get("Authorization", ""))
             requests.append(request)
             response = respond(request)
-            content = response.body if isinstance(response.body, str) else json.dumps(response.body)
+            content = response.body if isinstance(response.body, str | Iterator) else json.dumps(response.body)
             with suppress(ConnectionError):
                 self.send_response(response.status)
                 for name, value in {"Content-Type": "application/json", **response.headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(content.encode())
+                for piece in [content] if isinstance(content, str) else content:
+                    self.wfile.write(piece.encode())
 
         def log_message(self, format: str, *args: Any) -> None:
             pass

@@ -1,8 +1,6 @@
 """The client sends one request to an OpenAI-compatible server, and explains a failure to the user."""
 
 import logging
-import os
-import re
 from typing import Any, Literal
 
 import openai
@@ -10,7 +8,7 @@ from pydantic import ValidationError
 
 from epr_assets.errors import EprError, TransientError
 from epr_assets.lm.served_replies import Reply
-from epr_assets.lm.served_url import checked_url
+from epr_assets.lm.served_url import checked_url, read_key
 
 Api = Literal["chat", "completions"]
 
@@ -32,7 +30,7 @@ class ServerClient:
     def __init__(self, url: str, key_variable: str, timeout: float, retries: int) -> None:
         self.url = checked_url(url)
         self._key_variable = key_variable
-        self._key = _read_key(key_variable)
+        self._key = read_key(key_variable)
         # A user who turned retries off wants no second try from the orchestrator either.
         self._outage = TransientError if retries else EprError
         # Given no key, the client would fall back on OPENAI_API_KEY, which may be meant for another server.
@@ -106,12 +104,3 @@ class ServerClient:
     def _redact_record(self, record: logging.LogRecord) -> bool:
         record.msg, record.args = self._redact(record.getMessage()), ()
         return True
-
-
-def _read_key(variable: str) -> str:
-    if not variable.isidentifier():
-        raise EprError("server.key_variable must be the name of an environment variable, not the key itself.")
-    key = os.environ.get(variable, "").strip()
-    if not re.fullmatch(r"[!-~]*", key):
-        raise EprError(f"The key in {variable} holds a space, a line break or a non-ASCII character. Set it again.")
-    return key

@@ -1,5 +1,7 @@
-"""The address of a served LM is checked here, before it is used or stored."""
+"""The address and the key of a served LM are checked here, before they are used."""
 
+import os
+import re
 from urllib.parse import urlsplit
 
 from epr_assets.errors import EprError
@@ -20,3 +22,12 @@ def checked_url(url: str) -> str:
             "Put the key in the environment variable that server.key_variable names."
         )
     return url.rstrip("/")
+
+
+def read_key(variable: str) -> str:
+    if not variable.isidentifier():
+        raise EprError("server.key_variable must be the name of an environment variable, not the key itself.")
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise EprError(f"The key in {variable} holds a space, a line break or a non-ASCII character. Set it again.")
+    return key

@@ -43,10 +43,14 @@ def context_of(turns: Sequence[Mapping[str, Any]]) -> str:
 
 def call_turns(calls: Iterable[Call], numbers: Iterator[int]) -> list[Message]:
     """Give the assistant's turn that makes the calls, and then a result for each."""
-    # Nine letters and digits suit every API: Mistral's takes no other form of id.
-    made = [{"id": f"call{next(numbers):05}", "type": "function", "function": _function(call)} for call in calls]
+    made = [{"id": call_id(next(numbers)), "type": "function", "function": _function(call)} for call in calls]
     results = [{"role": "tool", "tool_call_id": call["id"], "content": TOOL_RESULT} for call in made]
     return [{"role": "assistant", "content": None, "tool_calls": made}, *results]
+
+
+def call_id(number: int) -> str:
+    """Nine letters and digits suit every API: Mistral's takes no other form of id."""
+    return f"call{number:05}"
 
 
 def _function(call: Call) -> dict[str, str]:

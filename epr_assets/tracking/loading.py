@@ -18,20 +18,25 @@ if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 
-def load_model(server: TrackingServer, uri: str) -> tuple[Searcher, Packer]:
-    """Load `models:/NAME@ALIAS`, `models:/NAME/VERSION` or `models:/NAME/latest`."""
-    absent = EprError(
+def find_version(server: TrackingServer, uri: str) -> "ModelVersion":
+    """Give the version that `models:/NAME@ALIAS`, `models:/NAME/VERSION` or `models:/NAME/latest` names now."""
+    if server.exists:
+        with server.connected() as client:
+            if found := resolve(client, uri.removeprefix("models:/")):
+                return found
+    raise EprError(
         f"{uri} is not in the registry. Register it with `epr run`, or point EPR_HOME or MLFLOW_TRACKING_URI "
         "to where it is. The form is models:/epr-DATASET@champion."
     )
-    if not server.exists:
-        raise absent
-    with server.connected() as client:
-        if not (found := resolve(client, uri.removeprefix("models:/"))):
-            raise absent
+
+
+def load_version(server: TrackingServer, found: "ModelVersion") -> tuple[Searcher, Packer]:
     with downloaded(server, found) as folder:
         if not is_whole(folder):
-            raise EprError(f"The files of {uri} are missing or damaged. `epr run` registers it again.")
+            raise EprError(
+                f"The files of models:/{found.name}/{found.version} are missing or damaged. "
+                "`epr run` registers it again."
+            )
         return read_retriever(folder)
 
 

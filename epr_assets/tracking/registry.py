@@ -11,7 +11,7 @@ from epr_assets.serving.example import Example, read_examples
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.saved import is_whole, write_retriever
 from epr_assets.serving.searcher import Searcher
-from epr_assets.tracking.loading import downloaded, load_model, resolve
+from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve
 from epr_assets.tracking.model import save_model
 from epr_assets.tracking.server import TrackingServer, unless_absent
 
@@ -24,6 +24,19 @@ CHAMPION = "champion"
 
 def model_name(dataset: str) -> str:
     return f"epr-{dataset}"
+
+
+def champion_uri(dataset: str) -> str:
+    return f"models:/{model_name(dataset)}@{CHAMPION}"
+
+
+def datasets_with_a_champion(server: TrackingServer) -> list[str]:
+    if not server.exists:
+        return []
+    with server.connected() as client:
+        models = client.search_registered_models(f"name LIKE '{model_name('%')}'", max_results=1000)
+        served = [model.name for model in models if resolve(client, f"{model.name}@{CHAMPION}")]
+    return sorted(name.removeprefix(model_name("")) for name in served)
 
 
 @dataclass(frozen=True)
@@ -76,8 +89,9 @@ class Registry:
             return read_examples(folder / "pool.parquet")
 
     def load(self, version: int) -> Model:
-        (searcher, packer), tags = load_model(self._server, self.uri(version)), self.tags(version)
-        size = len(searcher.pool) - int(tags.get("set_aside", 0))
+        found = find_version(self._server, self.uri(version))
+        searcher, packer = load_version(self._server, found)
+        size = len(searcher.pool) - int(found.tags.get("set_aside", 0))
         pool, set_aside = searcher.pool[:size], searcher.pool[size:]
         return Model(self.method(version), searcher.over(pool) if set_aside else searcher, packer, set_aside)
 

@@ -1,0 +1,1 @@
+"""`epr serve` offers retrievers over HTTP, and stands between an application and its chat model."""

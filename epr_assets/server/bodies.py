@@ -1,0 +1,98 @@
+"""A request is read and checked here, within limits that keep a refusal quick."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from pydantic_core import from_json
+
+from epr_assets.errors import EprError
+from epr_assets.server.refusals import Refusal
+from epr_assets.serving.packing import InputTooLong
+from epr_assets.serving.turns import Message, context_of
+
+MOST_BYTES = 4 * 2**20
+MOST_CHARACTERS = 100_000
+MOST_EXAMPLES = 1000
+SCOPE_HEADER = "X-Epr-Scope"
+
+_IN_PLAIN_WORDS = {
+    "hex escape": "It holds a lone surrogate, which is half of a character",
+    "recursion limit": "It is nested too deeply",
+}
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Query(BaseModel):
+    """This is the body of `select`, `prompt` and `messages`. A mistyped field is refused, and not passed over."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    input: str
+    context: str | list[Message] | None = None
+    scope: str | None = None
+    k: int | None = Field(None, ge=0, le=MOST_EXAMPLES)
+    min_score: FiniteFloat | None = None
+
+
+class Chat(BaseModel):
+    """This is the part of a chat request that is read here. The upstream server judges the rest."""
+
+    model_config = ConfigDict(strict=True)
+
+    messages: list[Message]
+
+
+async def read_json(request: Request) -> dict[str, Any]:
+    body, declared = bytearray(), int(request.headers.get("content-length", 0))
+    if declared <= MOST_BYTES:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MOST_BYTES:
+                break
+    if max(declared, len(body)) > MOST_BYTES:
+        raise Refusal(413, f"The body is too large. Send at most {MOST_BYTES // 2**20} MiB.")
+    try:
+        value = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        known = (plain for words, plain in _IN_PLAIN_WORDS.items() if words in str(error))
+        raise EprError(f"The body cannot be read as JSON in UTF-8. {next(known, 'Mend this')}: {error}.") from None
+    if not isinstance(value, dict):
+        raise EprError("The body must be a JSON object.")
+    return value
+
+
+def checked(model: type[Model], body: dict[str, Any]) -> Model:
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False)
+        name = problems[0]["loc"][0]
+        if name not in model.model_fields:
+            raise EprError(f"Unknown field {name!r:.60}. Choose from: {', '.join(model.model_fields)}.") from None
+        reasons = dict.fromkeys(problem["msg"] for problem in problems if problem["loc"][0] == name)
+        raise EprError(f"Bad value for {name}. {'. Or: '.join(reasons)}.") from None
+
+
+def context_beside(text: str, context: str | Sequence[Message] | None) -> str:
+    """Give the context as text, and refuse more text than can be tokenized at once."""
+    written = context if isinstance(context, str) else context_of(context or [])
+    if (size := len(text) + len(written)) > MOST_CHARACTERS:
+        raise InputTooLong(
+            f"The input is too long: {size:,} characters, with its context. Send at most {MOST_CHARACTERS:,}."
+        )
+    return written
+
+
+def read_scope(request: Request, in_body: str | None = None) -> str | None:
+    in_headers = request.headers.getlist(SCOPE_HEADER)
+    # Clients disagree on how other characters are encoded in a header, and a wrong guess could name another scope.
+    if not all(scope.isascii() for scope in in_headers):
+        raise EprError(f"{SCOPE_HEADER} must be ASCII. Give any other scope in the body of select, prompt or messages.")
+    scopes = {scope for scope in (*in_headers, in_body) if scope}
+    if len(scopes) > 1:
+        raise EprError(f"The request names more than one scope. Give one, in {SCOPE_HEADER} or in the body.")
+    return next(iter(scopes), None)
