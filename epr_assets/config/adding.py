@@ -49,7 +49,8 @@ def add_dataset(
         # These stand in the file and not in the code, so that an older dataset goes on running what it always has.
         settings: dict[str, object] = {"evaluation.metric": metric} if metric else {}
         settings |= {} if "evaluation.baselines" in project.values else {"evaluation.baselines": BASELINES}
-        _append(project.folder / FILE_NAME, name, {**sources, **chosen, "default_method": "epr_plus"}, settings)
+        table = {**sources, **chosen, "default_method": "epr_plus", "few_scores": True}
+        _append(project.folder / FILE_NAME, name, table, settings)
     return [*lines, f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
 
 

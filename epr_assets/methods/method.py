@@ -57,6 +57,8 @@ class Method:
     """Every hit makes a prompt of its own, and the best answer counts."""
     shots: int | None = None
     """Where this is given, the method takes that many examples, whatever `prompt.max_examples` says."""
+    same_for_all: bool = False
+    """Every input gets the same examples, so a provider can cache them, and `prompt.selection` does not apply."""
     looks_up: bool = False
     """No LM is asked: the answer is the top hit's output."""
 

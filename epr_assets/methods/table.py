@@ -9,7 +9,7 @@ from epr_assets.methods.sampled import BruteForce, Random
 
 _ROWS = (
     Method("zero_shot", "nothing, since its prompts hold none", NoExamples, shots=0),
-    Method("fixed", "how well one set for all inputs is spread over the pool", FixedSet),
+    Method("fixed", "how well one set for all inputs is spread over the pool", FixedSet, same_for_all=True),
     Method("nearest", "BM25, whose top hit's output is the answer, with no LM", InputBm25, shots=1, looks_up=True),
     Method("random", "a seeded sample of the pool", Random),
     Method("sbert", "the cosine of the inputs under a sentence encoder", recipe="pretrained"),

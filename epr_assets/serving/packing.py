@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
+from epr_assets.serving.selection import DEPTH, Selection, as_set
 from epr_assets.serving.template import Prompt, Template
 from epr_assets.serving.tokens import Tokens
 
@@ -14,6 +15,8 @@ _TOKENS_A_TURN = 8
 """This many are allowed for the role markers that a chat server puts around each message."""
 
 _FIRST_DEPTH = 64
+_SET_OF_ALL = 8
+"""Where a prompt takes as many examples as fit, this many are chosen as a set, and the rest by rank."""
 
 
 class InputTooLong(EprError):
@@ -30,6 +33,7 @@ class Packer:
     chat: bool
     suggested_min_score: float | None = None
     """A registered retriever tells its user this, and never applies it unasked."""
+    selection: Selection = "top"
 
     @property
     def budget(self) -> int:
@@ -56,7 +60,7 @@ class Packer:
             )
         depth = self.max_examples or _FIRST_DEPTH
         while True:
-            hits = top(depth)
+            hits = self._in_order(top, depth, query)
             usable = [hit for hit in hits if self.size([hit], query) <= self.budget][: self.max_examples]
             if self.size(usable, query) > self.budget:
                 return self._longest_prefix(usable, query)
@@ -68,6 +72,13 @@ class Packer:
         """Count the examples that fit in no prompt, even beside an empty input."""
         alone = self.tokens.counts([self.template.without_tools.text([example], Example("")) for example in pool])
         return sum(count + self._markers(1) > self.budget for count in alone)
+
+    def _in_order(self, top: Callable[[int], Sequence[Example]], depth: int, query: Example) -> Sequence[Example]:
+        if self.selection == "top":
+            return top(depth)
+        count = self.max_examples or _SET_OF_ALL
+        hits, among = top(max(depth, DEPTH, 2 * count)), max(DEPTH, 2 * count)
+        return [*as_set(hits[:among], query, count), *hits[among:]][:depth]
 
     def _markers(self, examples: int) -> int:
         turns = (3 if self.template.tools else 2) * examples + 3

@@ -13,7 +13,7 @@ from epr_assets.serving.tokens import Tokens
 
 MANIFEST = "retriever.json"
 _ENTRIES = {MANIFEST, "pool.parquet", "tokenizer.json", "index.faiss", "encoders"}
-_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat", "suggested_min_score")
+_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat", "suggested_min_score", "selection")
 
 
 def write_retriever(folder: Path, searcher: Searcher, packer: Packer, version: int | None = None) -> None:

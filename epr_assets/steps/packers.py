@@ -14,6 +14,7 @@ from epr_assets.lm.roles import InferenceLMs
 from epr_assets.methods.method import Method
 from epr_assets.service import Service
 from epr_assets.serving.packing import Packer, answer_room
+from epr_assets.serving.selection import Selection
 from epr_assets.serving.template import Prompt
 from epr_assets.settings import Settings, Size
 
@@ -23,6 +24,8 @@ class ShotSettings(Settings):
 
     max_examples: Size = 8
     """Most examples in a prompt: 1 is the one-shot setting, and `all` takes as many as fit."""
+    selection: Selection = "top"
+    """`top` takes the best hits. `set` chooses among them to cover the input's words and the likely output's parts."""
 
 
 class RoomSettings(Settings):
@@ -65,7 +68,8 @@ class Packers(Service):
     settings: ShotSettings
 
     def identity(self) -> dict[str, object]:
-        return self.budget.identity() | {"prompt.max_examples": self.max_examples}
+        selection = {} if self.selection == "top" else {"prompt.selection": self.selection}
+        return self.budget.identity() | {"prompt.max_examples": self.max_examples} | selection
 
     @property
     def lms(self) -> list[NamedLM]:
@@ -75,8 +79,13 @@ class Packers(Service):
     def max_examples(self) -> int | Literal["all"]:
         return self.settings.max_examples if self.method.shots is None else self.method.shots
 
+    @property
+    def selection(self) -> Selection:
+        return self.settings.selection if self.method.shots is None and not self.method.same_for_all else "top"
+
     def of(self, lm: NamedLM) -> Packer:
         packer = self.budget.packer(lm, None if self.max_examples == "all" else self.max_examples)
+        packer = replace(packer, selection=self.selection)
         # A lookup sends no prompt, so no input or example is too long for it.
         return replace(packer, context_tokens=sys.maxsize) if self.method.looks_up else packer
 

@@ -28,6 +28,7 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         "input": "Question",
         "output": "ANSWER",
         "default_method": "epr_plus",
+        "few_scores": True,
         "evaluation": {"metric": "f1", "baselines": ["zero_shot", "fixed", "nearest"]},
     }
     assert tomllib.loads(path.read_text()) == {"training": {"epochs": 2}, "datasets": {"faq": entry}}

@@ -66,6 +66,7 @@ CHANGES = {
     "prompt.template": ("{input} = {output}\n", [*SCORED, *PACKED]),
     "prompt.instruction": ("Answer.", [*SCORED, *PACKED]),
     "prompt.max_examples": (2, [key for key in PACKED if key not in OWN_SHOTS]),
+    "prompt.selection": ("set", [key for key in PACKED if key not in [*OWN_SHOTS, "fixed/prompts"]]),
     "prompt.answer_tokens": (13, PACKED),
     "prompt.context_tokens": (999, PACKED),
     "prompt.tokenizer": (OTHER_LM, []),

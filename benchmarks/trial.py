@@ -1,0 +1,94 @@
+"""This tries a way of choosing examples on the holdout, in a fraction of the time that answering takes.
+
+`python -m benchmarks.trial mtop --method bm25 --set prompt.selection=set` takes the arguments of `epr run`, and prints
+the signs that need no LM. With `--teacher-forced`, a local LM also reads each prompt with its gold output, in one pass.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from statistics import fmean
+from typing import Any
+
+import click
+from tabulate import tabulate
+
+from epr_assets.config.project import Project
+from epr_assets.config.schema import parse_assignments
+from epr_assets.data.patterns import pattern
+from epr_assets.evaluation.statistics import interval
+from epr_assets.home import Home
+from epr_assets.pipeline.pipeline import Pipeline, Resources
+from epr_assets.quiet import quiet_libraries
+from epr_assets.serving.example import Example
+from epr_assets.serving.selection import output_parts
+
+TOP, SOME, PARTS, FORCED = "top hit has the pattern", "some example has it", "output parts shown", "teacher-forced"
+
+
+def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
+    same = [pattern(one.input, one.output) == pattern(gold.input, gold.output) for one in shown]
+    wanted = output_parts(gold.input, gold.output)
+    missing = wanted.difference(*(output_parts(one.input, one.output) for one in shown))
+    return {TOP: float(any(same[:1])), SOME: float(any(same)), PARTS: 1 - len(missing) / max(1, len(wanted))}
+
+
+def teacher_forced(name: str, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
+    """Give 1 where each token of the target is the LM's greedy choice after those before it."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    right = []
+    for prompt, target in zip(prompts, targets, strict=True):
+        wanted = tokenizer.encode(target, add_special_tokens=False)
+        with torch.inference_mode():
+            logits = model(torch.tensor([tokenizer.encode(prompt) + wanted[:-1]]), logits_to_keep=len(wanted)).logits
+        right.append(float(logits[0].argmax(-1).tolist() == wanted))
+    return right
+
+
+def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, Any]]:
+    """Give each evaluation example's signs, and whether its pattern is new to the pool."""
+    for key in pipeline.lineage([f"{method}/prompts"]):
+        pipeline.materialize(key)
+    made, pool, asked = (pipeline.artifact(key) for key in (f"{method}/prompts", "examples", "evaluation_set"))
+    rows, known = made.prompts()[: len(asked.examples)], {pattern(one.input, one.output) for one in pool.pool}
+    found = [
+        signs(gold, [pool.pool[at] for at in row["demonstrations"]])
+        | {"new": pattern(gold.input, gold.output) not in known}
+        for gold, row in zip(asked.examples, rows, strict=True)
+    ]
+    if forced:
+        if rows[0]["chat"]:
+            raise click.UsageError("Teacher forcing needs a local LM that reads text prompts.")
+        targets = [made.template.show(gold.output) + made.template.stop for gold in asked.examples]
+        scores = teacher_forced(rows[0]["lm"], [row["prompt"] for row in rows], targets)
+        found = [row | {FORCED: score} for row, score in zip(found, scores, strict=True)]
+    return found
+
+
+def _figure(scores: Sequence[float]) -> str:
+    return "{:.1%} ({:.1%} to {:.1%})".format(fmean(scores), *interval(scores))
+
+
+@click.command()
+@click.argument("dataset")
+@click.option("--method", "methods", multiple=True, default=["bm25"])
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE")
+@click.option("--teacher-forced", "forced", is_flag=True)
+def main(dataset: str, methods: Sequence[str], assignments: Sequence[str], forced: bool) -> None:
+    quiet_libraries()
+    project, table = Project.load(), []
+    settings = project.settings(dataset, {"evaluation.split": "holdout"} | parse_assignments(assignments), methods)
+    with closing(Pipeline(project, dataset, settings, Resources.at(Home.from_environment()))) as pipeline:
+        for method in methods:
+            every = try_method(pipeline, method, forced)
+            for inputs, rows in (("all", every), ("new pattern", [row for row in every if row["new"]])):
+                names = [name for name in (TOP, SOME, PARTS, FORCED) if rows and name in rows[0]]
+                figures = {name: _figure([row[name] for row in rows]) for name in names}
+                table.append({"method": method, "inputs": inputs, "n": len(rows)} | figures)
+    click.echo(tabulate(table, "keys", "github"))
+
+
+if __name__ == "__main__":
+    main()
