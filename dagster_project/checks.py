@@ -10,6 +10,8 @@ from dagster_project.runner import Runner, failing_plainly
 from epr_assets.steps.checks import (
     Finding,
     answers_not_cut_off,
+    feedback_not_cut_off,
+    holdout_not_cut_off,
     inputs_not_in_pool,
     learned_from_scores,
     loss_fell,
@@ -23,6 +25,8 @@ from epr_assets.steps.step import Step
 def build_checks(steps: Mapping[str, Step], partitions: dg.PartitionsDefinition) -> Iterator[dg.AssetsDefinition]:
     yield _warning(inputs_not_in_pool, "evaluation_set", partitions, after=["examples"])
     yield _warning(no_removed_rows, "promotion", partitions)
+    yield _warning(holdout_not_cut_off, "promotion", partitions)
+    yield _warning(feedback_not_cut_off, "lm_scores", partitions)
     yield _warning(scores_not_flat, "lm_scores", partitions)
     yield _warning(learned_from_scores, "epr_plus/surrogate", partitions)
     for key, step in steps.items():

@@ -18,6 +18,7 @@ from epr_assets.config.schema import FIELDS, flatten
 _SIZE = ConfigType("Size", ConfigTypeKind.ANY, "Size", "A whole number, or `all`.")
 _NUMBER = ConfigType("Number", ConfigTypeKind.ANY, "Number", "A number, such as 0.5 or 1e-4.")
 _NAMES = ConfigType("Names", ConfigTypeKind.ANY, "Names", "A list of names, or a text with commas between them.")
+_TABLE = ConfigType("Table", ConfigTypeKind.ANY, "Table", "Names of your own, each with a value of any type.")
 
 
 def config_schema() -> dict[str, dg.Field]:
@@ -47,6 +48,6 @@ def _config_type(annotation: Any) -> Any:
         return _SIZE
     if origin in (Union, UnionType, Annotated):
         return _config_type(parts[0])
-    if origin is tuple:
-        return _NAMES
+    if origin in (tuple, dict):
+        return _NAMES if origin is tuple else _TABLE
     return _NUMBER if annotation is float else dg.ScalarUnion(str if origin is Literal else annotation, {})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -94,6 +95,7 @@ class Request:
     path: str
     body: dict[str, Any]
     authorization: str
+    headers: dict[str, str]
 
 
 @dataclass
@@ -118,17 +120,68 @@ def fault(status: int, message: str = "fault", retry_after: float = 0.001) -> Re
     return Response({"error": {"message": message}}, status, {"Retry-After": str(retry_after)})
 
 
+def turn(finish_reason: str = "stop", **message: Any) -> Response:
+    return Response({"choices": [{"message": {"role": "assistant", **message}, "finish_reason": finish_reason}]})
+
+
+def broken_rule(body: dict[str, Any]) -> str | None:
+    """Name a rule of OpenAI's chat API, on tools or on the order and form of messages, that the request breaks."""
+    if body.get("tools") == [] or len(body.get("tools", ())) > 128:
+        return "tools must have 1 to 128 entries"
+    for tool in body.get("tools", ()):
+        if tool.get("type") != "function" or not re.fullmatch(r"[\w-]{1,64}", tool["function"]["name"], re.ASCII):
+            return "a tool must be a function with a plain name"
+    waiting, used = set(), set()
+    for message in body["messages"]:
+        role, calls = message["role"], message.get("tool_calls")
+        if role not in ("system", "developer", "user", "assistant", "tool"):
+            return f"there is no role {role}"
+        if not isinstance(message.get("content"), str | list) and not calls:
+            return "content must be text, except beside tool_calls"
+        if role == "tool" and message.get("tool_call_id") not in waiting:
+            return "a tool message must answer a call of the assistant's turn before it"
+        if role != "tool" and waiting:
+            return "each call must be answered by a tool message before the chat goes on"
+        if calls is not None and (role != "assistant" or not calls):
+            return "only the assistant has tool_calls, and never an empty list of them"
+        waiting.discard(message.get("tool_call_id"))
+        for call in calls or ():
+            if call.get("type") != "function" or not isinstance(call["function"]["arguments"], str):
+                return "a call must be to a function, with its arguments as a string"
+            if not 0 < len(call.get("id", "")) <= 40 or call["id"] in used:
+                return "a call needs an id of its own, of up to 40 characters"
+            waiting.add(call["id"])
+            used.add(call["id"])
+    return "the last calls have no results" if waiting else None
+
+
+def strict_tool_caller(request: Request) -> Response:
+    """Refuse what OpenAI's API would refuse, and else repeat the nearest example's calls."""
+    if rule := broken_rule(request.body):
+        return fault(400, rule)
+    shown = [message["tool_calls"] for message in request.body["messages"] if message.get("tool_calls")]
+    return turn("tool_calls", content=None, tool_calls=shown[-1]) if shown else turn(content="Which tool?")
+
+
 @contextmanager
-def mock_server(respond: Callable[[Request], Response]) -> Iterator[Mock]:
-    """`respond` runs on a thread for each request. A string is sent as it is, and an iterator of them in turn."""
+def mock_server(respond: Callable[[Request], Response], pages: dict[str, Response] | None = None) -> Iterator[Mock]:
+    """`respond` runs on a thread for each POST, and `pages` answers GETs.
+
+    A body that is a string is sent as it is, and an iterator of strings in turn.
+    """
     requests: list[Request] = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request = Request(self.path, body, self.headers.get("Authorization", ""))
+            request = Request(self.path, body, self.headers.get("Authorization", ""), dict(self.headers))
             requests.append(request)
-            response = respond(request)
+            self._send(respond(request))
+
+        def do_GET(self) -> None:
+            self._send((pages or {}).get(self.path.partition("?")[0], Response({}, 404)))
+
+        def _send(self, response: Response) -> None:
             content = response.body if isinstance(response.body, str | Iterator) else json.dumps(response.body)
             with suppress(ConnectionError):
                 self.send_response(response.status)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from epr_assets.config.project import Project
-from epr_assets.config.schema import parse_assignments
+from epr_assets.config.schema import parse_assignments, setting_of
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.request import default_methods, parse_shots, steps_for, sweep
@@ -49,6 +49,6 @@ def read_request(
         settings = project.settings(dataset, overrides, methods)
         chosen = list(dict.fromkeys(methods or [*default_methods(settings), *settings["evaluation.costly_methods"]]))
         pipeline = Pipeline(project, dataset, settings, Resources.at(home))
-        checked = {key: settings[key] for key in overrides}
+        checked = {key: settings[key] for key in map(setting_of, overrides)}
         requests.append(Request(pipeline, checked, chosen, steps_for(settings, chosen), counts))
     return requests

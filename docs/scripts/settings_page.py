@@ -36,7 +36,7 @@ Sizes also take `all`. An empty cell under `full` or `paper` means the same as u
 
 
 def shown(value: object) -> str:
-    return "unset" if value in (None, [], "") else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    return "unset" if value in (None, [], {}, "") else f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
 def page() -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from epr_assets.config.profiles import profile_values
-from epr_assets.config.schema import FIELDS, AllSettings, flatten, validate
+from epr_assets.config.schema import FIELDS, AllSettings, flatten, setting_of, validate
 from epr_assets.data.dataset import Dataset
 from epr_assets.data.datasets import BUILT_IN
 from epr_assets.data.own import OwnDataset
@@ -113,7 +113,7 @@ def _read_table(name: str, table: dict[str, object]) -> tuple[DatasetEntry, dict
     check_name(name)
     own_keys = DatasetEntry.model_fields
     for key in table:
-        if key not in own_keys and key not in FIELDS:
+        if key not in own_keys and setting_of(key) not in FIELDS:
             raise unknown(f"key of [datasets.{name}]", key, [*own_keys, *FIELDS])
     entry = validate(DatasetEntry, {key: table[key] for key in table if key in own_keys}, f"datasets.{name}.")
     if name in BUILT_IN and entry.model_fields_set - {"schedule"}:

@@ -1,7 +1,9 @@
 """The settings that exist are those that some step is handed. They are gathered and checked here."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +18,8 @@ _HANDED = [kind for step in all_steps("epr").values() for kind in step.handed if
 _SECTIONS = ["", *(model.section for model in _HANDED)]
 MODELS = sorted(dict.fromkeys(_HANDED), key=lambda model: _SECTIONS.index(model.section))
 FIELDS = {model.key(name): field for model in MODELS for name, field in model.model_fields.items()}
+_TABLE = "server.fields"
+"""The keys below this one setting are the user's own. Each layer adds to those of the layer before."""
 
 
 class AllSettings:
@@ -23,7 +27,7 @@ class AllSettings:
 
     def __init__(self, chosen: Mapping[str, object], defaults: Mapping[str, object] | None = None) -> None:
         """Both mappings go by dotted key. `chosen` has the values that the user set."""
-        nest(chosen)
+        nest(chosen := _gathered(chosen))
         self.chosen, given = frozenset(chosen), {**(defaults or {}), **chosen}
         self._models = {model: _build(model, given) for model in MODELS}
         self.values: dict[str, Any] = {
@@ -44,6 +48,11 @@ class AllSettings:
         return {key: value for model in MODELS for key, value in self._models[model].identity().items()}
 
 
+def setting_of(key: str) -> str:
+    """Give the setting that a key names, or of whose table it names an entry."""
+    return _TABLE if key.startswith(f"{_TABLE}.") else key
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
     """Read `KEY=VALUE` texts. A value in double quotes or brackets is TOML, so it can hold `\\n` or a list."""
     values: dict[str, object] = {}
@@ -51,6 +60,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise EprError(f"Cannot read the setting {assignment!r}. Write KEY=VALUE, as in evaluation.size=100.")
+        if setting_of(key.strip()) == _TABLE:
+            values[key.strip()] = _typed(value)
+            continue
         try:
             values[key.strip()] = tomllib.loads(f"value={value}")["value"] if value.startswith(('"', "[")) else value
         except tomllib.TOMLDecodeError:
@@ -73,7 +85,8 @@ def flatten(tree: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Turn nested tables into dotted keys."""
     flat: dict[str, object] = {}
     for name, value in tree.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        key = f"{prefix}{name}"
+        flat |= flatten(value, f"{key}.") if isinstance(value, dict) and setting_of(key) == key else {key: value}
     return flat
 
 
@@ -86,6 +99,32 @@ def validate(model: type[Model], values: Mapping[str, object], prefix: str) -> M
         reasons = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
         wanted = ", or ".join(reason.removeprefix("Input should be ") for reason in reasons)
         raise EprError(f"Bad value for {prefix}{name}. Expected: {wanted}.") from None
+
+
+def _typed(text: str) -> object:
+    """Nothing says which type a request's field has, so it is read as JSON or TOML where it can be."""
+    with suppress(ValueError):
+        return json.loads(text)
+    with suppress(ValueError):
+        return tomllib.loads(f"value={text}")["value"] if text.startswith(("{", "[")) else text
+    return text
+
+
+def _gathered(values: Mapping[str, object]) -> dict[str, object]:
+    """Put the keys that name entries of the table into it."""
+    gathered: dict[str, object] = {}
+    for key, value in values.items():
+        setting = setting_of(key)
+        for name in reversed(key.removeprefix(setting).split(".")[1:]):
+            value = {name: value}
+        gathered[setting] = _merged(gathered.get(setting), value)
+    return gathered
+
+
+def _merged(below: object, above: object) -> object:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {name: _merged(below.get(name), value) for name, value in above.items()}
+    return above
 
 
 def _build(model: type[Settings], values: Mapping[str, object]) -> Settings:

@@ -4,10 +4,13 @@ import json
 import re
 
 from epr_assets.serving.example import drop_blank_start, trim
+from epr_assets.serving.template import Prompt
+from epr_assets.serving.turns import example_outputs
 
 _BEFORE_JSON = re.compile(r"\s*(?:[^\n{\[]*:[ \t]*\n\s*)?(?:```\w*\s*)?")
 """A line that ends in a colon, and then a Markdown fence, may stand before a JSON answer."""
 _JSON_START = re.compile(r"\{|\[\s*(?:[-\d{\[\"tfn]|\Z)|`*\Z")
+_SENTENCE = re.compile(r"[^\W\d_]\S* .*[.?!:,…]|.+。", re.DOTALL)
 
 
 def read_answer(reply: str, stop: str) -> str:
@@ -23,6 +26,20 @@ def is_complete(reply: str, stop: str) -> bool:
     text = without_reasoning(reply)
     start, end = _json_span(text)
     return bool(stop) and stop in text and (end is not None or not _JSON_START.match(text, start))
+
+
+def is_json(answer: str) -> bool:
+    """Tell whether the answer is one whole JSON object or list."""
+    return _json_span(answer) == (0, len(answer))
+
+
+def is_stray_sentence(answer: str, prompt: Prompt) -> bool:
+    """Tell whether the answer is prose where no example's output is, as the first line of a model's reasoning is."""
+    outputs = example_outputs(prompt)
+    if _SENTENCE.fullmatch(answer):
+        return not any(map(_SENTENCE.fullmatch, outputs))
+    labels = bool(outputs) and all(len(output.split()) == 1 or is_json(output) for output in outputs)
+    return labels and answer[:1].isalpha() and len(answer.split()) > 3
 
 
 def without_reasoning(reply: str) -> str:

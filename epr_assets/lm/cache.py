@@ -66,6 +66,8 @@ class CachedLM(LM):
         self._cache, self._identity, self._load = cache, hashing.fingerprint(identity), load
         self._description: dict[str, str] = {}
         self.sent: dict[Kind, int] = {"pairs": 0, "answers": 0}
+        self.answers: list[str] = []
+        """These are the answers that a served LM has given, cached or not, so that their faults can be counted."""
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         return self._cached("pairs", pairs, (), lambda lm, missing: lm.iter_scores(missing))
@@ -84,7 +86,7 @@ class CachedLM(LM):
     def missing(self, kind: Kind, items: Sequence[Item], options: tuple[object, ...] = ()) -> list[Item]:
         """Return the distinct items that are not cached, which the LM would be asked for."""
         keyed = {self._key(kind, item, options): item for item in items}
-        return [item for key, item in keyed.items() if self._cache.get(key) is None]
+        return [item for item in keyed.values() if self._kept(kind, item, options) is None]
 
     def missing_answers(
         self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool]
@@ -99,6 +101,12 @@ class CachedLM(LM):
     def _key(self, kind: str, item: object, options: tuple[object, ...]) -> bytes:
         return hashing.digest(self._identity, kind, item, options)
 
+    def _kept(self, kind: Kind, item: Any, options: tuple[Any, ...]) -> Any:
+        return self._cache.get(self._key(kind, item, options))
+
+    def _keep(self, kind: Kind, item: Any, options: tuple[Any, ...], value: Any) -> None:
+        self._cache.put(self._key(kind, item, options), value)
+
     def _cached(
         self,
         kind: Kind,
@@ -108,9 +116,8 @@ class CachedLM(LM):
     ) -> Iterator[tuple[int, Any]]:
         waiting: dict[bytes, list[int]] = {}
         for position, item in enumerate(items):
-            key = self._key(kind, item, options)
-            if (value := self._cache.get(key)) is None:
-                waiting.setdefault(key, []).append(position)
+            if (value := self._kept(kind, item, options)) is None:
+                waiting.setdefault(self._key(kind, item, options), []).append(position)
             else:
                 yield position, value
         if not waiting:
@@ -122,7 +129,7 @@ class CachedLM(LM):
         for index, value in progress(compute(lm, missing), doing, len(missing), f" {kind}"):
             if value != value:
                 raise EprError("The LM gave a score that is not a number. Try lm.dtype=float32, or another LM.")
-            self._cache.put(keys[index], value)
+            self._keep(kind, missing[index], options, value)
             self.sent[kind] += 1
             yield from ((position, value) for position in waiting[keys[index]])
         self._description = lm.describe()

@@ -32,7 +32,7 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         """Write the chat up to where the model's reply begins. Any special token in it is the template's own."""
-        turns = self._as_text(_with_parsed_arguments(messages) if self.shows_tools else _plain(messages, tools))
+        turns = self._as_text(_with_parsed_arguments(messages) if self.shows_tools else plain_turns(messages, tools))
         tools = self._as_text(list(tools)) if self.shows_tools else []
         with suppress(TemplateError):
             return self._apply(turns, tools)
@@ -68,7 +68,7 @@ def calls_in(reply: str) -> str | None:
     return calls_text(calls) if calls else None
 
 
-def _plain(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
+def plain_turns(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
     """Write the calls and the definitions as text, for a template that has no place for them."""
     turns = [{"role": turn["role"], "content": turn_text(turn)} for turn in messages if turn["role"] != "tool"]
     if not tools:

@@ -13,6 +13,7 @@ from epr_assets.lm import hub
 from epr_assets.lm.base import LM
 from epr_assets.lm.cache import CachedLM, Kind
 from epr_assets.lm.models import Models
+from epr_assets.lm.served_cache import CachedServedLM
 from epr_assets.lm.served_url import checked_url
 from epr_assets.lm.settings import ContextSettings, LMSettings, ServerSettings
 from epr_assets.serving.calls import Tool, describe_tools
@@ -45,15 +46,22 @@ class NamedLM:
     def local_name(self) -> str:
         return self.name.removeprefix("instruct:")
 
-    def identity(self) -> dict[str, str]:
-        """Its results depend on this alone. The precision is the one asked for, so new hardware rescores nothing."""
+    def identity(self) -> dict[str, object]:
+        """Its results depend on this alone. `reading` is raised when a chat's replies come to be read differently."""
+        return self._cache_identity() | ({"reading": 2} if self.api == "chat" else {})
+
+    def _cache_identity(self) -> dict[str, object]:
+        """The precision is the one asked for, so new hardware rescores nothing."""
         if self.api:
-            return {"model": self.name, "url": checked_url(self.server.url or "")}
-        return self.models.pinned(self.local_name) | {"model": self.name, "dtype": self.settings.dtype}
+            unused = ("server.url",) if self.api == "chat" else ("server.url", "server.reasoning_tokens")
+            asked = {key: value for key, value in self.server.identity().items() if key not in unused}
+            return {"model": self.name, "url": checked_url(self.server.url or ""), **asked}
+        return {**self.models.pinned(self.local_name), "model": self.name, "dtype": self.settings.dtype}
 
     @property
     def tokenizer_name(self) -> str:
-        chosen = (self.context.tokenizer or self.settings.scoring) if self.api else self.name
+        local = LMSettings().scoring if served_api(self.settings.scoring) else self.settings.scoring
+        chosen = (self.context.tokenizer or local) if self.api else self.name
         if served_api(chosen):
             raise EprError(f"No tokenizer counts the prompt of {self.name}. Name a Hub model's in prompt.tokenizer.")
         return chosen.removeprefix("instruct:")
@@ -71,7 +79,10 @@ class NamedLM:
         """Count what the definitions add to each prompt: as JSON where the LM takes tools, and else as compact text."""
         if not tools:
             return 0
-        as_json = self.api == "chat" or (self.chats and self.models.chat_template(self.local_name).shows_tools)
+        if self.api:
+            as_json = self.chats and "tools" not in self.server.omit_fields
+        else:
+            as_json = self.chats and self.models.chat_template(self.local_name).shows_tools
         return self.tokens.count(json.dumps(list(tools), ensure_ascii=False) if as_json else describe_tools(tools))
 
     def context_beside(self, tools: Sequence[Tool]) -> int:
@@ -90,7 +101,8 @@ class NamedLM:
     def opened(self) -> Iterator[CachedLM]:
         """Give the LM behind the cache. Its weights are loaded at the first miss, and freed when the block ends."""
         with ExitStack() as stack:
-            cached = CachedLM(self.models.cache, self.identity(), lambda: self._load(stack))
+            kind = CachedServedLM if self.api else CachedLM
+            cached = kind(self.models.cache, self._cache_identity(), lambda: self._load(stack))
             try:
                 yield cached
             finally:
@@ -113,7 +125,7 @@ class NamedLM:
             from epr_assets.lm.served import ServedLM
 
             model = self.name.partition(":")[2]
-            connect = partial(ServedLM, model, api=self.api, **self.server.model_dump())
+            connect = partial(ServedLM, model, api=self.api, **self.server.model_dump(exclude={"revision"}))
             # The datasets of one command may name the same model on different servers.
             return self.models.client(f"{self.name} {self.server.model_dump_json()}", connect)
         settings, name, revision = self.settings, self.local_name, self.models.revision(self.local_name)

@@ -1,12 +1,15 @@
 """A served LM runs behind an OpenAI-compatible server."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM
+from epr_assets.lm.chat_template import plain_turns
+from epr_assets.lm.faults import Faulty
 from epr_assets.lm.served_client import Api, Refused, ServerClient
 from epr_assets.lm.served_replies import Reply, chat_answer, completion_answer
 from epr_assets.lm.served_scores import LOCAL_SCORER, check_not_shifted, target_score
@@ -34,6 +37,9 @@ class ServedLM(LM):
         timeout: float = 60,
         retries: int = 5,
         max_calls: int | None = None,
+        fields: Mapping[str, object] | None = None,
+        omit_fields: Sequence[str] = (),
+        reasoning_tokens: int = 0,
     ) -> None:
         if api not in ("chat", "completions"):
             raise EprError(f"Unknown API {api!r}. Name a served LM as 'chat:MODEL' or 'completions:MODEL'.")
@@ -43,17 +49,20 @@ class ServedLM(LM):
         self._api = api
         self._concurrency = concurrency
         self._max_calls = max_calls
+        self._fields, self._omit_fields = dict(fields or {}), omit_fields
+        self._reasoning_tokens = reasoning_tokens
         self._calls = 0
         self._can_score = False
         self._sends_stop = True
+        self._sends_tools = "tools" not in omit_fields
         self._length_field = "max_tokens"
-        self._server = ServerClient(url, key_variable, timeout, retries)
+        self._server = ServerClient(url, key_variable, timeout, retries, list(self._fields))
 
     def close(self) -> None:
         self._server.close()
 
     def describe(self) -> dict[str, str]:
-        return {"api": self._api, "url": self._server.url}
+        return {"api": self._api, "url": self._server.url} | ({} if self._sends_tools else {"tools": "sent as text"})
 
     def check_scoring(self) -> None:
         """Raise unless the server can score. Many take `echo` and ignore it, so only a trial tells."""
@@ -89,8 +98,18 @@ class ServedLM(LM):
         if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
             raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
         self._check_room(len(prompts))
-        answer = self._chat if self._api == "chat" else self._complete
-        yield from self._call_each(lambda prompt: answer(prompt, max_new_tokens, stop), prompts)
+
+        def answer(prompt: Prompt) -> str:
+            try:
+                if self._api == "chat":
+                    return self._chat(prompt, max_new_tokens + self._reasoning_tokens, stop, tools)
+                return self._complete(prompt, max_new_tokens, stop)
+            except Refused as error:
+                if not error.fault:
+                    raise
+                return Faulty.of(error.fault)
+
+        yield from self._call_each(answer, prompts)
 
     def _check_room(self, calls: int) -> None:
         if self._max_calls is not None and self._calls + calls > self._max_calls:
@@ -137,23 +156,37 @@ class ServedLM(LM):
         try:
             return completion_answer(self._send(prompt=prompt, max_tokens=max_new_tokens, **stops), stop)
         except Refused as error:
-            if not stops or "stop" not in error.reason.lower():
+            if error.fault or not stops or "stop" not in error.reason.lower():
                 raise
         self._sends_stop = False
         return self._complete(prompt, max_new_tokens, stop)
 
-    def _chat(self, prompt: Prompt, max_new_tokens: int, stop: str) -> str:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    def _chat(self, prompt: Prompt, room: int, stop: str, tools: Sequence[Tool]) -> str:
         field = self._length_field
+        # The server is not told the stop string: it would end a turn that opens with a blank line at once.
+        body: dict[str, Any] = {"messages": prompt, field: room}
+        if isinstance(prompt, str):
+            body["messages"] = [{"role": "user", "content": prompt}]
+        elif tools:
+            body |= {"tools": list(tools)} if self._sends_tools else {"messages": plain_turns(prompt, tools)}
         try:
-            # The server is not told the stop string: it would end a turn that opens with a blank line at once.
-            return chat_answer(self._send(messages=messages, **{field: max_new_tokens}), stop)
+            reply = self._send(**body)
         except Refused as error:
             # The newer name is not the first choice, because a server that does not know it generates without limit.
             if field != "max_tokens" or "max_completion_tokens" not in error.reason:
                 raise
-        self._length_field = "max_completion_tokens"
-        return self._chat(prompt, max_new_tokens, stop)
+            self._length_field = "max_completion_tokens"
+        else:
+            if not ("tools" in body and reply.timings and self._drops_tools):
+                return chat_answer(reply, prompt, stop, tools)
+            self._sends_tools = False
+        return self._chat(prompt, room, stop, tools)
 
-    def _send(self, **body: Any) -> Reply:
-        return self._server.send(self._api, {"model": self._model, "temperature": 0, **body})
+    @cached_property
+    def _drops_tools(self) -> bool:
+        """Where a chat template has no place for tools and calls, llama.cpp leaves them out and gives no error."""
+        return not self._server.llama_cpp_shows_tools(self._model)
+
+    def _send(self, **own: Any) -> Reply:
+        body = {"model": self._model, "temperature": 0, **own, **self._fields}
+        return self._server.send(self._api, {name: body[name] for name in body if name not in self._omit_fields})

@@ -1,9 +1,17 @@
 """This module parses a server's reply and takes the answer from it."""
 
+import re
+from collections.abc import Sequence
+from typing import Any
+
 from pydantic import BaseModel, Field
 
 from epr_assets.errors import EprError
-from epr_assets.serving.example import drop_blank_start, trim
+from epr_assets.lm.answers import is_complete, is_json, is_stray_sentence, read_answer, without_reasoning
+from epr_assets.lm.chat_template import calls_in
+from epr_assets.lm.faults import Faulty
+from epr_assets.serving.calls import Tool, calls_text, read_calls
+from epr_assets.serving.template import Prompt
 
 
 class Logprobs(BaseModel):
@@ -12,8 +20,38 @@ class Logprobs(BaseModel):
     top_logprobs: list[dict[str, float | None] | None] | None = None
 
 
+class Block(BaseModel):
+    type: str = "text"
+    text: str | None = None
+
+
+class Function(BaseModel):
+    name: str
+    arguments: Any = None
+
+
+class ToolCall(BaseModel):
+    function: Function
+
+
 class Turn(BaseModel):
-    content: str | None = None
+    content: str | list[Block | str] | None = None
+    refusal: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    function_call: Function | None = None
+
+    @property
+    def functions(self) -> list[Function]:
+        return [call.function for call in self.tool_calls or ()] or ([self.function_call] if self.function_call else [])
+
+    @property
+    def text(self) -> str | None:
+        """Give the content without its blocks of reasoning or refusal, or None if that leaves nothing."""
+        if not isinstance(self.content, list):
+            return self.content
+        blocks = [Block(text=block) if isinstance(block, str) else block for block in self.content]
+        texts = [block.text or "" for block in blocks if block.type in ("text", "output_text")]
+        return "".join(texts) if texts else None
 
 
 class Choice(BaseModel):
@@ -21,6 +59,10 @@ class Choice(BaseModel):
     message: Turn | None = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
+
+    @property
+    def filtered(self) -> bool:
+        return bool(re.match(r"(?i)content_filter|safety|recitation|sensitive", self.finish_reason or ""))
 
 
 class Usage(BaseModel):
@@ -32,37 +74,45 @@ class Reply(BaseModel):
 
     choices: list[Choice] = Field(min_length=1)
     usage: Usage | None = None
+    timings: Any = None
+    """Only llama.cpp's replies have these."""
 
 
 def completion_answer(reply: Reply, stop: str) -> str:
-    choice = reply.choices[0]
-    _check_given(choice, choice.text)
-    return _before(stop, choice.text or "")
+    choice = _ended(reply)
+    if choice.filtered or choice.text is None:
+        return Faulty.of("filtered" if choice.filtered else "refused")
+    return choice.text.partition(stop)[0] if stop else choice.text
 
 
-def chat_answer(reply: Reply, stop: str) -> str:
-    """Return the turn up to the stop string, without the blank lines or reasoning that a chat model may open with."""
-    choice = reply.choices[0]
-    content = choice.message.content if choice.message else None
-    text = content or ""
-    if text.lstrip().startswith("<think>"):
-        text = text.partition("</think>")[2]
-    if choice.finish_reason == "length" and not text.strip():
-        raise EprError(
-            "The model used up its tokens before it began to answer, as reasoning models do. "
-            "Turn reasoning off on the server, or choose another model for lm.inference."
-        )
-    _check_given(choice, content)
-    return trim(_before(stop, drop_blank_start(text)))
+def chat_answer(reply: Reply, prompt: Prompt, stop: str, tools: Sequence[Tool]) -> str:
+    """Give the turn's tool calls if it has any, and else the answer in its text."""
+    choice = _ended(reply)
+    turn, out_of_room = choice.message or Turn(), choice.finish_reason in ("length", "model_length")
+    if choice.filtered or turn.refusal or choice.finish_reason == "refusal":
+        return Faulty.of("filtered" if choice.filtered else "refused")
+    if turn.functions:
+        calls = calls_text(map(dict, turn.functions))
+        return Faulty.of("cut_off", calls) if out_of_room else calls
+    text = turn.text or ""
+    if written := _calls_written(text, tools):
+        return written
+    if not (answer := read_answer(text, stop)):
+        return Faulty.of("unbegun" if out_of_room else "refused" if turn.text is None else "empty")
+    # Reasoning that a template opened in the prompt has no tag until it ends, and shows only by being prose.
+    if out_of_room and not (is_json(answer) or (is_complete(text, stop) and not is_stray_sentence(answer, prompt))):
+        return Faulty.of("cut_off", answer)
+    return answer
 
 
-def _check_given(choice: Choice, text: str | None) -> None:
-    if text is None or choice.finish_reason in ("content_filter", "error", "abort"):
-        raise EprError(
-            "The server withheld an answer or broke it off, which is not the same as a wrong answer. "
-            "Check its log and its content filter, or choose another model for lm.inference."
-        )
+def _calls_written(text: str, tools: Sequence[Tool]) -> str | None:
+    """Some servers leave calls in the text. Other JSON may have a `name` too, so a call must name a tool."""
+    calls = calls_in(without_reasoning(text)) if tools else None
+    names = {tool["function"]["name"] for tool in tools}
+    return calls if calls and any(call["name"] in names for call in read_calls(calls)) else None
 
 
-def _before(stop: str, text: str) -> str:
-    return text.partition(stop)[0] if stop else text
+def _ended(reply: Reply) -> Choice:
+    if reply.choices[0].finish_reason in ("error", "abort"):
+        raise EprError("The server broke off a reply. See its log, and run again: the other replies are kept.")
+    return reply.choices[0]

@@ -11,7 +11,10 @@ from collections.abc import Callable
 from epr_assets.errors import EprError
 from epr_assets.lm.served_replies import Logprobs, Reply
 
-LOCAL_SCORER = "Set lm.scoring to a local model, such as 'HuggingFaceTB/SmolLM2-135M'. The served LM can still answer."
+LOCAL_SCORER = (
+    "Set lm.scoring to a local model, such as 'HuggingFaceTB/SmolLM2-135M', and the served LM can still answer. "
+    'Or set labels.feedback = "answer", which learns from its answers alone.'
+)
 
 # Each view keeps the characters that some kind of server spells faithfully. Part of a character may come back as
 # nothing or as U+FFFD, and a SentencePiece token that is decoded alone loses its leading space.

@@ -1,10 +1,11 @@
 """These settings name the LMs, and say where they run."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from epr_assets.hardware import Precision
+from epr_assets.lm.served_fields import check_fields
 from epr_assets.settings import NO_EFFECT, Device, Names, Settings
 
 
@@ -42,6 +43,23 @@ class ServerSettings(Settings):
     """Further tries of a request that failed. Unless it is 0, Dagster then also tries the asset twice more."""
     max_calls: Annotated[PositiveInt | None, NO_EFFECT] = None
     """Most calls to one served LM in one run. Unset: no cap."""
+    fields: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields added to each request, as in `server.fields.reasoning_effort = "low"`. A value may be a table."""
+    omit_fields: Names = ()
+    """Fields left out of each request, such as `temperature`. Without `tools`, definitions and calls go as text."""
+    reasoning_tokens: NonNegativeInt = 0
+    """Tokens that a `chat:` LM may spend on reasoning, on top of `prompt.context_tokens`."""
+    revision: Annotated[str, BeforeValidator(str)] = ""
+    """Any label for the server's model. Change it when the model behind the name has changed, to get new answers."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_fields(self.fields, self.omit_fields, self.key_variable)
+        return self
+
+    def identity(self) -> dict[str, object]:
+        """Only the address counts while it is unset, so that older fingerprints stand."""
+        return {key: value for key, value in super().identity().items() if value or key == "server.url"}
 
 
 class ContextSettings(Settings):
@@ -50,4 +68,4 @@ class ContextSettings(Settings):
     context_tokens: PositiveInt = 2048
     """Tokens for prompt and answer together, or the LM's own limit where that is smaller."""
     tokenizer: str | None = None
-    """The tokenizer that counts the budget of a served LM. Unset: the scoring LM's."""
+    """The tokenizer that counts the budget of a served LM. Unset: the scoring LM's, or the default one's."""

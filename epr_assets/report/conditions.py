@@ -16,6 +16,8 @@ _IGNORED = ("inputs", "holdout", "rankers")
 _OF_EVERY_METHOD = ("pool", "evaluation", "profile", "prompt.", "lm.inference")
 _TEMPLATE_NAMES = {"pattern": "template"}
 _HASHES = ("pool", "evaluation_set", "revision", "file")
+_OF_A_SERVED_LM = ("reading", "server.fields", "server.omit_fields", "server.reasoning_tokens", "server.revision")
+"""An LM's identity holds these only where they are set, but a result without one differs from a result with it."""
 _LONGEST_VALUE = 60
 
 
@@ -51,6 +53,8 @@ def _parts(key: str, value: Any, lm: str) -> Iterator[tuple[str, Any]]:
 
 
 def _details(key: str, model: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    if "url" in model:
+        model = {**model, **{name: None for name in _OF_A_SERVED_LM if name not in model}}
     return ((key if name == "model" else f"{key} {name}", part) for name, part in model.items())
 
 

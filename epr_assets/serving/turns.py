@@ -41,6 +41,11 @@ def context_of(turns: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(f"{turn['role']}: {turn_text(turn)}" for turn in turns if turn["role"] not in INSTRUCTING_ROLES)
 
 
+def example_outputs(prompt: str | Sequence[Message]) -> list[str]:
+    """Give the outputs that a chat shows as the assistant's turns. A text prompt has no turns."""
+    return [] if isinstance(prompt, str) else [turn_text(turn) for turn in prompt if turn["role"] == "assistant"]
+
+
 def call_turns(calls: Iterable[Call], numbers: Iterator[int]) -> list[Message]:
     """Give the assistant's turn that makes the calls, and then a result for each."""
     made = [{"id": call_id(next(numbers)), "type": "function", "function": _function(call)} for call in calls]

@@ -9,7 +9,9 @@ from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.steps.predictions import Predictions
+from epr_assets.steps.promotion import Promotion
 from epr_assets.steps.surrogate import SurrogateWeights
+from epr_assets.store.artifact import Values
 
 _CUT_OFF_SHARE = 0.05
 
@@ -58,13 +60,35 @@ def loss_fell(encoders: Encoders) -> Finding | None:
 
 
 def answers_not_cut_off(predictions: Predictions) -> Finding | None:
-    """No more than one answer in twenty ran out of room."""
-    if "answers_cut_off" not in (values := predictions.summary.values):
+    """No more than one answer in twenty ran out of room or was empty, and none was refused or filtered."""
+    return _few_faults(predictions.summary.values, "count as wrong")
+
+
+def feedback_not_cut_off(scores: LMScores) -> Finding | None:
+    """Of the answers that score candidates, few ran out of room or were empty, and none was refused or filtered."""
+    return _few_faults(scores.summary.values, "give no score")
+
+
+def holdout_not_cut_off(promotion: Promotion) -> Finding | None:
+    """Of the answers that judge contenders, few ran out of room or were empty, and none was refused or filtered."""
+    return _few_faults(promotion.summary.values, "count as wrong")
+
+
+def _few_faults(values: Values, fate: str) -> Finding | None:
+    if "answers_cut_off" not in values:
         return None
-    cut_off, answers = int(values["answers_cut_off"]), int(values["answers"])
-    passed = cut_off <= _CUT_OFF_SHARE * answers
-    remedy = "" if passed else " Raise prompt.answer_tokens, unless the LM fails to stop."
-    return Finding(passed, f"{cut_off:,} of {answers:,} answers used all of their room.{remedy}")
+    cut_off, empty, refused, filtered = (
+        int(values.get(f"answers_{fault}", 0)) for fault in ("cut_off", "empty", "refused", "filtered")
+    )
+    few = _CUT_OFF_SHARE * int(values["answers"])
+    told = f"{cut_off:,} of {values['answers']:,} answers used all of their room."
+    if cut_off > few:
+        told += " Raise prompt.answer_tokens, unless the LM fails to stop, or server.reasoning_tokens if it reasons."
+    if empty:
+        told += f" Empty: {empty:,}."
+    if refused or filtered:
+        told += f" Refused: {refused:,}. Blocked by a content filter: {filtered:,}. These {fate}."
+    return Finding(cut_off + empty <= few and not refused and not filtered, told)
 
 
 def not_worse_than_bm25(evaluation: Evaluation, baseline: BaselineEvaluation | None) -> Finding | None:

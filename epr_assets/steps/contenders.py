@@ -5,6 +5,7 @@ from statistics import fmean
 
 from epr_assets.evaluation.promotion import Contender
 from epr_assets.evaluation.statistics import interval
+from epr_assets.lm.faults import count_faults
 from epr_assets.methods.method import SearchRanker
 from epr_assets.report.results import BASELINE
 from epr_assets.steps.examples import Examples
@@ -32,6 +33,7 @@ class Contenders:
         }
         self._models: dict[Contender, Model] = {}
         self._answered: dict[Contender, dict[str, float]] = {}
+        self._replies: list[str] = []
         self._holdout, self.pool_changed = examples.holdout, False
         if champion:
             self._models["champion"] = champion
@@ -50,13 +52,14 @@ class Contenders:
     def scores(self, contender: Contender) -> dict[str, float]:
         """An input that is too long for the contender's prompt counts as wrong."""
         if contender not in self._answered:
-            self._answered[contender] = self._judge.scores(self.model(contender), self._holdout)
+            self._answered[contender] = self._judge.scores(self.model(contender), self._holdout, self._replies)
         return dict.fromkeys(self.inputs, 0.0) | self._answered[contender]
 
     def summary(self) -> Summary:
         """Give the figure of each contender that has answered, and name the inputs that were too long for any."""
         too_long = [one for one in self._holdout if any(one.id not in scores for scores in self._answered.values())]
         summary = Summary(tables={"holdout": [], "too_long": name_too_long(too_long, "promotion")})
+        summary.values |= count_faults(self._replies) if self._replies else {}
         for contender in self._answered:
             scores = list(self.scores(contender).values())
             value, (low, high), n = fmean(scores), interval(scores, list(self.inputs.values())), len(scores)

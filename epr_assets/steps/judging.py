@@ -20,8 +20,11 @@ class Judge(Service):
     packers: Packers
     chosen: ChosenMetric
 
-    def scores(self, model: Model, holdout: Sequence[Example]) -> dict[str, float]:
-        """Give the score of each example, by its id. One whose input is too long for the prompt has none."""
+    def scores(self, model: Model, holdout: Sequence[Example], replies: list[str]) -> dict[str, float]:
+        """Give the score of each example, by its id. One whose input is too long for the prompt has none.
+
+        A served LM's answers are added to `replies`, so that their faults can be counted.
+        """
         (lm,), prompts = self.inference.lms, {}
         packer = _suited(model.packer, self.packers.of(lm), lm.context_size)
         template = packer.template
@@ -31,6 +34,7 @@ class Judge(Service):
                 prompts[example] = packer.render(packer.choose(partial(model.searcher.top, query), query), query)
         with lm.opened() as opened:
             answers = opened.generate(list(prompts.values()), packer.answer_tokens, template.stop, template.tools)
+        replies += opened.answers
         return {
             example.id: float(self.chosen.metric.judge(example.input, example.output, template.read(answer)))
             for example, answer in zip(prompts, answers, strict=True)

@@ -9,6 +9,7 @@ from epr_assets.data.selection import TrainingData
 from epr_assets.labelling.candidates import CandidateSet, choose_queries
 from epr_assets.labelling.settings import CandidateSettings
 from epr_assets.labelling.similarity import CandidateRetriever
+from epr_assets.lm.faults import count_faults, is_lost
 from epr_assets.lm.named import Work
 from epr_assets.rows import write_rows
 from epr_assets.steps.candidates import CandidateSets, find_sets, show_set
@@ -71,7 +72,8 @@ def lm_scores(folder: Path, examples: Examples, candidates: CandidateSets, chose
         "scoring_lm": scorer.lm.name,
         "pairs": len(pairs),
         "pairs_sent_to_lm": sum(lm.sent.values()),
-        "pairs_too_long": len(pairs) - sum(len(found.candidates) for found in scored),
+        "pairs_too_long": len(pairs) - sum(len(found.candidates) for found in scored) - sum(map(is_lost, lm.answers)),
+        **(count_faults(lm.answers) if lm.answers else {}),
     }
     return Summary(values=values | lm.describe(), tables={"sample": show_set(scored[0], examples.all)})
 

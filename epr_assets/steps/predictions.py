@@ -1,6 +1,7 @@
 """`predictions` has the inference LMs answer a method's prompts."""
 
 import csv
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 from epr_assets import hashing
 from epr_assets.data.selection import EvaluationData
 from epr_assets.labelling.settings import CandidateCount
-from epr_assets.lm.named import Work
+from epr_assets.lm.faults import Faulty, count_faults
+from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import InferenceLMs
 from epr_assets.rows import write_rows
 from epr_assets.service import Service
@@ -68,15 +70,14 @@ def predictions(
     """Each inference LM gives its greedy answer to each prompt."""
     inputs, template = {example.id: example.input for example in evaluation_set.examples}, prompts.template
     rows: list[dict[str, Any]] = []
-    used, cut_off = [], 0
+    used, counts = [], Counter[str]()
     for number, lm in enumerate(inference.lms):
         asked = [row for row in prompts.prompts() if row["lm"] == lm.name]
         room = asked[0]["answer_tokens"]
         with lm.opened() as opened:
             sent = [row["prompt"] for row in asked if row["prompt"]]
             answers = opened.generate(sent, room, template.stop, template.tools)
-        # An answer does not say why it ended. One that leaves no token for the stop string had run out of room.
-        cut_off += sum(count - lm.tokens.count("") >= room for count in lm.tokens.counts(answers))
+        counts.update(count_faults(_marked(answers, lm, room)))
         read = map(template.read, answers)
         made = [{"lm": lm.name, "id": row["id"], "prediction": next(read) if row["prompt"] else ""} for row in asked]
         rows += made
@@ -86,7 +87,14 @@ def predictions(
             leaderboard.write(folder / file, {inputs[row["id"]]: row["prediction"] for row in made})
     write_rows(folder / "predictions.parquet", rows)
     sample = [{"input": inputs[row["id"]], "prediction": row["prediction"]} for row in rows[:SAMPLE_ROWS]]
-    return Summary(values={"answers": len(rows), "answers_cut_off": cut_off}, tables={"lms": used, "sample": sample})
+    return Summary(values={**counts, "answers": len(rows)}, tables={"lms": used, "sample": sample})
+
+
+def _marked(answers: list[str], lm: NamedLM, room: int) -> list[str]:
+    """Not every answer says why it ended. One that leaves no token for the stop string had run out of room."""
+    full = room + lm.tokens.count("") + (lm.server.reasoning_tokens if lm.api == "chat" else 0)
+    sizes = zip(answers, lm.tokens.counts(answers), strict=True)
+    return [Faulty.of("cut_off", answer) if size >= full else answer for answer, size in sizes]
 
 
 @step(Predictions)

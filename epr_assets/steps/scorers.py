@@ -7,6 +7,7 @@ from epr_assets.data.template import ChosenTemplate
 from epr_assets.labelling.nearness import nearness
 from epr_assets.labelling.settings import FeedbackSettings, ScoreSettings
 from epr_assets.lm.cache import CachedLM
+from epr_assets.lm.faults import is_lost
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import ScoringLM
 from epr_assets.service import Service
@@ -67,12 +68,13 @@ class AnswerScorer(Service):
         return self.budget.inference.lms[0]
 
     def score(self, opened: CachedLM, pairs: Positions, examples: Sequence[Example]) -> list[float | None]:
-        """Give None for a pair that is too long for the prompt."""
+        """Give None for a pair that is too long for the prompt, or whose reply says nothing of the candidate."""
         packer, prompts = self.budget.packer(self.lm, 1), self._prompts(pairs, examples)
         template = packer.template
         answers = opened.generate(list(prompts.values()), packer.answer_tokens, template.stop, template.tools)
         self.lm.models.pairs_scored += opened.sent["answers"]
-        read = dict(zip(prompts, map(template.read, answers), strict=True))
+        given = zip(prompts, answers, strict=True)
+        read = {pair: template.read(answer) for pair, answer in given if not is_lost(answer)}
         return [nearness(examples[pair[1]].output, read[pair]) if pair in read else None for pair in pairs]
 
     def work(self, pairs: Positions, examples: Sequence[Example]) -> Work:

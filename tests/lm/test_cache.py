@@ -20,7 +20,7 @@ class Counting(LM):
             self.seen.append(pairs[position])
             yield position, -float(len(pairs[position][2]))
 
-    def iter_answers(self, prompts, max_new_tokens, stop):
+    def iter_answers(self, prompts, max_new_tokens, stop, tools=()):
         self.seen += prompts
         yield from enumerate(prompt[:max_new_tokens] for prompt in prompts)
 

@@ -4,13 +4,14 @@ import logging
 import threading
 import time
 import traceback
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 
 import pytest
 
 from epr_assets.errors import EprError, TransientError
 from epr_assets.lm.served import ServedLM
-from tests.servers import HOST, Response, answer, fault, free_port, mock_server
+from epr_assets.lm.served_client import ServerClient
+from tests.servers import HOST, Response, answer, fault, free_port, mock_server, turn
 
 KEY = "sk-test-0123456789abcdef"
 NOWHERE = f"http://{HOST}:{free_port()}/v1"
@@ -70,25 +71,36 @@ def test_completions_refuse_messages_before_sending_anything(serve):
         ("<think>\nhm\n</think>\n\none", "\n", "one"),
         ("a\nb", "", "a\nb"),
         ("", "\n", ""),
+        ("Let me see.\nHm.\n</think>\n\none", "\n", "one"),
+        ("one\n\nI chose it because...", "\n", "one"),
+        ('Here it is:\n```json\n{\n  "a": 1\n}\n```\nDone.', "\n", '{\n  "a": 1\n}'),
+        ([{"type": "thinking", "thinking": [{"text": "hm"}]}, {"type": "text", "text": "one"}], "\n", "one"),
+        ([{"type": "reasoning", "text": "hm"}, {"type": "text", "text": "o"}, "ne"], "\n", "one"),
     ],
 )
 def test_a_chat_answer_starts_at_its_first_word(serve, content, stop, expected):
-    lm, _ = serve(lambda _: answer(content), "chat")
+    lm, _ = serve(lambda _: turn(content=content), "chat")
     assert lm.generate(["p"], stop=stop) == [expected]
 
 
 @pytest.mark.parametrize(
     ("api", "response", "message"),
     [
-        ("chat", answer(None), "withheld"),
-        ("completions", answer(None), "withheld"),
-        ("chat", answer("half", "content_filter"), "withheld"),
-        ("chat", answer(None, "length"), "reasoning"),
-        ("chat", answer("<think>\nhm", "length"), "reasoning"),
+        ("chat", answer("half", "abort"), "broke off"),
         ("chat", Response({"choices": []}), "other than a completion"),
         ("chat", Response({"error": "overloaded"}), "other than a completion"),
         ("chat", Response("<html>"), "other than a completion"),
-        ("chat", fault(400, "'temperature' does not support 0"), "greedy"),
+        ("chat", fault(400, "'temperature' does not support 0"), r'server.omit_fields = \["temperature"'),
+        ("chat", fault(400, "request (5031 tokens) exceeds the available context size"), "Lower prompt.context_tokens"),
+        ("chat", fault(400, "The maximum context length is 9, with 5 in the tools"), "Lower prompt.context_tokens"),
+        ("chat", fault(400, "Unrecognized request argument supplied: seed"), "does not take a field"),
+        ("chat", fault(400, "max_tokens is too large: 9000"), "Lower prompt.answer_tokens"),
+        ("chat", fault(404, "The model `m` does not exist"), "no model of this name"),
+        ("chat", fault(400, "library/m:latest does not support tools"), r'server.omit_fields = \["tools"'),
+        ("chat", fault(400, "System role not supported"), "prompt.instruction"),
+        ("chat", fault(400, "odd"), "odd\nSee the server's log"),
+        ("chat", fault(402, "pay"), "credit is used up"),
+        ("chat", Response({"error": {"message": "no", "code": "insufficient_quota"}}, 429), "credit is used up"),
         ("completions", fault(400, "too many tokens"), "(?s)too many tokens.*prompt.context_tokens"),
         ("chat", fault(404), "server.url"),
         ("chat", fault(401), "Put its key in the environment variable OPENAI_API_KEY"),
@@ -155,6 +167,16 @@ def test_a_silent_or_absent_server_is_transient_only_with_retries(serve, retries
                 lm.score([("d", "q", "t")])
             assert isinstance(raised.value, TransientError) == (retries > 0)
     over.set()
+
+
+@pytest.mark.parametrize("limited", [5, 6])
+def test_a_rate_limit_that_names_no_wait_is_waited_out_for_two_minutes(serve, monkeypatch, limited):
+    waits = []
+    monkeypatch.setattr(ServerClient, "_wait", lambda _, seconds: waits.append(seconds))
+    lm, requests = serve(lambda r: Response({"error": "slow down"}, 429) if len(requests) <= limited else shout(r))
+    with pytest.raises(TransientError, match="rate limit") if limited > 5 else nullcontext():
+        assert lm.generate(["p"]) == ["P"]
+    assert (waits, len(requests)) == ([4, 8, 16, 32, 60], 6)
 
 
 def test_a_silent_server_times_out(serve):
@@ -244,7 +266,7 @@ def test_a_server_that_cannot_score_gets_only_the_probe(serve, response):
 
 def test_chat_cannot_score(serve):
     lm, requests = serve(echo_characters, "chat")
-    with pytest.raises(EprError, match=r"lm\.scoring"):
+    with pytest.raises(EprError, match=r'lm\.scoring.*labels\.feedback = "answer"'):
         lm.check_scoring()
     assert not requests
 
@@ -274,6 +296,18 @@ def test_another_server_is_not_sent_the_openai_key(serve, monkeypatch):
     lm, requests = serve(shout, key_variable="MY_KEY")
     lm.generate(["p"])
     assert KEY not in requests[0].authorization
+
+
+@pytest.mark.parametrize(("variable", "passed_on"), [("OPENAI_API_KEY", True), ("MY_KEY", False)])
+def test_openais_other_variables_go_only_with_its_key(serve, monkeypatch, variable, passed_on):
+    monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv("OPENAI_ORG_ID", "private-org")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "private-project")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private-team\nauthorization: private-login")
+    lm, requests = serve(shout, key_variable=variable)
+    lm.generate(["p"])
+    assert str(requests[0].headers).count("private") == (4 if passed_on else 0)
+    assert passed_on or requests[0].authorization == f"Bearer {KEY}"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ ENCODERS = [*CONTRASTIVE, "epr_plus/encoders"]
 PROMPTS, PREDICTIONS, EVALUATIONS = (
     [f"{name}/{end}" for name in METHODS] for end in ("prompts", "predictions", "evaluation")
 )
-PREDICTIONS.remove("nearest/predictions")
 COSTLY = ["brute_force/prompts", "lm_oracle/prompts", "any_correct_oracle/prompts"]
 ORACLES = ["bm25_oracle/prompts", *COSTLY[1:]]
 BM25 = ["bm25/prompts", "nearest/prompts"]
@@ -81,6 +80,10 @@ CHANGES = {
     "server.timeout": (1, []),
     "server.retries": (1, []),
     "server.max_calls": (1, []),
+    "server.fields": ({"seed": 1}, []),
+    "server.omit_fields": (["temperature"], []),
+    "server.reasoning_tokens": (100, []),
+    "server.revision": ("2", []),
     "registry.method": ("bm25", ["registered_model"]),
     "registry.all_rows": (True, ["registered_model"]),
     "registry.margin": (0.1, ["promotion"]),
@@ -89,7 +92,14 @@ CHANGES = {
 
 # Some settings count only beside others.
 SERVED = {"lm.scoring": "completions:a", "server.url": "http://127.0.0.1:2/v1", "prompt.tokenizer": "lm"}
+CHAT = {"lm.inference": "chat:a", "server.url": "http://127.0.0.1:2/v1"}
+ANSWERED = [*PREDICTIONS, "brute_force/prompts", "promotion"]
 CHANGES_BESIDE = [
+    (CHAT, "server.fields", {"seed": 1}, ANSWERED),
+    (CHAT, "server.omit_fields", ["temperature"], ANSWERED),
+    (CHAT | {"labels.feedback": "answer"}, "server.reasoning_tokens", 100, ["lm_scores", *ANSWERED]),
+    (SERVED, "server.reasoning_tokens", 100, []),
+    (SERVED, "server.revision", "2", [*SCORED, *ANSWERED]),
     (SERVED, "server.url", "http://127.0.0.1:3/v1", [*SCORED, *PREDICTIONS, "brute_force/prompts"]),
     (SERVED, "prompt.tokenizer", OTHER_LM, [*SCORED, *PACKED]),
     (SERVED, "prompt.context_tokens", 999, [*SCORED, *PACKED]),
