@@ -154,6 +154,16 @@ def serve(names: tuple[str, ...], port: int, host: str) -> None:
 
 
 @main.command()
+@click.argument("name")
+@click.argument("folder", type=_FILE)
+def export(name: str, folder: Path) -> None:
+    """Write the champion of the dataset NAME as a folder that pip installs."""
+    from dagster_project.commands.export import export_champion
+
+    export_champion(name, folder)
+
+
+@main.command()
 @click.argument("file", type=_FILE)
 @click.option("--metric", required=True, metavar="em|f1|json|nem|lf_em")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")

@@ -11,7 +11,7 @@ from typing import Any
 from epr_assets import hashing
 from epr_assets.errors import EprError
 
-FORMAT = 1
+FORMAT = 2
 """This is the version of every stored format."""
 
 

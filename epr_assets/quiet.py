@@ -10,6 +10,7 @@ _MLFLOW = {
     # With MLflow's own default, a server that is down takes four minutes to be noticed.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }
+_ONNX_RUNTIME = {"ORT_DISABLE_TELEMETRY": "1"}
 _OTHERS = {"DAGSTER_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error"}
 # In bfloat16 on a CPU, torch keeps a kernel for each shape of product. Ours seldom repeat, and would fill a gigabyte.
 _KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
@@ -19,10 +20,14 @@ def quiet_mlflow() -> None:
     os.environ.update(_MLFLOW | dict(os.environ))
 
 
+def quiet_onnx_runtime() -> None:
+    os.environ.update(_ONNX_RUNTIME | dict(os.environ))
+
+
 def cap_kernel_cache() -> None:
     """Torch reads these at its first product, so this one may follow its import."""
     os.environ.update(_KERNELS | dict(os.environ))
 
 
 def quiet_libraries() -> None:
-    os.environ.update(_MLFLOW | _OTHERS | _KERNELS | dict(os.environ))
+    os.environ.update(_MLFLOW | _ONNX_RUNTIME | _OTHERS | _KERNELS | dict(os.environ))

@@ -4,8 +4,8 @@ import math
 import os
 from typing import TYPE_CHECKING, Self
 
+from epr_assets.encoders.on_torch import AnyRetriever
 from epr_assets.errors import EprError
-from epr_assets.serving.retriever import Retriever
 
 if TYPE_CHECKING:
     from epr_assets.tracking.following import Follower
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _NOTHING_TO_FOLLOW = "A folder or a copy has no alias to follow. Load the retriever from models:/epr-NAME@champion."
 
 
-class PromptRetriever(Retriever):
+class PromptRetriever(AnyRetriever):
     """This chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
 
     _follower: "Follower | None" = None

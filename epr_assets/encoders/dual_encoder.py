@@ -13,12 +13,13 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from epr_assets import files
-from epr_assets.encoders.encoder import Encoder, Ids, Pooling, chunks_by_length
+from epr_assets.encoders.encoder import Encoder, Ids, Pooling, Unpadded, chunks_by_length
 from epr_assets.encoders.pretrained import load_encoder, own_pooling
 from epr_assets.errors import EprError
 from epr_assets.model_files import context_limit, is_causal, load_tokenizer, loading, no_progress_bars, own_prefix
 from epr_assets.progress import progress
 from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import Description, PoolText
 from epr_assets.serving.tokens import Tokens
 
 _WINDOW = 8192
@@ -28,8 +29,9 @@ _OPTIONS_FILE = "encoding.json"
 class DualEncoder(nn.Module):
     """The paper trains two encoders. One reads a query's input, and the other an example's input and output."""
 
-    kind: ClassVar[str] = "dual_encoder"
+    kind: str = "dual_encoder"
     _sides: ClassVar[tuple[str, ...]] = ("input", "prompt")
+    _pool_text: ClassVar[PoolText] = "pair_text"
     _usual_pooling: ClassVar[Pooling] = "cls"
     _unit_length: ClassVar[bool] = False
 
@@ -44,9 +46,9 @@ class DualEncoder(nn.Module):
         tokens.tokenizer.enable_truncation(max_tokens)
         self.eval()
 
-    @staticmethod
-    def pool_text(example: Example) -> str:
-        return example.pair_text
+    @classmethod
+    def pool_text(cls, example: Example) -> str:
+        return str(getattr(example, cls._pool_text))
 
     @classmethod
     def pretrained(cls, name: str, revision: str | None, max_tokens: int, prefix: str | None = None) -> Self:
@@ -87,6 +89,12 @@ class DualEncoder(nn.Module):
         self._tokens.save(folder / "tokenizer.json")
         files.write_json(folder / _OPTIONS_FILE, {"pooling": self.encoders[0].pooling, "prefix": self._prefix})
 
+    def parts(self) -> tuple[Description, Tokenizer, list[nn.Module]]:
+        """Give what an export to ONNX is made of."""
+        graphs = [f"{side}.onnx" for side in self._sides]
+        description = Description(self.kind, graphs, self._pool_text, self._prefix, True, blank="")
+        return description, self._tokens.tokenizer, [Unpadded(encoder) for encoder in self.encoders]
+
     def tokenize(self, texts: Sequence[str]) -> list[Ids]:
         """Return the tokens of each text behind the prefix. A text with no tokens gets one, so that it has a vector."""
         encodings = self._tokens.tokenizer.encode_batch_fast([self._prefix + text for text in texts])
@@ -115,9 +123,10 @@ class SharedEncoder(DualEncoder):
 
     kind = "shared_encoder"
     _sides = ("shared",)
+    _pool_text = "input_text"
     _usual_pooling = "mean"
     _unit_length = True
 
-    @staticmethod
-    def pool_text(example: Example) -> str:
-        return example.input_text
+
+def load_trained(folder: Path) -> DualEncoder:
+    return (SharedEncoder if (folder / "shared").exists() else DualEncoder).load(folder)

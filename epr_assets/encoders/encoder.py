@@ -32,6 +32,9 @@ class Encoder(nn.Module):
         ids = torch.tensor([[*text, *[pad] * (longest - len(text))] for text in texts], device=self.model.device)
         lengths = torch.tensor([len(text) for text in texts], device=ids.device)
         mask = torch.arange(longest, device=ids.device) < lengths[:, None]
+        return self.encode(ids, mask)
+
+    def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
         states: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         pooled = self._pool(states, mask)
         return nn.functional.normalize(pooled.float()) if self._unit_length else pooled
@@ -40,13 +43,24 @@ class Encoder(nn.Module):
         if self.pooling == "cls":
             return states[:, 0]
         if self.pooling == "lasttoken":
-            return states[torch.arange(len(states)), mask.sum(dim=1) - 1]
+            return states[torch.arange(states.shape[0]), mask.sum(dim=1) - 1]
         if self.pooling == "max":
             return states.masked_fill(~mask[..., None], -torch.inf).amax(dim=1)
-        weights = (mask.cumsum(dim=1) * mask if self.pooling == "weightedmean" else mask)[..., None]
+        weights = (mask.long().cumsum(dim=1) * mask if self.pooling == "weightedmean" else mask)[..., None]
         total = (states.float() * weights).sum(dim=1)
         # Dividing first would change how a unit vector rounds, and so the order of near ties in stored indexes.
         return total if self._unit_length else total / weights.sum(dim=1)
+
+
+class Unpadded(nn.Module):
+    """This is an encoder as it is exported: a function from a matrix of token ids to vectors."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.encoder.encode(ids, torch.ones_like(ids).bool())
 
 
 def _copy_tied_weights(_: nn.Module, weights: dict[str, Tensor], *__: object) -> None:

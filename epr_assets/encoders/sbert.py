@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
+from tokenizers import Tokenizer
+from torch import Tensor, nn
 
 from epr_assets.errors import EprError
 from epr_assets.hardware import pick_device
@@ -22,13 +25,14 @@ from epr_assets.model_files import (
 )
 from epr_assets.serving.dense import INDEX_FILE
 from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import Description
 from epr_assets.serving.ranking import Scores
 
 _BLOCK = 64
 
 
 class SentenceEncoder:
-    kind: ClassVar[str] = "sentence_encoder"
+    kind = "sentence_encoder"
 
     def __init__(self, name: str, revision: str | None = None, device: str = "cpu", prefix: str | None = None) -> None:
         """Load a model by its name or folder. `prefix` goes before every text, and None stands for the model's own."""
@@ -94,6 +98,31 @@ class SentenceEncoder:
         for start in range(len(documents), len(vectors), _BLOCK):
             yield from vectors[start : start + _BLOCK] @ vectors[: len(documents)].T
 
+    def parts(self) -> tuple[Description, Tokenizer, list[nn.Module]]:
+        """Give what an export to ONNX is made of."""
+        model: Any = self._model
+        prefix = model.prompts.get(model.default_prompt_name) or ""
+        with self._lock:
+            features = model.preprocess(["a"], prompt=prefix or None)
+            tokenizer = Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
+        # Counting a prompt's tokens sets the tokenizer up anew, so its state after a call cannot be trusted.
+        tokenizer.enable_truncation(min(model.max_seq_length, 1 << 31), direction=model.tokenizer.truncation_side)
+        constants = {name: value for name, value in features.items() if not isinstance(value, Tensor)}
+        description = Description(self.kind, ["shared.onnx"], "input_text", prefix, False, blank=" ")
+        return description, tokenizer, [_Unpadded(model, constants)]
+
     @no_progress_bars()
     def save(self, folder: Path) -> None:
         self._model.save(str(folder), create_model_card=False)
+
+
+class _Unpadded(nn.Module):
+    """This is all of a model's modules as they are exported: a function from a matrix of token ids to vectors."""
+
+    def __init__(self, model: SentenceTransformer, constants: dict[str, object]) -> None:
+        super().__init__()
+        self.model, self._constants = model, constants
+
+    def forward(self, ids: Tensor) -> Tensor:
+        features = self.model({"input_ids": ids, "attention_mask": torch.ones_like(ids), **self._constants})
+        return nn.functional.normalize(features["sentence_embedding"][:, : self.model.truncate_dim])

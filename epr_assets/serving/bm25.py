@@ -1,89 +1,98 @@
-"""Okapi BM25 takes its statistics from rank-bm25, and is scored as matrix products over blocks of queries."""
+"""Okapi BM25 gives the scores of rank-bm25, with NumPy alone: a query adds up the weights of its words."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
-from rank_bm25 import BM25Okapi
+from numpy.typing import NDArray
 
 from epr_assets.serving.ranking import Scores
 from epr_assets.serving.words import split_words
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-_BLOCK_CELLS = 1 << 20
+_K1, _B, _EPSILON = 1.5, 0.75, 0.25
 _FREQUENT_SHARE = 0.05
 _MAX_DENSE_CELLS = 1 << 24
 
 
 class BM25:
     def __init__(self, documents: Sequence[str], lowercase: bool = True, positive_weights: bool = False) -> None:
-        """On a small vocabulary, rank-bm25 gives common words a weight of zero or less, which ranks matches last.
+        """On a small vocabulary, Okapi BM25 gives common words a weight of zero or less, which ranks matches last.
 
         With `positive_weights`, those words get a small positive weight, and all others keep theirs.
         """
-        self._lowercase = lowercase
-        okapi = _statistics(documents, lowercase)
-        self._terms = {term: column for column, term in enumerate(okapi.idf)}
-        weights = self._counts(okapi.doc_freqs)
-        lengths = np.repeat(okapi.doc_len, np.diff(weights.indptr))
-        damping = okapi.k1 * (1 - okapi.b + okapi.b * lengths / okapi.avgdl)
-        idf = np.array(list(okapi.idf.values()))
+        self._lowercase, self._size = lowercase, len(documents)
+        words = [_document_words(document, lowercase) for document in documents]
+        self._terms = {word: term for term, word in enumerate(dict.fromkeys(chain.from_iterable(words)))}
+        lengths = np.array([len(each) for each in words])
+        self._mean_length = int(lengths.sum()) / self._size
+
+        # A posting is a term in a document. They are sorted by term, and those of one term begin at its start.
+        spoken = np.fromiter(map(self._terms.__getitem__, chain.from_iterable(words)), np.int64)
+        postings, counts = np.unique(spoken * self._size + np.arange(self._size).repeat(lengths), return_counts=True)
+        terms, self._documents = np.divmod(postings, self._size)
+        holders = np.bincount(terms)
+        self._starts: list[int] = [0, *np.cumsum(holders).tolist()]
+
+        self._idf = _idf(holders.tolist(), self._size)
         if positive_weights:
-            holders = np.bincount(weights.indices, minlength=len(idf))
-            idf = np.where(idf > 0, idf, okapi.epsilon * np.log((len(documents) + 1) / (holders + 0.5)))
-        self._idf, self._shape = idf, (okapi.k1, okapi.b, okapi.avgdl, len(documents))
-        weights.data = idf[weights.indices] * weights.data * (okapi.k1 + 1) / (weights.data + damping)
+            self._idf = np.where(self._idf > 0, self._idf, _EPSILON * np.log((self._size + 1) / (holders + 0.5)))
+        self._weights = self._weight(self._idf[terms], counts, lengths[self._documents])
 
         # Adding a dense row costs far less for each document than adding a sparse one, so frequent terms get one.
-        by_term = weights.T.tocsr()
-        frequency = np.diff(by_term.indptr)
-        commonest = np.argsort(-frequency, kind="stable")
-        dense_rows = min(int((frequency > _FREQUENT_SHARE * len(documents)).sum()), _MAX_DENSE_CELLS // len(documents))
-        self._frequent, self._rare = commonest[:dense_rows], commonest[dense_rows:]
-        self._dense, self._sparse = by_term[self._frequent].toarray(), by_term[self._rare]
+        frequent = min(int((holders > _FREQUENT_SHARE * self._size).sum()), _MAX_DENSE_CELLS // self._size)
+        self._dense = {term: self._sum({term: 1}) for term in np.argsort(-holders, kind="stable")[:frequent].tolist()}
 
     def scores(self, queries: Sequence[str]) -> Iterator[Scores]:
-        """Give each query's score for every document. Only one small block of queries is held at a time."""
-        counts = self._counts([Counter(_words(query, self._lowercase)) for query in queries])
-        frequent, rare = counts[:, self._frequent], counts[:, self._rare]
-        step = max(1, _BLOCK_CELLS // self._dense.shape[1])
-        for start in range(0, len(queries), step):
-            block = frequent[start : start + step] @ self._dense
-            extra = (rare[start : start + step] @ self._sparse).tocoo()
-            block[extra.row, extra.col] += extra.data
-            yield from block
+        """Give each query's score for every document. The order of the sums settles near ties in stored results."""
+        for query in queries:
+            counts = {self._terms[word]: count for word, count in self.count(query).items() if word in self._terms}
+            row = np.zeros(self._size)
+            for term, count in counts.items():
+                if term in self._dense:
+                    row += self._dense[term] if count == 1 else count * self._dense[term]
+            if rare := {term: count for term, count in counts.items() if term not in self._dense}:
+                row += self._sum(rare)
+            yield row
 
     def count(self, text: str) -> Counter[str]:
         return Counter(_words(text, self._lowercase))
 
     def weigh(self, document: str) -> dict[str, float]:
         """Give each word of a further document its weight under today's statistics. A new word counts as very rare."""
-        (k1, b, mean_length, size), counts = self._shape, self.count(document)
-        damping = k1 * (1 - b + b * counts.total() / mean_length)
-        idf = {word: self._idf[self._terms[word]] if word in self._terms else np.log1p(size / 1.5) for word in counts}
-        return {word: float(idf[word] * count * (k1 + 1) / (count + damping)) for word, count in counts.items()}
+        counts, rarest = self.count(document), np.log1p(self._size / 1.5)
+        idf = np.array([self._idf[self._terms[word]] if word in self._terms else rarest for word in counts])
+        weights = self._weight(idf, np.array(list(counts.values())), np.array(counts.total()))
+        return dict(zip(counts, weights.tolist(), strict=True))
 
-    def _counts(self, bags: Sequence[Mapping[str, int]]) -> "csr_array":
-        from scipy.sparse import csr_array
+    def _weight(self, idf: Scores, counts: NDArray[np.intp], lengths: NDArray[np.intp]) -> Scores:
+        return idf * counts * (_K1 + 1) / (counts + _K1 * (1 - _B + _B * lengths / self._mean_length))
 
-        known = [[term for term in bag if term in self._terms] for bag in bags]
-        columns = [self._terms[term] for terms in known for term in terms]
-        counts = [bag[term] for bag, terms in zip(bags, known, strict=True) for term in terms]
-        starts = np.cumsum([0, *map(len, known)])
-        return csr_array((np.array(counts, dtype=float), columns, starts), shape=(len(bags), len(self._terms)))
+    def _sum(self, counts: dict[int, int]) -> Scores:
+        """Add up, for every document, the weights of these terms times their counts."""
+        spans = [(slice(self._starts[term], self._starts[term + 1]), count) for term, count in counts.items()]
+        documents = np.concatenate([self._documents[span] for span, _ in spans])
+        weights = np.concatenate([count * self._weights[span] for span, count in spans])
+        return np.asarray(np.bincount(documents, weights, self._size), dtype=np.float64)
 
 
 def all_weights_are_positive(documents: Sequence[str], lowercase: bool) -> bool:
     """Tell whether these documents score the same with `positive_weights` as without."""
-    return bool(min(_statistics(documents, lowercase).idf.values()) > 0)
+    holders = Counter(word for document in documents for word in dict.fromkeys(_document_words(document, lowercase)))
+    return bool(_idf(list(holders.values()), len(documents)).min() > 0)
 
 
-def _statistics(documents: Sequence[str], lowercase: bool) -> BM25Okapi:
-    # rank-bm25 divides by the size of its vocabulary, which must therefore not be empty.
-    return BM25Okapi([_words(document, lowercase) or [""] for document in documents])
+def _idf(holders: Sequence[int], size: int) -> Scores:
+    """A word that more than half of the documents hold gets a share of the mean, in place of a negative value."""
+    # NumPy's own log and sum round otherwise, and differently on different processors.
+    idf = np.array([math.log(size - count + 0.5) - math.log(count + 0.5) for count in holders])
+    return np.where(idf < 0, _EPSILON * (np.cumsum(idf)[-1] / len(idf)), idf)
+
+
+def _document_words(document: str, lowercase: bool) -> list[str]:
+    # The mean length is a divisor, so no document is empty.
+    return _words(document, lowercase) or [""]
 
 
 def _words(text: str, lowercase: bool) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Protocol, Self
+from typing import Protocol, Self
 
 import faiss
 import numpy as np
@@ -18,7 +18,7 @@ INDEX_FILE = "index.faiss"
 
 
 class Embedder(Protocol):
-    kind: ClassVar[str]
+    kind: str
 
     def embed_queries(self, queries: Sequence[Example]) -> NDArray[np.float32]: ...
     def embed_pool(self, examples: Sequence[Example]) -> NDArray[np.float32]: ...

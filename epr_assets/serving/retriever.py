@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, Unpack
+from typing import ClassVar, Self, Unpack
 
 from epr_assets.serving.arguments import (
     BatchOptions,
@@ -22,8 +22,9 @@ from epr_assets.serving.arguments import (
 from epr_assets.serving.calls import Tool
 from epr_assets.serving.edits import EditedPool, Removal
 from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import OnnxEncoder
 from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import read_retriever, read_version, write_retriever
+from epr_assets.serving.saved import ReadEncoder, read_retriever, read_version, write_retriever
 from epr_assets.serving.searcher import Searcher
 from epr_assets.serving.state import State
 from epr_assets.serving.turns import Message
@@ -40,6 +41,8 @@ class ScoredExample:
 
 class Retriever:
     """This is all of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
+
+    _read_encoder: ClassVar[ReadEncoder] = OnnxEncoder
 
     def __init__(self, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
         self._state, self._editing = State(EditedPool(searcher), packer, version), threading.Lock()
@@ -62,7 +65,7 @@ class Retriever:
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """Read the retriever in a folder that `save` wrote."""
         folder = Path(source).expanduser()
-        return cls(*read_retriever(folder), read_version(folder))
+        return cls(*read_retriever(folder, cls._read_encoder), read_version(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder holds all that is needed: it loads on another machine, with no network."""

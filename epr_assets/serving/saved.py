@@ -1,18 +1,27 @@
 """A retriever is saved as a folder, which holds all that it needs and the checksums of its files."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example, read_examples, write_examples
+from epr_assets.serving.example import Example, read_examples
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.searcher import Searcher
 from epr_assets.serving.template import Template
 from epr_assets.serving.tokens import Tokens
 
+if TYPE_CHECKING:
+    from epr_assets.serving.dense import Embedder
+
+ReadEncoder = Callable[[Path], "Embedder"]
+
 MANIFEST = "retriever.json"
-_ENTRIES = {MANIFEST, "pool.parquet", "tokenizer.json", "index.faiss", "encoders"}
+ENCODERS = "encoders"
+_POOL, _POOL_OF_FORMAT_1 = "pool.json", "pool.parquet"
+_ENTRIES = {MANIFEST, _POOL, _POOL_OF_FORMAT_1, "tokenizer.json", "index.faiss", ENCODERS}
+_COLUMNS = ("input", "output", "context", "occurrence", "scope")
 _LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat", "suggested_min_score", "selection")
 
 
@@ -23,7 +32,7 @@ def write_retriever(folder: Path, searcher: Searcher, packer: Packer, version: i
             raise EprError(f"{folder} holds something other than a retriever. Save to a new or empty folder.")
     with files.replacing(folder.resolve()) as draft:
         draft.mkdir()
-        write_examples(draft / "pool.parquet", searcher.pool)
+        files.write_json(draft / _POOL, {name: [getattr(one, name) for one in searcher.pool] for name in _COLUMNS})
         packer.tokens.save(draft / "tokenizer.json")
         manifest = {
             "searcher": {"kind": searcher.kind} | searcher.save(draft),
@@ -41,7 +50,7 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
+def read_retriever(folder: Path, read_encoder: ReadEncoder) -> tuple[Searcher, Packer]:
     try:
         manifest = files.read_json(folder / MANIFEST)
     except (OSError, ValueError) as error:
@@ -51,7 +60,14 @@ def read_retriever(folder: Path) -> tuple[Searcher, Packer]:
     if damaged := files.first_damaged(folder, manifest["checksums"]):
         raise EprError(f"{damaged} is missing or damaged. Copy or save the retriever again.")
     packer = Packer(Template(**manifest["template"]), Tokens.from_file(folder / "tokenizer.json"), **manifest["limits"])
-    return _read_searcher(folder, read_examples(folder / "pool.parquet"), manifest["searcher"]), packer
+    return _read_searcher(folder, read_pool(folder), manifest["searcher"], read_encoder), packer
+
+
+def read_pool(folder: Path) -> list[Example]:
+    if not (folder / _POOL).exists():
+        return read_examples(folder / _POOL_OF_FORMAT_1)
+    columns = files.read_json(folder / _POOL)
+    return list(map(Example, *(columns[name] for name in _COLUMNS)))
 
 
 def read_version(folder: Path) -> int | None:
@@ -60,19 +76,14 @@ def read_version(folder: Path) -> int | None:
     return version
 
 
-def _read_searcher(folder: Path, pool: list[Example], description: dict[str, Any]) -> Searcher:
-    # Each kind imports only what it needs: a BM25 retriever loads without torch.
+def _read_searcher(
+    folder: Path, pool: list[Example], description: dict[str, Any], read_encoder: ReadEncoder
+) -> Searcher:
+    # A BM25 retriever loads without FAISS.
     if description["kind"] == "bm25":
         from epr_assets.serving.lexical import LexicalSearcher
 
         return LexicalSearcher(pool, description["lowercase"], description.get("positive_weights", False))
     from epr_assets.serving.dense import DenseSearcher, read_index
 
-    if description["kind"] == "sentence_encoder":
-        from epr_assets.encoders.sbert import SentenceEncoder
-
-        return DenseSearcher(pool, SentenceEncoder(str(folder / "encoders")), read_index(folder))
-    from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
-
-    architecture = SharedEncoder if description["kind"] == SharedEncoder.kind else DualEncoder
-    return DenseSearcher(pool, architecture.load(folder / "encoders"), read_index(folder))
+    return DenseSearcher(pool, read_encoder(folder / ENCODERS), read_index(folder))

@@ -38,10 +38,9 @@ class Encoders(Artifact):
     key = "{method}/encoders"
 
     def load(self, device: str) -> "DualEncoder":
-        from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
+        from epr_assets.encoders.dual_encoder import load_trained
 
-        architecture = SharedEncoder if (self.path / "shared").exists() else DualEncoder
-        return architecture.load(self.path).to(pick_device(device))
+        return load_trained(self.path).to(pick_device(device))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,21 @@
-"""`faiss_index` encodes the pool, with a trained encoder or with a sentence encoder as it comes."""
+"""`faiss_index` encodes the pool, with a trained encoder or with a sentence encoder as it comes.
 
-from collections.abc import Sequence
+Beside the index it keeps the encoder as that is served, so that evaluation runs what an application will run.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from epr_assets import files
+from epr_assets.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.labelling.similarity import SentenceModel, load_sentence_encoder
+from epr_assets.locks import locked
 from epr_assets.methods.method import SearchRanker
 from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import is_onnx
+from epr_assets.serving.saved import ENCODERS
 from epr_assets.serving.searcher import Searcher
 from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.examples import Examples
@@ -16,16 +24,22 @@ from epr_assets.store.artifact import Artifact, Summary
 from epr_assets.training.settings import DeviceSettings
 
 if TYPE_CHECKING:
-    from epr_assets.serving.dense import Embedder
+    from epr_assets.encoders.to_onnx import Exportable
 
 
 class FaissIndex(Artifact):
     key = "{method}/faiss_index"
 
-    def searcher(self, pool: Sequence[Example], encoder: "Embedder") -> Searcher:
+    def searcher(self, pool: Sequence[Example], load: Callable[[], "Exportable"]) -> Searcher:
+        """Search with the encoder as it is served. An index in format 1 has none, and gains one from `load`."""
         from epr_assets.serving.dense import DenseSearcher, read_index
 
-        return DenseSearcher(pool, encoder, read_index(self.path))
+        if not (served := self.path / ENCODERS).exists():
+            with locked(served.with_suffix(".lock"), "another run to export the encoder"):
+                if not served.exists():
+                    with files.replacing(served) as draft:
+                        OnTorch(load()).save(draft)
+        return DenseSearcher(pool, read_encoder(served), read_index(self.path))
 
 
 @step(FaissIndex, uses_models=True)
@@ -44,10 +58,9 @@ def pretrained_index(folder: Path, examples: Examples, model: SentenceModel, pla
 class TrainedSearch(SearchRanker):
     index: FaissIndex
     encoders: Encoders
-    place: DeviceSettings
 
     def searcher(self, pool: Sequence[Example]) -> Searcher:
-        return self.index.searcher(pool, self.encoders.load(self.place.device))
+        return self.index.searcher(pool, lambda: self.encoders.load("cpu"))
 
 
 @dataclass(frozen=True)
@@ -55,15 +68,15 @@ class PretrainedSearch(SearchRanker):
     """Queries are encoded by the model that the index's manifest names."""
 
     index: FaissIndex
-    place: DeviceSettings
 
     def searcher(self, pool: Sequence[Example]) -> Searcher:
-        return self.index.searcher(pool, load_sentence_encoder(self.index.manifest.reads, self.place.device))
+        return self.index.searcher(pool, lambda: load_sentence_encoder(self.index.manifest.reads, "cpu"))
 
 
-def _write_index(folder: Path, pool: Sequence[Example], encoder: "Embedder") -> Summary:
+def _write_index(folder: Path, pool: Sequence[Example], encoder: "Exportable") -> Summary:
     from epr_assets.serving.dense import DenseSearcher, read_index
 
-    DenseSearcher.build(pool, encoder).save_index(folder)
+    DenseSearcher.build(pool, OnTorch(encoder)).save(folder)
     index = read_index(folder)
-    return Summary(values={"vectors": int(index.ntotal), "dimensions": int(index.d)})
+    runtime = "ONNX Runtime" if is_onnx(folder / ENCODERS) else "torch"
+    return Summary(values={"vectors": int(index.ntotal), "dimensions": int(index.d), "served_by": runtime})

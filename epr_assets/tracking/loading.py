@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from epr_assets.encoders.on_torch import read_encoder
 from epr_assets.errors import EprError
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.saved import is_whole, read_retriever
@@ -37,7 +38,7 @@ def load_version(server: TrackingServer, found: "ModelVersion") -> tuple[Searche
                 f"The files of models:/{found.name}/{found.version} are missing or damaged. "
                 "`epr run` registers it again."
             )
-        return read_retriever(folder)
+        return read_retriever(folder, read_encoder)
 
 
 def resolve(client: "MlflowClient", reference: str) -> "ModelVersion | None":

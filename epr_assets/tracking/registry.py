@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets.locks import locked
-from epr_assets.serving.example import Example, read_examples
+from epr_assets.serving.example import Example
 from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import is_whole, write_retriever
+from epr_assets.serving.saved import is_whole, read_pool, write_retriever
 from epr_assets.serving.searcher import Searcher
 from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve
 from epr_assets.tracking.model import save_model
@@ -86,7 +86,7 @@ class Registry:
     def rows(self, version: int) -> list[Example]:
         """Give all rows that a whole version serves, without loading its encoder."""
         with downloaded(self._server, self._get(version)) as folder:
-            return read_examples(folder / "pool.parquet")
+            return read_pool(folder)
 
     def load(self, version: int) -> Model:
         found = find_version(self._server, self.uri(version))
@@ -163,7 +163,7 @@ def _log_model(client: "MlflowClient", run_id: str, model: Model) -> tuple[str, 
     searcher = model.searcher.over([*model.searcher.pool, *model.set_aside]) if model.set_aside else model.searcher
     with tempfile.TemporaryDirectory() as scratch:
         write_retriever(Path(scratch, "retriever"), searcher, model.packer)
-        save_model(Path(scratch, "model"), Path(scratch, "retriever"), searcher.kind)
+        save_model(Path(scratch, "model"), Path(scratch, "retriever"))
         logged = client.create_logged_model(client.get_run(run_id).info.experiment_id, "retriever", run_id)
         client.log_model_artifacts(logged.model_id, str(Path(scratch, "model")))
     client.finalize_logged_model(logged.model_id, "READY")

@@ -209,7 +209,7 @@ def model_folder(client):
         lambda client: client.delete_registered_model("epr-own"),
         lambda client: client.delete_registered_model_alias("epr-own", "champion"),
         lambda client: shutil.rmtree(model_folder(client)),
-        lambda client: (model_folder(client) / "data/retriever/pool.parquet").write_text("cut"),
+        lambda client: (model_folder(client) / "data/retriever/pool.json").write_text("cut"),
     ],
     ids=["version", "model", "alias", "all files", "one file"],
 )

@@ -27,8 +27,16 @@ def test_scores_are_those_of_rank_bm25(documents, queries):
     assert_equals_rank_bm25(documents, queries)
 
 
-def test_scores_are_those_of_rank_bm25_across_blocks_with_rare_and_frequent_terms(monkeypatch):
-    monkeypatch.setattr(bm25, "_BLOCK_CELLS", 2000)
+@given(st.lists(sentences | st.just(""), min_size=1, max_size=40), st.sampled_from("abcdefgh"))
+def test_a_words_weight_is_rank_bm25s_idf_to_the_last_bit_so_that_stored_orders_stand(documents, word):
+    okapi = BM25Okapi([split_words(document) or [""] for document in documents])
+    counts = np.array([found.get(word, 0) for found in okapi.doc_freqs])
+    damping = okapi.k1 * (1 - okapi.b + okapi.b * np.array(okapi.doc_len) / okapi.avgdl)
+    expected = okapi.idf.get(word, 0) * counts * (okapi.k1 + 1) / (counts + damping)
+    assert np.array_equal(next(bm25.BM25(documents).scores([word])), expected)
+
+
+def test_scores_are_those_of_rank_bm25_with_rare_and_frequent_terms():
     texts = [example.pair_text for example in generate("train", 300)]
     assert_equals_rank_bm25(texts, texts[:20])
 

@@ -9,13 +9,17 @@ import pytest
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+from sentence_transformers.sentence_transformer.modules import Dense, Pooling, Transformer
 
+from epr_assets.data.demo import generate
 from epr_assets.data.label import Label
+from epr_assets.encoders import on_torch
 from epr_assets.encoders.dual_encoder import DualEncoder, SharedEncoder
+from epr_assets.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.encoders.sbert import SentenceEncoder
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import OnnxEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.settings import Schedule, TrainingSettings
 from epr_assets.training.triples import Triples
@@ -135,6 +139,65 @@ def test_a_retriever_saved_without_a_prefix_gains_none(checkpoints, tmp_path):
     own = published(checkpoints["bert"], tmp_path / "encoders", prompts=PROMPTS)
     (tmp_path / "index.faiss").touch()
     assert_encodes_as(SentenceEncoder(str(tmp_path / "encoders")), own.encode(TEXTS, normalize_embeddings=True))
+
+
+def assert_is_served_alike(model, folder, runtime=OnnxEncoder):
+    OnTorch(model).save(folder)
+    served = read_encoder(folder)
+    assert runtime is OnTorch or len({path.stat().st_mode for path in folder.iterdir()}) == 1
+    shutil.rmtree(folder)
+    assert (type(served), served.kind) == (runtime, model.kind)
+    texts = [*QUERIES, *generate("dev", 10), Example("", "x"), Example("[SEP] Wake " * 300, "x", "a context")]
+    for side in ("embed_queries", "embed_pool"):
+        np.testing.assert_allclose(getattr(served, side)(texts), getattr(model, side)(texts), atol=1e-4)
+    return served
+
+
+@pytest.mark.parametrize(
+    ("kind", "base", "pooling"),
+    [
+        (DualEncoder, "bert", "cls"),
+        (DualEncoder, "gpt2", "weightedmean"),
+        (SharedEncoder, "bert", "mean"),
+        (SharedEncoder, "gpt2", "lasttoken"),
+        (SharedEncoder, "t5", "max"),
+        (SentenceEncoder, "bert", "mean"),
+        (SentenceEncoder, "gpt2", "lasttoken"),
+    ],
+)
+def test_onnx_runtime_gives_torchs_vectors_and_outlives_its_folder(checkpoints, tmp_path, kind, base, pooling):
+    published(checkpoints[base], tmp_path / "own", pooling, prompts=PROMPTS)
+    model = encoder(kind, tmp_path / "own")
+    if kind is DualEncoder:
+        torch.nn.init.normal_(model.encoders[1].model.get_input_embeddings().weight)
+    assert_is_served_alike(model, tmp_path / "served").save(tmp_path / "again")
+    np.testing.assert_allclose(
+        OnnxEncoder(tmp_path / "again").embed_pool(QUERIES), model.embed_pool(QUERIES), atol=1e-4
+    )
+
+
+def test_a_sentence_encoders_further_modules_and_its_unpooled_prompt_are_exported(checkpoints, tmp_path):
+    modules = [Transformer(checkpoints["bert"]), Pooling(32, "mean", include_prompt=False), Dense(32, 8)]
+    SentenceTransformer(modules=modules, prompts=PROMPTS).save(str(tmp_path / "own"), create_model_card=False)
+    assert_is_served_alike(encoder(SentenceEncoder, tmp_path / "own"), tmp_path / "served")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda states: states + torch.special.bessel_j0(states), "bessel_j0"),
+        (lambda states: states if states.shape[1] < 20 else -states, "other vectors"),
+    ],
+    ids=["an operator that ONNX lacks", "a branch that the trace misses"],
+)
+def test_an_encoder_that_cannot_be_exported_stays_on_torch_and_says_so(
+    checkpoints, tmp_path, monkeypatch, fault, cause
+):
+    layer, warned = transformers.models.bert.modeling_bert.BertOutput, []
+    monkeypatch.setattr(layer, "forward", lambda *given, forward=layer.forward: fault(forward(*given)))
+    monkeypatch.setattr(on_torch.log, "warning", lambda message, *values: warned.append(message % values))
+    assert_is_served_alike(encoder(SharedEncoder, checkpoints["bert"]), tmp_path / "served", OnTorch)
+    assert ["stays on torch" in line and cause in line for line in warned] == [True]
 
 
 @pytest.mark.parametrize("kind", [DualEncoder, SharedEncoder, SentenceEncoder])

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from epr_assets import EprError, PromptRetriever
+from epr_assets.serving.dense import DenseSearcher
+from tests.servers import ROOT
 from tests.workspace import demo_rows
 
 CHAMPION = "models:/epr-demo@champion"
@@ -29,6 +31,16 @@ def test_a_registered_and_a_saved_retriever_make_the_prompts_that_were_evaluated
     assert [registered.prompt(text) for text in inputs] == evaluated
     assert PromptRetriever.load(tmp_path / "saved").prompt_batch(inputs) == evaluated
     assert pickle.loads(pickle.dumps(registered)).prompt_batch(inputs) == evaluated
+
+
+def test_the_hits_that_are_served_are_those_of_torch(finished, retriever):
+    run = finished.pipeline()
+    assert run.artifact("epr/faiss_index").summary.values["served_by"] == "ONNX Runtime"
+    on_torch = DenseSearcher.build(run.artifact("examples").pool, run.artifact("epr/encoders").load("cpu"))
+    for query in run.artifact("evaluation_set").examples:
+        served, expected = retriever.select(query.input), on_torch.top(query.as_query(), 8)
+        assert [hit.input for hit in served] == [hit.input for hit in expected]
+        assert [hit.score for hit in served] == pytest.approx([hit.score for hit in expected], abs=1e-3)
 
 
 def test_select_is_best_first_and_prompts_are_best_last(retriever):
@@ -56,9 +68,7 @@ def test_examples_added_from_many_threads_are_all_found_and_saved(retriever, tmp
 
 def test_an_added_example_scores_as_it_would_in_a_fresh_index(finished):
     run = finished.pipeline()
-    searcher = run.artifact("epr/faiss_index").searcher(
-        run.artifact("examples").pool, run.artifact("epr/encoders").load("cpu")
-    )
+    searcher = run.artifact("epr/faiss_index").searcher(run.artifact("examples").pool, load=None)
     grown = searcher.over(run.artifact("examples").pool[:50]).over(run.artifact("examples").pool)
     expected = dict(searcher.search(run.artifact("examples").holdout[:1], 1000)[0])
     assert dict(grown.search(run.artifact("examples").holdout[:1], 1000)[0]) == pytest.approx(expected, abs=1e-3)
@@ -87,26 +97,37 @@ def test_a_damaged_or_newer_folder_is_refused_by_name(retriever, tmp_path):
     (tmp_path / "saved/index.faiss").write_bytes(b"cut")
     with pytest.raises(EprError, match=r"index\.faiss is missing or damaged"):
         PromptRetriever.load(tmp_path / "saved")
-    (tmp_path / "saved/retriever.json").write_text('{"format": 2}')
-    with pytest.raises(EprError, match=r"retriever\.json has format 2"):
+    (tmp_path / "saved/retriever.json").write_text('{"format": 3}')
+    with pytest.raises(EprError, match=r"retriever\.json has format 3"):
         PromptRetriever.load(tmp_path / "saved")
 
 
-def test_a_moved_folder_needs_no_network_home_dagster_or_lm(retriever, tmp_path):
+@pytest.mark.parametrize(("name", "libraries"), [("retriever", {"faiss", "onnxruntime"}), ("lexical", set())])
+def test_a_moved_folder_needs_no_network_no_home_and_only_the_light_libraries(request, tmp_path, name, libraries):
+    retriever = request.getfixturevalue(name)
     retriever.save(tmp_path / "saved")
     shutil.move(tmp_path / "saved", tmp_path / "moved")
-    program = (
-        "import json, sys; from epr_assets import PromptRetriever;"
-        "print(json.dumps([PromptRetriever.load('moved').prompt('lock the shed'), list(sys.modules)]))"
-    )
-    environment = {"HF_HUB_OFFLINE": "1", "HOME": str(tmp_path)}
+    program = f"""
+import json, pickle, sys
+sys.path.insert(0, {str(ROOT)!r})
+before = set(sys.modules)
+from epr_assets import PromptRetriever
+retriever = PromptRetriever.load("moved")
+prompt = retriever.prompt("lock the shed")
+retriever.add("a", "b"), retriever.messages("a"), retriever.select("a"), retriever.remove("a")
+pickle.loads(pickle.dumps(retriever))
+installed = [name for name in set(sys.modules) - before if "site-packages" in str(sys.modules[name])]
+print(json.dumps([prompt, installed]))
+"""
     done = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, check=True
+        [sys.executable, "-c", program], cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, check=True
     )
     prompt, modules = json.loads(done.stdout)
     assert prompt == retriever.prompt("lock the shed")
-    assert not {"dagster", "mlflow", "epr_assets.lm", "epr_assets.training"} & set(modules)
-    assert not (tmp_path / ".epr").exists()
+    # FAISS itself imports packaging.
+    imported = {module.partition(".")[0] for module in modules} - {"packaging", "regex"}
+    assert imported == {"numpy", "tokenizers", *libraries}
+    assert [path.name for path in tmp_path.iterdir()] == ["moved"]
 
 
 BRACES = ("remove {all} logs", "find . -name '*.log' -exec rm {} \\;")

@@ -17,6 +17,11 @@ from epr_assets.config.project import Project
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.report.contents import collect
+from epr_assets.serving.example import Example
+from epr_assets.serving.retriever import Retriever
+from epr_assets.steps.encoders import Encoders
+from epr_assets.steps.examples import Examples
+from epr_assets.steps.index import FaissIndex
 from epr_assets.store.store import Store
 
 
@@ -29,8 +34,24 @@ def expected(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["epr", "bm25", "sbert"])
-def test_a_saved_retriever_makes_the_prompt_that_it_made(expected, method):
-    assert PromptRetriever.load(f"saved-{method}").prompt("lock the shed") == expected["prompts"][method]
+def test_a_saved_retriever_makes_the_prompt_that_it_made_also_once_saved_in_todays_format(expected, method):
+    retriever = PromptRetriever.load(folder := Path(f"saved-{method}"))
+    retriever.save(folder)
+    assert not [path for path in folder.rglob("*") if path.suffix in (".parquet", ".safetensors")]
+    for each in (retriever, Retriever.load(folder)):
+        assert each.prompt("lock the shed") == expected["prompts"][method]
+
+
+def test_its_index_is_searched_without_training_and_its_encoder_is_exported_once(expected):
+    def stored(kind):
+        (found,) = Store(Home.from_environment().artifacts).stored("own", kind.key.format(method="epr"))
+        return kind(found.path, found.manifest)
+
+    index, encoders, pool = stored(FaissIndex), stored(Encoders), stored(Examples).pool
+    saved = [hit.input for hit in PromptRetriever.load("saved-epr").select("lock the shed")]
+    for load in (lambda: encoders.load("cpu"), None):
+        assert [hit.input for hit in index.searcher(pool, load).top(Example("lock the shed"), 8)] == saved
+    assert index.is_whole()
 
 
 def test_a_home_opens_whole_and_reports_its_results(expected):
