@@ -1,6 +1,6 @@
 """`python -m benchmarks.to_gguf MODEL FILE` writes a checkpoint for llama.cpp, so that both sides run the same weights.
 
-It knows the Llama architecture with SmolLM2's kind of tokenizer, and refuses anything else.
+It knows the Llama architecture, and a byte-level tokenizer that splits text as SmolLM2's does.
 """
 
 import json

@@ -74,7 +74,7 @@ class ServerClient:
         # The client's own method for completions is deprecated, but it is the only API that reads a plain prompt.
         path = "/chat/completions" if api == "chat" else "/completions"
         try:
-            return Reply.model_validate_json(self._post(path, body))
+            return Reply.model_validate_json(text := self._post(path, body))
         except openai.APIStatusError as error:
             failure = self._explain_status(error)
         except openai.APITimeoutError:
@@ -88,7 +88,7 @@ class ServerClient:
             )
         except ValidationError:
             failure = EprError(
-                f"The server at {self.url} sent something other than a completion. "
+                f"The server at {self.url} sent something other than a completion: {self._quote(text)}\n"
                 "Check its log, and that server.url is the root of its OpenAI-compatible API, which often ends in /v1."
             )
         # Raised out here, it has no context: the errors above hold the request's headers and the server's words.

@@ -92,7 +92,7 @@ def chat_answer(reply: Reply, prompt: Prompt, stop: str, tools: Sequence[Tool]) 
     if choice.filtered or turn.refusal or choice.finish_reason == "refusal":
         return Faulty.of("filtered" if choice.filtered else "refused")
     if turn.functions:
-        calls = calls_text(map(dict, turn.functions))
+        calls = calls_text(function.model_dump() for function in turn.functions)
         return Faulty.of("cut_off", calls) if out_of_room else calls
     text = turn.text or ""
     if written := _calls_written(text, tools):

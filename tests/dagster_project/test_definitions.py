@@ -117,7 +117,7 @@ def test_the_launchpad_knows_each_settings_type_and_description(workspace):
     [
         ({}, 8),
         ({"evaluation.size": 3, "training.learning_rate": "1e-4", "lm.inference": None}, 3),
-        ({"evaluation": {"size": 4}}, 4),
+        ({"evaluation": {"size": 4}, "server.fields": {"kwargs": {"think": False}}, "server.revision": "2"}, 4),
     ],
 )
 def test_the_launchpad_takes_a_key_dotted_or_nested(workspace, settings, size):

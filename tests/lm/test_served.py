@@ -88,7 +88,7 @@ def test_a_chat_answer_starts_at_its_first_word(serve, content, stop, expected):
     [
         ("chat", answer("half", "abort"), "broke off"),
         ("chat", Response({"choices": []}), "other than a completion"),
-        ("chat", Response({"error": "overloaded"}), "other than a completion"),
+        ("chat", Response({"error": "overloaded"}), "other than a completion.*overloaded"),
         ("chat", Response("<html>"), "other than a completion"),
         ("chat", fault(400, "'temperature' does not support 0"), r'server.omit_fields = \["temperature"'),
         ("chat", fault(400, "request (5031 tokens) exceeds the available context size"), "Lower prompt.context_tokens"),
