@@ -1,5 +1,6 @@
 """`epr add` tells what it found in a dataset's files, so that the user can check how they were read."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,6 +11,7 @@ from epr_assets.serving.calls import read_calls
 from epr_assets.serving.template import Template
 
 OPENAI_MAX_TOOLS = 128
+OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def describe(
@@ -69,6 +71,8 @@ def _tools(dataset: OwnDataset, splits: Sequence[Split]) -> Iterator[str]:
     if len(tools) > OPENAI_MAX_TOOLS:
         yield f"OpenAI's API takes at most {OPENAI_MAX_TOOLS} tools. Choose some with --tools FILE."
     defined = {tool["function"]["name"] for tool in tools}
+    if odd := sorted(name for name in defined if not OPENAI_NAME.fullmatch(name)):
+        yield f"OpenAI's API takes names of up to 64 letters, digits, '_' and '-', so it would refuse {listed(odd)}."
     outputs = (example.output for split in splits for example in dataset.file(split).examples)
     missing = [names for output in outputs if (names := {call["name"] for call in read_calls(output)} - defined)]
     if missing:

@@ -10,6 +10,7 @@ from epr_assets.data.chats.log import ChatLog
 from epr_assets.data.chats.system import beyond, shared_instruction, with_system
 from epr_assets.data.tables.columns import CHAT_NAMES, ChatsError, Column, example_columns, named_columns
 from epr_assets.data.tables.read import Table, read_table
+from epr_assets.data.tables.table import TOOL_ROLES
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example, trim
 from epr_assets.settings import Settings
@@ -90,7 +91,7 @@ def _read_table(path: Path, entry: OwnFiles, needs_system: bool) -> Table:
         except ChatsError:
             if names_sides:
                 raise
-    tools = [Column(name, aliases=(name,), required=False) for name in ("tools", "functions")]
+    tools = [Column(name, aliases=(name,), required=False) for name in TOOL_ROLES]
     named = named_columns(context=entry.context, scope=entry.scope)
     return read_table(path, [Column("chat", entry.chat, CHAT_NAMES), *named, system, *tools])
 

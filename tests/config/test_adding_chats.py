@@ -73,6 +73,7 @@ def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):
     ("rows", "fact"),
     [
         (ROWS, "Tools: 1, derived from the calls"),
+        ([row | {"tools": [FUNCTION, {"name": "alarm.set"}]} for row in ROWS], "would refuse 'alarm.set'"),
         ([*ROWS, {"messages": chat("a", CALL, "Be long.")}], "kept in their context: 13"),
         ([*ROWS, {"messages": chat("a", "b", "Be brief.") + chat("c", "d")}], "last answered request: 1"),
         ([row | {"tools": [FUNCTION, {"name": f"t{n}"}]} for n, row in enumerate(ROWS)], "Tools: 13. The rows differ"),

@@ -16,6 +16,7 @@ from epr_assets.data.chats.system import beyond, shared_instruction
 from epr_assets.data.chats.tools import read_tools_file
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.own_files import OwnFiles, read_file
+from epr_assets.data.tables.read import Column, read_table
 from epr_assets.errors import EprError
 from epr_assets.serving.example import Example
 from epr_assets.serving.turns import context_of
@@ -293,6 +294,13 @@ def test_rows_that_differ_in_their_tools_give_the_commonest_definitions_in_any_o
     rows = [{"messages": chat(f"ask {n}", CALL), "tools": [TOOL] if n else older} for n in range(12)]
     nap = {"type": "function", "function": {"name": "nap", "parameters": {"type": "object", "properties": {}}}}
     assert dataset(tmp_path, rows).tools == dataset(tmp_path, rows[::-1]).tools == [TOOL, nap]
+
+
+def test_each_row_has_its_own_tools_though_equal_ones_are_spelled_once(tmp_path):
+    lists = [[TOOL], [TOOL], None, [FUNCTION], [], [TOOL]]
+    path = write(tmp_path / "t.jsonl", [{"n": 1, "tools": tools} if tools is not None else {"n": 1} for tools in lists])
+    once, each = ([row[role] for row in read_table(path, [Column(role, "tools")]).rows] for role in ("tools", "other"))
+    assert once == each == ["" if tools is None else json.dumps(tools) for tools in lists]
 
 
 def test_a_log_without_calls_and_a_table_without_a_file_of_tools_have_none(tmp_path):

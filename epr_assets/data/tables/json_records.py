@@ -7,8 +7,10 @@ from typing import TextIO
 from epr_assets.data.tables.columns import Column, match_columns
 from epr_assets.data.tables.json_cursor import SHAPE, Cursor, Number
 from epr_assets.data.tables.limits import check_characters, check_columns, check_rows
-from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
+from epr_assets.data.tables.table import EMPTY, TOOL_ROLES, Table, build_table, is_blank
 from epr_assets.errors import EprError
+
+_CHAT_SHAPE = 'For a chat, write {"messages": [...]}.'
 
 
 def read_json(text: TextIO, columns: Sequence[Column], *, one_a_line: bool) -> Table:
@@ -29,7 +31,8 @@ def read_json(text: TextIO, columns: Sequence[Column], *, one_a_line: bool) -> T
         raise EprError(EMPTY)
     positions = match_columns(header, columns)
     keys = [header[at] for at in positions.values()]
-    body = ((number, _cells(record, keys, f"{unit} {number}")) for number, record in _records(text, unit))
+    records = _spelling_once(_records(text, unit), [header[at] for role, at in positions.items() if role in TOOL_ROLES])
+    body = ((number, _cells(record, keys, f"{unit} {number}")) for number, record in records)
     return build_table(header, positions, body, unit)
 
 
@@ -38,8 +41,21 @@ def _records(text: TextIO, unit: str) -> Iterator[tuple[int, dict[str, object]]]
     cursor = Cursor(text)
     for number, value in enumerate(_array_items(cursor), 1) if unit == "record" else _top_values(cursor):
         if not isinstance(value, dict):
-            raise EprError(f"{unit} {number} is not a JSON object. {SHAPE}")
+            raise EprError(f"{unit} {number} is not a JSON object. {SHAPE} {_CHAT_SHAPE}")
         yield number, value
+
+
+def _spelling_once(
+    records: Iterator[tuple[int, dict[str, object]]], keys: Sequence[str]
+) -> Iterator[tuple[int, dict[str, object]]]:
+    """A log repeats its tools in every row. Rows share one text of them, which saves most of the time and memory."""
+    last: dict[str, tuple[object, str]] = dict.fromkeys(keys, (None, ""))
+    for number, record in records:
+        for key in keys:
+            if record.get(key) != last[key][0]:
+                last[key] = record.get(key), _cell(record.get(key))
+            record[key] = last[key][1]
+        yield number, record
 
 
 def _top_values(cursor: Cursor) -> Iterator[tuple[int, object]]:
@@ -57,7 +73,7 @@ def _array_items(cursor: Cursor) -> Iterator[object]:
         if not cursor.take("]"):
             raise cursor.invalid("Expecting ',' delimiter")
     if any(_top_values(cursor)):
-        raise EprError(f"line {first_line} is not a JSON object. {SHAPE}")
+        raise EprError(f"line {first_line} is not a JSON object. {SHAPE} {_CHAT_SHAPE}")
 
 
 def _cells(record: dict[str, object], keys: list[str], place: str) -> list[str] | None:

@@ -7,7 +7,8 @@ from epr_assets.data.tables.limits import check_cell, check_rows
 from epr_assets.errors import EprError
 
 EMPTY = "it is empty. Fill in the column names and at least one row."
-_NESTED_ROLES = ("chat", "tools", "functions")
+TOOL_ROLES = ("tools", "functions")
+_NESTED_ROLES = ("chat", *TOOL_ROLES)
 """These cells hold many texts, and perhaps images. The limit for a cell applies to what is taken from them."""
 
 
