@@ -40,6 +40,7 @@ def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(works
         "tools": "tools.json",
         "chat": "messages",
         "default_method": "epr_plus",
+        "few_scores": True,
         "evaluation": {"metric": "json", "baselines": ["zero_shot", "fixed", "nearest"]},
     }
     assert (template(workspace).instruction, template(workspace).tools) == ("Be brief.", [TOOL])
