@@ -3,6 +3,9 @@
 `python -m benchmarks.gate` prints the table in docs/operations.md. It calls the real policy, on made-up scores.
 """
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+
 import numpy as np
 from tabulate import tabulate
 
@@ -28,9 +31,14 @@ def promoted_share(n: int, gain: float, trials: int = 4000, tries: int = 1) -> f
             )
         by_key = {name: dict(zip(keys, map(float, right), strict=True)) for name, right in scores.items()}
         inputs = dict(zip(keys, keys, strict=True))
-        contest = Contest(by_key.get, inputs, MarginSettings().margin, "earned", tries > 1, challenger_is_bm25=True)
+        score = partial(_look_up, by_key)
+        contest = Contest(score, inputs, MarginSettings().margin, "earned", tries > 1, challenger_is_bm25=True)
         replaced += decide(contest).winner != "champion"
     return replaced / trials
+
+
+def _look_up(scores: Mapping[str, Mapping[str, float]], contender: str, ids: Sequence[str]) -> dict[str, float]:
+    return {key: scores[contender][key] for key in ids}
 
 
 if __name__ == "__main__":

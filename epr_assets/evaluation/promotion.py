@@ -1,6 +1,6 @@
 """The promotion policy is a pure function of each contender's scores on the holdout."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
@@ -14,12 +14,14 @@ Standing = Literal["earned", "provisional", "fallback"]
 """A champion won its place, or came first as an experiment, or is BM25 in place of a method that did worse."""
 
 CONFIDENCE = 0.9
+FIRST_LOOK = 50
+"""A winner that is surely ahead of BM25 on this many examples is spared the rest of that comparison."""
 
 
 @dataclass(frozen=True)
 class Contest:
-    scores: Callable[[Contender], Mapping[str, float]]
-    """This gives a contender's score on each example. Answers are costly, so only those that matter are asked for."""
+    score: Callable[[Contender, Sequence[str]], Mapping[str, float]]
+    """This gives a contender's scores on some examples. Answers are costly, so only those that matter are asked for."""
     inputs: Mapping[str, str]
     """This holds the input of each holdout example that the champion has not seen."""
     margin: float
@@ -29,8 +31,12 @@ class Contest:
     """The user chose the challenger's method, so BM25 is not served in its place."""
     challenger_is_bm25: bool = False
 
-    def compare(self, one: Contender, other: Contender) -> Comparison:
-        found = compare(self.scores(one), self.scores(other), self.inputs)
+    def scores(self, contender: Contender, count: int | None = None) -> Mapping[str, float]:
+        """The holdout is in hash order, so its first `count` examples are a random sample."""
+        return self.score(contender, list(self.inputs)[:count])
+
+    def compare(self, one: Contender, other: Contender, count: int | None = None) -> Comparison:
+        found = compare(self.scores(one, count), self.scores(other, count), self.inputs)
         assert found is not None
         return found
 
@@ -47,6 +53,8 @@ def decide(contest: Contest) -> Decision:
     decision = _against_champion(contest)
     if not contest.inputs or contest.challenger_is_bm25:
         return decision
+    if len(contest.inputs) >= 2 * FIRST_LOOK and _is_ahead(contest.compare(decision.winner, "bm25", FIRST_LOOK)):
+        return decision
     baseline = contest.compare(decision.winner, "bm25")
     if not baseline.clearly_worse:
         return decision
@@ -61,6 +69,10 @@ def decide(contest: Contest) -> Decision:
 def is_within_margin(comparison: Comparison, margin: float) -> bool:
     """Tell whether the paired results rule out, with 90% confidence, a loss of more than the margin."""
     return bool(comparison.difference - NormalDist().inv_cdf(CONFIDENCE) * comparison.variance**0.5 >= -margin)
+
+
+def _is_ahead(comparison: Comparison) -> bool:
+    return comparison.difference > 0 and is_within_margin(comparison, 0)
 
 
 def _against_champion(contest: Contest) -> Decision:

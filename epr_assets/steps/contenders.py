@@ -1,6 +1,6 @@
 """Each contender for champion is built, and answers the holdout, only once the policy asks for its scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from epr_assets.evaluation.promotion import Contender
@@ -34,6 +34,7 @@ class Contenders:
         self._models: dict[Contender, Model] = {}
         self._answered: dict[Contender, dict[str, float]] = {}
         self._replies: list[str] = []
+        self._too_long: set[str] = set()
         self._holdout, self.pool_changed = examples.holdout, False
         if champion:
             self._models["champion"] = champion
@@ -49,20 +50,24 @@ class Contenders:
             self._models[contender] = self._makers[contender]()
         return self._models[contender]
 
-    def scores(self, contender: Contender) -> dict[str, float]:
+    def score(self, contender: Contender, ids: Sequence[str]) -> dict[str, float]:
         """An input that is too long for the contender's prompt counts as wrong."""
-        if contender not in self._answered:
-            self._answered[contender] = self._judge.scores(self.model(contender), self._holdout, self._replies)
-        return dict.fromkeys(self.inputs, 0.0) | self._answered[contender]
+        known = self._answered.setdefault(contender, {})
+        if new := set(ids) - known.keys():
+            asked = [one for one in self._holdout if one.id in new]
+            scores = self._judge.scores(self.model(contender), asked, self._replies)
+            known |= dict.fromkeys(new, 0.0) | scores
+            self._too_long |= new - scores.keys()
+        return {key: known[key] for key in ids}
 
     def summary(self) -> Summary:
         """Give the figure of each contender that has answered, and name the inputs that were too long for any."""
-        too_long = [one for one in self._holdout if any(one.id not in scores for scores in self._answered.values())]
+        too_long = [one for one in self._holdout if one.id in self._too_long]
         summary = Summary(tables={"holdout": [], "too_long": name_too_long(too_long, "promotion")})
         summary.values |= count_faults(self._replies) if self._replies else {}
-        for contender in self._answered:
-            scores = list(self.scores(contender).values())
-            value, (low, high), n = fmean(scores), interval(scores, list(self.inputs.values())), len(scores)
-            summary.values |= {f"holdout_{contender}": value, "holdout_n": n}
+        for contender, known in self._answered.items():
+            scores, inputs = list(known.values()), [self.inputs[key] for key in known]
+            value, (low, high), n = fmean(scores), interval(scores, inputs), len(scores)
+            summary.values |= {f"holdout_{contender}": value, "holdout_n": max(map(len, self._answered.values()))}
             summary.tables["holdout"].append({"contender": contender, "value": value, "low": low, "high": high, "n": n})
         return summary

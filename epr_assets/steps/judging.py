@@ -26,7 +26,7 @@ class Judge(Service):
         A served LM's answers are added to `replies`, so that their faults can be counted.
         """
         (lm,), prompts = self.inference.lms, {}
-        packer = _suited(model.packer, self.packers.of(lm), lm.context_size)
+        packer = _suited(model.packer, self.packers.of(lm), lm.context_beside(model.packer.template.tools))
         template = packer.template
         for example in holdout:
             query = example.as_query()

@@ -84,7 +84,7 @@ def promotion(
     standing = cast(Standing, registry.tags(before).get("standing", "earned")) if incumbent else None
     contenders = Contenders(partial(registry.load, version), incumbent, examples, assembly, bm25, judge)
     contest = Contest(
-        contenders.scores,
+        contenders.score,
         contenders.inputs,
         settings.margin,
         standing,

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from benchmarks.gate import promoted_share
@@ -7,10 +8,10 @@ from epr_assets.evaluation.promotion import Contest, decide
 def contest(n=200, champion="earned", margin=0.05, asked=None, wrong=None, **options):
     """Each contender is right on all examples but those in its entry of `wrong`."""
 
-    def scores(contender):
+    def scores(contender, ids):
         if asked is not None:
-            asked.add(contender)
-        return {str(at): float(at not in (wrong or {}).get(contender, ())) for at in range(n)}
+            asked[contender] = max(asked.get(contender, 0), len(ids))
+        return {key: float(int(key) not in (wrong or {}).get(contender, ())) for key in ids}
 
     return Contest(scores, {str(at): str(at) for at in range(n)}, margin, champion, **options)
 
@@ -52,15 +53,29 @@ def test_a_named_method_is_served_with_a_warning_that_has_the_figures():
 @pytest.mark.parametrize(
     ("options", "answering"),
     [
-        ({"champion": None, "challenger_is_bm25": True}, set()),
-        ({"champion": None}, {"challenger", "bm25"}),
-        ({"pool_changed": True}, {"challenger", "champion", "bm25"}),
+        ({"champion": None, "challenger_is_bm25": True}, {}),
+        ({"champion": None}, {"challenger": 200, "bm25": 200}),
+        ({"champion": None, "wrong": {"bm25": range(0, 200, 10)}}, {"challenger": 50, "bm25": 50}),
+        ({"champion": None, "wrong": {"bm25": [0]}}, {"challenger": 200, "bm25": 200}),
+        ({"champion": None, "wrong": {"bm25": range(9)}, "n": 60}, {"challenger": 60, "bm25": 60}),
+        ({"wrong": {"bm25": range(0, 200, 10)}}, {"challenger": 200, "champion": 200, "bm25": 50}),
+        ({"pool_changed": True}, {"challenger": 200, "champion": 200, "bm25": 200}),
     ],
 )
 def test_only_contenders_that_matter_have_to_answer(options, answering):
-    asked = set()
+    asked = {}
     decide(contest(asked=asked, **options))
     assert asked == answering
+
+
+def test_in_simulation_the_first_look_hardly_ever_lets_a_clear_loser_to_bm25_through():
+    rng, missed = np.random.default_rng(0), 0
+    for _ in range(300):
+        draws = rng.random(200)
+        wrong = {"challenger": set(np.flatnonzero(draws < 0.15)), "bm25": set(np.flatnonzero(draws > 0.95))}
+        held = contest(champion=None, wrong=wrong)
+        missed += held.compare("challenger", "bm25").clearly_worse and decide(held).winner != "bm25"
+    assert missed <= 2
 
 
 def test_in_simulation_a_loss_of_the_margin_passes_one_time_in_ten_and_a_like_gain_nearly_always():
