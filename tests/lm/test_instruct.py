@@ -101,11 +101,12 @@ def test_calls_are_found_in_any_models_tags(reply, calls):
     assert calls_in(reply) == calls
 
 
-def test_a_start_that_all_prompts_share_is_read_once_and_changes_no_answer(tiny, monkeypatch):
-    lm, start = LocalLM(tiny("mistral"), "float32"), "what is the weather in Paris\t[IN:GET_WEATHER ]\n" * 20
-    prompts = [start + ending for ending in ("", "call", "call me", "wake me up", "play")]
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gpt_neo"])
+def test_a_start_that_all_prompts_share_is_read_once_and_changes_no_answer(tiny, monkeypatch, architecture):
+    lm, start = LocalLM(tiny(architecture), "float32"), "what is the weather in Paris\t[IN:GET_WEATHER ]\n" * 20
+    prompts = [start + ending for ending in ("", "call", "call me", "wake me up", "play" * 20)]
     alone = [lm.generate([prompt], 6)[0] for prompt in prompts]
     read, forward = [], Network.forward
     monkeypatch.setattr(Network, "forward", lambda *given: read.append(len(given[1])) or forward(*given))
     assert lm.generate(prompts, 6) == alone
-    assert sum(read) < 2 * len(load(tiny("mistral"))[0].encode(start))
+    assert sum(read) < 2 * len(load(tiny(architecture))[0].encode(start))

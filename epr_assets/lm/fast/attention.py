@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 QUERY_BLOCK = 128
+PART_BLOCK = 32
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -33,6 +34,30 @@ def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor,
         end += asking.shape[2]
         parts.append(attend(asking, keys[:, :, :end], values[:, :, :end], seen[..., :end], scale))
     return torch.cat(parts, 2)
+
+
+def attend_to_part(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """Attend to some of the keys, in float32, with tensors of shape [heads, tokens, head size].
+
+    Each result has one more entry, the log of its softmax's divisor, by which `join_parts` weighs it.
+    """
+    keys, values, parts = keys.float().mT, values.float(), []
+    block = PART_BLOCK if queries.is_cpu else 16 * PART_BLOCK
+    for start in range(0, queries.shape[1], block):
+        asking = queries[:, start : start + block].float() * scale
+        scores = torch.bmm(asking.reshape(len(keys), -1, keys.shape[1]), keys)
+        if mask is not None:
+            scores.view(*asking.shape[:2], -1).add_(mask[start : start + block])
+        # A query whose window holds none of these keys gets no weight from them, and no division by zero.
+        peak = scores.amax(-1, keepdim=True).clamp_(min=-1e30)
+        total = scores.sub_(peak).exp_().sum(-1, keepdim=True).clamp_(min=1)
+        parts.append(torch.cat([torch.bmm(scores, values) / total, peak + total.log()], -1).view(*asking.shape[:2], -1))
+    return torch.cat(parts, 1)
+
+
+def join_parts(first: Tensor, second: Tensor) -> Tensor:
+    """Give what attending to both parts' keys at once would give."""
+    return first[..., :-1].lerp(second[..., :-1], (second[..., -1:] - first[..., -1:]).sigmoid())
 
 
 def eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

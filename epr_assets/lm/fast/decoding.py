@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import torch
+from torch import Tensor
 
 from epr_assets.lm.codec import Codec
 from epr_assets.lm.fast.drafting import Drafter
@@ -22,7 +23,8 @@ PASS_COST = {"cpu": 15, "cuda": 400}
 ROW_COST = {"cpu": 0.7, "cuda": 40}
 """These are the fixed costs of a pass and of each row in it, measured in tokens."""
 MOST_ROWS = 64
-SHORTEST_SHARED = 8
+SHARED_SHARE = 0.1
+"""A start that all prompts have is read only once if it is at least this share of their tokens."""
 CPU_CACHE_BYTES = 768 * 2**20
 
 
@@ -63,20 +65,23 @@ class Decoder:
                 going_on += (row for row, text in zip(rows, texts, strict=True) if text is None)
                 yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
 
-    def _read_shared_start(self, prompts: Sequence[str]) -> Row:
-        """Read once what all prompts begin with, such as an instruction, the tools, or a fixed set of examples."""
-        first, last = (self._codec.prompt(end(prompts)) if len(prompts) > 1 else [] for end in (min, max))
-        shared = Row(-1, first[: common_length(first, last)], room=1)
-        if len(shared.prompt) >= SHORTEST_SHARED:
-            batches = [[], [shared]]
-            list(run_in_slots(batches.pop, lambda rows: self._advance(rows, "", busy=True), slots=1))
-        return shared
+    def _read_shared_start(self, prompts: Sequence[str]) -> Tensor | None:
+        """Give the cache of what all prompts begin with, such as an instruction, the tools, or fixed examples."""
+        if len(prompts) < 2:
+            return None
+        start, total = self._codec.prompt(prompts[0]), 0
+        for ids in map(self._codec.prompt, prompts):
+            # A row reads at least its last token itself, since that one predicts the answer's first.
+            start, total = start[: common_length(start, ids[:-1])], total + len(ids)
+        if len(start) * len(prompts) < SHARED_SHARE * total:
+            return None
+        shared = Row(-1, start, room=1)
+        list(run_in_slots([[], [shared]].pop, lambda rows: self._advance(rows, "", busy=True), slots=1))
+        return None if shared.cache is None else shared.cache[:, :, :, : len(start)]
 
-    def _row(self, index: int, prompt: str, max_new_tokens: int, shared: Row) -> Row:
+    def _row(self, index: int, prompt: str, max_new_tokens: int, shared: Tensor | None) -> Row:
         ids = self._codec.prompt(prompt)
-        # A row reads at least its last token itself, since that one predicts the answer's first.
-        start = None if shared.cache is None else shared.cache[:, :, :, : common_length(shared.prompt, ids[:-1])]
-        return Row(index, ids, room=max(min(max_new_tokens, self._codec.context - len(ids)), 0), start=start)
+        return Row(index, ids, room=max(min(max_new_tokens, self._codec.context - len(ids)), 0), shared=shared)
 
     def _cache_tokens(self) -> int:
         network = self._network
