@@ -82,7 +82,9 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
         if not (upstream := find(name).upstream):
             raise Refusal(404, f"{name} has no chat model. Set server.url in epr.toml, and start `epr serve` again.")
         retriever, scope, body = _as_it_is_now(find(name)), read_scope(request), await read_json(request)
-        return await run_in_threadpool(lambda: Relay(client, upstream, with_examples(retriever, body, scope)))
+        return await run_in_threadpool(
+            lambda: Relay(client, upstream, with_examples(retriever, body, scope, upstream.takes_tools))
+        )
 
     @app.exception_handler(EprError)
     async def refuse(_: Request, error: EprError) -> Response:
@@ -109,5 +111,5 @@ def _prompt(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
 
 
 def _messages(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
-    tools = {"tools": list(retriever.tools)} if retriever.tools else {}
-    return {"messages": retriever.messages(text, **options)} | tools
+    tools = retriever.tools
+    return {"messages": retriever.messages(text, **options)} | ({"tools": tools} if tools else {})

@@ -5,14 +5,20 @@ from itertools import count
 from typing import Any
 
 from epr_assets.errors import EprError
+from epr_assets.lm.chat_template import plain_turns
 from epr_assets.server.bodies import Chat, checked, context_beside
 from epr_assets.serving.packing import InputTooLong
 from epr_assets.serving.retriever import Retriever
 from epr_assets.serving.turns import INSTRUCTING_ROLES, Message, call_id, turn_text
 
 
-def with_examples(retriever: Retriever, request: dict[str, Any], scope: str | None) -> dict[str, Any]:
-    """Put the examples before the last user turn. A request's own instruction and tools win over the saved ones."""
+def with_examples(
+    retriever: Retriever, request: dict[str, Any], scope: str | None, takes_tools: bool = True
+) -> dict[str, Any]:
+    """Put the examples before the last user turn. A request's own instruction and tools win over the saved ones.
+
+    For a server that does not take tools, the calls and definitions that are added here go as text.
+    """
     turns = checked(Chat, request).messages
     roles = [turn.get("role") for turn in turns]
     if "user" not in roles:
@@ -23,11 +29,16 @@ def with_examples(retriever: Retriever, request: dict[str, Any], scope: str | No
     *shown, asked = _evaluated_turns(retriever, text, turns[:at] if retriever.has_context else [], scope)
     instructed = any(role in INSTRUCTING_ROLES for role in roles)
     opening = [] if instructed else [turn for turn in shown if turn["role"] in INSTRUCTING_ROLES]
-    examples = _with_unused_ids([turn for turn in shown if turn["role"] not in INSTRUCTING_ROLES], turns)
+    examples = [turn for turn in shown if turn["role"] not in INSTRUCTING_ROLES]
+    examples = _with_unused_ids(examples, turns) if takes_tools else plain_turns(examples, ())
     last = turns[at] if asked["content"] == text else _with_text(turns[at], asked["content"])
-    lacks_tools = retriever.tools and not (request.get("tools") or request.get("functions"))
-    tools = {"tools": list(retriever.tools)} if lacks_tools else {}
-    return request | tools | {"messages": [*opening, *turns[:at], *examples, last, *turns[at + 1 :]]}
+    messages = [*opening, *turns[:at], *examples, last, *turns[at + 1 :]]
+    if request.get("tools") or request.get("functions") or not (tools := retriever.tools):
+        return request | {"messages": messages}
+    if takes_tools:
+        return request | {"messages": messages, "tools": tools}
+    system = messages[:1] if messages[0].get("role") == "system" else []
+    return request | {"messages": [plain_turns([*system, asked], tools)[0], *messages[len(system) :]]}
 
 
 def _evaluated_turns(retriever: Retriever, text: str, earlier: Sequence[Message], scope: str | None) -> list[Message]:

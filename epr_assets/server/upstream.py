@@ -28,12 +28,14 @@ class Upstream:
     timeout: float
     key_variable: str
     key: str = field(repr=False)
+    takes_tools: bool = True
 
     @classmethod
     def from_settings(cls, settings: ServerSettings) -> Self | None:
         if not settings.url:
             return None
-        return cls(checked_url(settings.url), settings.timeout, settings.key_variable, read_key(settings.key_variable))
+        url, variable = checked_url(settings.url), settings.key_variable
+        return cls(url, settings.timeout, variable, read_key(variable), "tools" not in settings.omit_fields)
 
     def without_key(self, words: bytes) -> bytes:
         if not self.key:

@@ -5,7 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
+from epr_assets.lm.chat_template import plain_turns
+from epr_assets.lm.settings import ServerSettings
 from epr_assets.server.chat import with_examples
+from epr_assets.server.upstream import Upstream
 from epr_assets.serving.example import Example
 from epr_assets.serving.retriever import Retriever
 from epr_assets.serving.template import Template
@@ -50,6 +53,15 @@ def test_a_bare_request_becomes_the_prompt_that_was_evaluated():
     made = with_examples(retriever, {"messages": [turn("user", "lock it")]}, None)
     assert made == {"messages": retriever.messages("lock it"), "tools": TOOLS}
     assert made["messages"][0] == turn("system", "Call a tool.")
+
+
+def test_a_server_that_takes_no_tools_gets_them_as_text_as_in_the_evaluation():
+    retriever, asked = calling(), turn("user", "lock it")
+    upstream = Upstream.from_settings(ServerSettings(url="http://127.0.0.1/v1", omit_fields=("tools",)))
+    evaluated = plain_turns(retriever.messages("lock it"), TOOLS)
+    assert with_examples(retriever, {"messages": [asked]}, None, upstream.takes_tools) == {"messages": evaluated}
+    own = with_examples(retriever, {"messages": [turn("system", "Mine."), asked]}, None, upstream.takes_tools)
+    assert own["messages"] == [turn("system", evaluated[0]["content"].replace("Call a tool.", "Mine.")), *evaluated[1:]]
 
 
 def test_a_request_keeps_its_own_instruction_tools_and_call_ids():
