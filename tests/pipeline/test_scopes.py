@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dagster_project.metadata import describe_serving
 from epr_assets import PromptRetriever
 from epr_assets.data.splits import cut_dev, cut_pool, sample_for_evaluation
 from epr_assets.evaluation.threshold import suggest_min_score
@@ -117,7 +118,7 @@ def test_naming_a_scope_column_later_replaces_the_champion_that_mixed_the_scopes
     holdout = run.artifact("examples").holdout
     assert all(before.select(one.input, min_score=before.suggested_min_score) for one in holdout)
     assert not all(before.select(one.input, min_score=before.suggested_min_score + 0.001) for one in holdout)
-    assert run.registry.tags(1)["suggested_min_score"] == str(before.suggested_min_score)
+    assert describe_serving(run.registry)["suggested_min_score"] == before.suggested_min_score
     customers.configure({}, own={"train": "own.csv", "scope": "customer"})
     customers.compute("own", "promotion")
     assert owners(PromptRetriever.load("models:/epr-own@champion").prompt("job1", 50, scope="a")) == {"a"}

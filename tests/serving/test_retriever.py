@@ -43,6 +43,12 @@ def test_the_hits_that_are_served_are_those_of_torch(finished, retriever):
         assert [hit.score for hit in served] == pytest.approx([hit.score for hit in expected], abs=1e-3)
 
 
+def test_a_run_reports_the_min_score_that_its_champion_suggests(finished):
+    (serving,) = finished.first_run["promotions"]
+    registered = PromptRetriever.load(f"models:/epr-demo/{serving['champion']}")
+    assert serving["suggested_min_score"] == registered.suggested_min_score is not None
+
+
 def test_select_is_best_first_and_prompts_are_best_last(retriever):
     hits = retriever.select("light up the hall", k=3)
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
