@@ -69,7 +69,7 @@ class Outcome:
     def table_once(self) -> str:
         """Give the results as text the first time, and nothing after that."""
         given, self._table_given = self._table_given, True
-        return "" if given else "\n".join(map(results_text, self._by_lm()))
+        return "" if given else "".join(f"{results_text(results)}\n" for results in self._by_lm())
 
     def closing_words(self) -> str:
         notes = (f"{self.dataset}, {key}: {shown['note']}" for (key, _), shown in self._made.items() if "note" in shown)
@@ -83,7 +83,7 @@ class Outcome:
                 )
         for advice in self.advice():
             lines += ["", *(textwrap.fill(one, _WIDTH, break_on_hyphens=False) for one in advice.paragraphs)]
-        return "\n".join(lines)
+        return "".join(f"{line}\n" for line in lines)
 
     def advice(self) -> list[Advice]:
         """A command that failed part of the way gives none, since the missing results could change it."""

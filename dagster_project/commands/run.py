@@ -54,7 +54,9 @@ class _Launcher:
         @dg.success_hook
         def print_table_once_known(context: dg.HookContext) -> None:
             if context.op.name.endswith("evaluation") and outcome.has_all_results():
-                self._print(outcome.table_once())
+                click.echo(outcome.table_once(), nl=False)
+
+        hooks = set() if self.as_json else {print_table_once_known}
 
         try:
             for part in parts:
@@ -62,12 +64,12 @@ class _Launcher:
                     log.info("%s: %s = %s", part.pipeline.dataset, SHOTS, part.pipeline.settings[SHOTS])
                 keys = [*part.keys, "report"] if part is parts[-1] else part.keys
                 outcome.run_ids.append(str(uuid.uuid4()))
-                self._launch(self._job(part, keys).with_hooks({print_table_once_known}), part, outcome.run_ids[-1])
+                self._launch(self._job(part, keys).with_hooks(hooks), part, outcome.run_ids[-1])
         finally:
             # Results that were finished are shown even if a later step, such as promotion, has failed.
             outcome.read()
-            self._print(outcome.table_once())
-            self._print(outcome.closing_words())
+            if not self.as_json:
+                click.echo(outcome.table_once() + outcome.closing_words(), nl=False)
         return outcome
 
     def _job(self, request: Request, keys: Sequence[str]) -> dg.JobDefinition:
@@ -95,7 +97,3 @@ class _Launcher:
             raise EprError(failure.description) from failure
         except dg.DagsterExecutionInterruptedError as interruption:
             raise click.Abort from interruption
-
-    def _print(self, text: str) -> None:
-        if text and not self.as_json:
-            click.echo(text)

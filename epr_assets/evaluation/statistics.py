@@ -98,5 +98,5 @@ def _sign_flip_test(differences: NDArray[np.float64]) -> float:
 
         return min(1.0, 2 * float(bdtr(min((changed > 0).sum(), (changed < 0).sum()), len(changed), 0.5)))
     rng = np.random.default_rng(0)
-    sums = np.array([rng.choice((-1, 1), len(changed)) @ changed for _ in range(_RESAMPLES)])
+    sums = np.concatenate([rng.choice((-1, 1), (100, len(changed))) @ changed for _ in range(_RESAMPLES // 100)])
     return (1 + int((np.abs(sums) >= abs(changed.sum()) - 1e-9).sum())) / (1 + _RESAMPLES)

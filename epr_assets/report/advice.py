@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from epr_assets.evaluation.statistics import SIGNIFICANCE
 from epr_assets.methods.table import METHODS
 from epr_assets.report.choice import MOST_LOSS, Choice, best_of
 from epr_assets.report.results import BASELINE, Result, Shots, count_of_shots
@@ -70,25 +71,25 @@ def _sureness(choice: Choice) -> Iterator[str]:
 
 
 def _lessons(choice: Choice) -> Iterator[str]:
-    """Say whether the LM, the examples, retrieval and training each pay, unless a cheaper way has made that moot."""
+    """Say whether the LM, the examples, retrieval and training each pay, and how few shots will do."""
     by_lm = [one for one in choice.usable if not METHODS[one.method].looks_up]
     for lookup in choice.of("nearest") if by_lm else ():
         test = choice.test(lookup, best_of(by_lm))
-        if not test.clearly_worse and (test.difference >= 0 or choice.is_as_good(lookup, best_of(by_lm))):
-            yield f"With no LM, `nearest` is as good as the LM at its best ({test.figures})."
+        if test.difference >= 0 or choice.is_as_good(lookup, best_of(by_lm)):
+            how = "better than" if test.difference > 0 and test.p < SIGNIFICANCE else "as good as"
+            yield f"With no LM, `nearest` is {how} the LM at its best ({test.figures})."
     retrievers = [one for one in by_lm if METHODS[one.method].servable]
     if retrievers:
         top = best_of(retrievers)
         plain = [one for one in choice.results if one.method in ("zero_shot", "fixed", "random")]
-        if plain and not (test := choice.test(best_of(plain), top)).clearly_worse:
-            yield f"Retrieval is not shown to pay: {_against(best_of(plain), top)} ({test.figures})."
+        if plain and not choice.test(best_of(plain), top).clearly_worse:
+            yield f"Retrieval is not shown to pay: {_against(choice, best_of(plain), top)}."
     if trained := [one for one in retrievers if METHODS[one.method].trained]:
         top = choice.chosen if choice.chosen in trained else best_of(trained)
         for baseline in (one for one in choice.of(BASELINE) if one.shots == top.shots):
-            if (test := choice.test(baseline, top)).clearly_worse:
-                yield f"Training pays: {_name(baseline)} is clearly worse than `{top.method}` ({test.figures})."
-            else:
-                yield f"Training is not shown to pay: {_against(baseline, top)} ({test.figures})."
+            test = choice.test(top, baseline)
+            pays = "is not shown to pay" if test.p >= SIGNIFICANCE else "does not pay" if test.clearly_worse else "pays"
+            yield f"Training {pays}: {_against(choice, baseline, top)}."
     if fewest := choice.fewest_shots:
         named = ", ".join(f"{shots} for `{method}`" for method, shots in fewest.items())
         yield f"The fewest shots that are not clearly worse than a method's best are {named}."
@@ -120,15 +121,19 @@ def _serving(chosen: Result) -> Iterator[str]:
         settings = f'`registry.method = "{BASELINE if looks_up else method}"`'
         settings += "" if looks_up else f" and `prompt.max_examples = {count}`"
         yield (
-            f"To serve it, have {settings} under `[datasets.{dataset}]` in epr.toml. `epr run {dataset}` registers "
-            f"that and judges it against the champion, which applications load from `models:/epr-{dataset}@champion`."
+            f"To serve it, have {settings} under `[datasets.{dataset}]` in epr.toml, with any setting that this run "
+            f"changed. `epr run {dataset}` registers that and judges it against the champion, which applications load "
+            f"from `models:/epr-{dataset}@champion`."
         )
         if looks_up:
             yield "The answer is then `retriever.select(text, k=1)[0].output`."
 
 
-def _against(one: Result, other: Result) -> str:
-    return f"{_name(one)} is not clearly worse than {_name(other)}"
+def _against(choice: Choice, one: Result, other: Result) -> str:
+    if choice.test(other, one).clearly_worse:
+        one, other = other, one
+    test = choice.test(one, other)
+    return f"{_name(one)} is {'' if test.clearly_worse else 'not '}clearly worse than {_name(other)} ({test.figures})"
 
 
 def _name(result: Result) -> str:

@@ -10,6 +10,7 @@ from epr_assets.store.artifact import Manifest
 Conditions = Mapping[str, Any]
 
 SHOTS = "prompt.max_examples"
+_SELECTION = "prompt.selection"
 
 # A costly method answers fewer inputs, no answer depends on the holdout, and `rankers` repeats `lm.inference`.
 _IGNORED = ("inputs", "holdout", "rankers")
@@ -27,8 +28,11 @@ def conditions_of(manifest: Manifest, lm: str) -> Conditions:
     A detail of a setting has a name of two words, such as `lm.scoring revision`.
     """
     read = manifest.upstream | manifest.reads
-    if has_no_count(manifest.key.partition("/")[0]):
+    if has_no_count(name := manifest.key.partition("/")[0]):
         read.pop(SHOTS, None)
+    elif SHOTS in read and name in METHODS and METHODS[name].shots is None and not METHODS[name].same_for_all:
+        # A fingerprint leaves this setting out at its default.
+        read.setdefault(_SELECTION, "top")
     return {name: part for key, value in read.items() if key not in _IGNORED for name, part in _parts(key, value, lm)}
 
 
@@ -60,7 +64,8 @@ def _details(key: str, model: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def common(conditions: Conditions) -> Conditions:
     """Keep the conditions that a table's results share: the data, the prompt's form, the inference LM, the metric."""
-    return {name: value for name, value in conditions.items() if name.startswith(_OF_EVERY_METHOD) and name != SHOTS}
+    shared = (name for name in conditions if name.startswith(_OF_EVERY_METHOD) and name not in (SHOTS, _SELECTION))
+    return {name: conditions[name] for name in shared}
 
 
 def conflicts(ours: Conditions, theirs: Conditions) -> list[str]:

@@ -6,7 +6,9 @@ from epr_assets import hashing
 from epr_assets.methods.table import METHODS
 from epr_assets.report.conditions import common, conditions_of, conflicts, has_no_count, telling_apart
 from epr_assets.report.entries import Entry, Group, Pairing
+from epr_assets.report.patterns import PoolPatterns
 from epr_assets.report.results import BASELINE, count_of_shots, results_of, shots_order
+from epr_assets.serving.example import read_examples
 from epr_assets.store.artifact import Artifact, Manifest
 from epr_assets.store.store import Store
 
@@ -33,7 +35,27 @@ def collect(store: Store) -> list[Group]:
         for entry in group.entries:
             entry.pairings = {method: _pair(entry, method, _of(method, group)) for method in _rivals(entry, group)}
             entry.analyses = _analyses(entry, analyses, index)
+    _split_by_pattern([entry for group in groups for entry in group.entries], store)
     return groups
+
+
+def advised(groups: Sequence[Group]) -> list[Group]:
+    """Give each dataset's latest group that offers a choice. A run with several LMs leaves one for each."""
+    latest: dict[str, list[Group]] = {}
+    for group in groups:
+        found = latest.setdefault(group.fullest.row["dataset"], [])
+        if (not found or group.created == found[0].created) and group.advice:
+            found.append(group)
+    return [group for found in latest.values() for group in found]
+
+
+def _split_by_pattern(entries: Sequence[Entry], store: Store) -> None:
+    """This is worked out here, and not in an evaluation, so that results stored without it get it too."""
+    for name, examples in {found.manifest.reads["pool"]: found for found in store.stored(key="examples")}.items():
+        if (own := [entry for entry in entries if entry.conditions.get("pool") == name]) and examples.is_whole():
+            patterns = PoolPatterns(read_examples(examples.path / "pool.parquet"))
+            for entry in own:
+                entry.by_pattern = patterns.split(entry.result)
 
 
 def _asset(artifact: Artifact) -> str:

@@ -7,8 +7,10 @@ from typing import Any
 
 from epr_assets.evaluation.statistics import Comparison
 from epr_assets.methods.table import METHODS
+from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS, Conditions, conditions_of, has_no_count
-from epr_assets.report.results import Result
+from epr_assets.report.patterns import Figure
+from epr_assets.report.results import Result, Shots, is_sweep
 from epr_assets.store.artifact import Artifact
 
 
@@ -38,6 +40,8 @@ class Entry:
     """These are its tests, by the name of the method that it is tested against."""
     analyses: dict[str, Artifact] = field(default_factory=dict)
     """These are its analyses and its encoders, as far as they are stored, by asset name without the method."""
+    by_pattern: tuple[Figure | None, Figure | None] | None = None
+    """These are its figures where the pool has the gold output's pattern and where not, if that pool is stored."""
 
     @property
     def row(self) -> dict[str, Any]:
@@ -82,7 +86,7 @@ class Entry:
 
 @dataclass
 class Group:
-    """The entries of a group share their data, inference LM, metric, and all prompt settings but the count."""
+    """The entries of a group share their data, inference LM, metric, and the form and budget of their prompts."""
 
     entries: list[Entry]
     variant: str = ""
@@ -92,6 +96,32 @@ class Group:
     def fullest(self) -> Entry:
         """This entry answered the most inputs, so it describes the group's data best."""
         return max(self.entries, key=lambda entry: entry.row["n"])
+
+    @property
+    def created(self) -> datetime:
+        return max(entry.created for entry in self.entries)
+
+    @cached_property
+    def newest(self) -> list[Result]:
+        """This holds the newest result of each method and count."""
+        newest: dict[tuple[str, Shots], Result] = {}
+        for entry in self.entries:
+            newest.setdefault((entry.method, entry.result.shots), entry.result)
+        return list(newest.values())
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        return advise(self.newest)
+
+    @property
+    def advised_variant(self) -> str:
+        """List the data and settings that tell the advised result from its namesakes."""
+        chosen = (entry.variant for entry in self.entries if self.advice and entry.result is self.advice.chosen)
+        return ", ".join(filter(None, (self.variant, *chosen)))
+
+    @property
+    def is_sweep(self) -> bool:
+        return is_sweep(self.newest)
 
     @property
     def title(self) -> str:

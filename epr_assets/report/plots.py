@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,13 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from epr_assets.methods.table import METHODS
+from epr_assets.report.results import Result
+
 _BLUE, _ORANGE = "#2563a8", "#d9822b"
 
 
 @contextmanager
-def plotting(path: Path, title: str, size: tuple[float, float] = (6, 3.2)) -> Iterator[Axes]:
+def plotting(path: Path | BinaryIO, title: str, size: tuple[float, float] = (6, 3.2), dpi: int = 100) -> Iterator[Axes]:
     """Give axes to draw on, and save their figure when the block ends."""
-    figure = Figure(figsize=size, dpi=100, layout="constrained")
+    figure = Figure(figsize=size, dpi=dpi, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
@@ -39,6 +44,27 @@ def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: 
         axes.set(xlabel="rank of the copied example / examples in the prompt (0 is the top hit)", ylabel="answers")
         axes.set_ylim(0, max(1.0, axes.get_ylim()[1]))
         axes.legend(frameon=False)
+
+
+def plot_tokens(results: Sequence[Result], chosen: Result | None, image: BinaryIO) -> None:
+    """Draw each method as a line through its counts of examples, with 95% intervals, and ring the chosen result."""
+    with plotting(image, "Accuracy against prompt tokens", (5, 4.4), dpi=200) as axes:
+        for method, marker in zip(dict.fromkeys(result.method for result in results), cycle("osD^vP")):
+            own = [result for result in results if result.method == method and result.prompt_tokens is not None]
+            tokens = np.array([result.prompt_tokens for result in own])
+            value, low, high = (np.array([100 * one.row[name] for one in own]) for name in ("value", "low", "high"))
+            label = METHODS[method].label if method in METHODS else method
+            (line,) = axes.plot(tokens, value, marker=marker, markersize=5, label=label, clip_on=False)
+            axes.vlines(tokens, low, high, color=line.get_color(), alpha=0.35)
+            for result, point in zip(own, zip(tokens, value, strict=True), strict=True) if len(own) > 1 else ():
+                axes.annotate(
+                    str(result.shots), point, (5, -10), textcoords="offset points", color=line.get_color(), size=9
+                )
+        if chosen and chosen.prompt_tokens is not None:
+            ring = {"s": 190, "facecolors": "none", "edgecolors": "black", "clip_on": False}
+            axes.scatter([chosen.prompt_tokens], [100 * chosen.row["value"]], label="recommended", **ring)
+        axes.set(xlabel="mean prompt tokens", ylabel=f"{results[0].row['metric']} %", ylim=(0, None))
+        axes.figure.legend(loc="outside lower center", ncols=3, frameon=False)
 
 
 def plot_map(points: NDArray[np.float64], clusters: NDArray[np.int64], named: Sequence[int], path: Path) -> None:

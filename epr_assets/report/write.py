@@ -1,5 +1,7 @@
 """This writes the report: one HTML file that needs no network, and the results as CSV."""
 
+import base64
+import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +13,7 @@ from epr_assets.home import Home
 from epr_assets.locks import locked
 from epr_assets.methods.table import METHODS
 from epr_assets.report import published
-from epr_assets.report.contents import collect, shown_artifacts
+from epr_assets.report.contents import advised, collect, shown_artifacts
 from epr_assets.report.entries import Group, is_oracle
 from epr_assets.report.predictions import Predictions
 from epr_assets.report.spreadsheet import write_results
@@ -64,6 +66,20 @@ def _render(groups: Sequence[Group], served: Mapping[str, str]) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {"percent": lambda value: f"{value * 100:.1f}", "thousands": "{:,}".format, "png": png_uri}
+    environment.filters["tokens_plot"] = _tokens_plot
     return environment.get_template("page.html").render(
-        groups=groups, served=served, predictions=Predictions(groups, served), published=published, is_oracle=is_oracle
+        groups=groups,
+        advised=advised(groups),
+        served=served,
+        predictions=Predictions(groups, served),
+        published=published,
+        is_oracle=is_oracle,
     )
+
+
+def _tokens_plot(group: Group) -> str:
+    from epr_assets.report.plots import plot_tokens
+
+    image = io.BytesIO()
+    plot_tokens(group.newest, group.advice.chosen if group.advice else None, image)
+    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

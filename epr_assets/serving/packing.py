@@ -11,7 +11,7 @@ from epr_assets.serving.selection import DEPTH, Selection, as_set
 from epr_assets.serving.template import Prompt, Template
 from epr_assets.serving.tokens import Tokens
 
-_TOKENS_A_TURN = 8
+TOKENS_A_TURN = 8
 """This many are allowed for the role markers that a chat server puts around each message."""
 
 _FIRST_DEPTH = 64
@@ -82,7 +82,7 @@ class Packer:
 
     def _markers(self, examples: int) -> int:
         turns = (3 if self.template.tools else 2) * examples + 3
-        return _TOKENS_A_TURN * turns if self.chat else 0
+        return TOKENS_A_TURN * turns if self.chat else 0
 
     def _longest_prefix(self, hits: list[Example], query: Example) -> list[Example]:
         return hits[: bisect_right(range(1, len(hits)), self.budget, key=lambda n: self.size(hits[:n], query))]

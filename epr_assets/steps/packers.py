@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -91,7 +92,9 @@ class Packers(Service):
 
     def typical_prompts(self, lm: NamedLM) -> Sequence[Prompt]:
         """Make prompts of about the real ones' size, without retrieving or tokenizing."""
-        pool, template = self.budget.data.pool, self.budget.chosen.template.without_tools
+        pool, template = self.budget.data.pool, self.budget.chosen.template
         count = len(pool) if self.max_examples == "all" else self.max_examples
-        starts, most_characters = range(0, len(pool), count or 1)[:20], 3 * lm.context.context_tokens
-        return [template.text(pool[at : at + count], pool[at])[:most_characters] for at in starts]
+        characters = fmean(len(template.demonstration(example)) for example in pool[:200])
+        count = min(count, int(3 * lm.context.context_tokens / characters))
+        render = template.messages if lm.chats else template.text
+        return [render(pool[at : at + count], pool[at]) for at in range(0, len(pool), count or 1)[:20]]

@@ -92,6 +92,7 @@ def test_the_cap_on_calls_holds_for_all_counts_together_and_finished_results_are
     assert re.search(r"(?m)^random +0\.0 .* 12 +1 +\d+$", failed.stdout)
 
 
+@pytest.mark.slow
 def test_the_table_is_printed_before_a_model_is_registered_and_the_advice_last(ready, server):
     told = ready.epr("run", "--method", "bm25", "--shots", "1,3").output
     marks = ("prompt tokens  against", "em % against prompt tokens", "registered_model computed", "use `bm25` with 3")

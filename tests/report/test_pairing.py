@@ -22,6 +22,7 @@ CHANGES = {
         {"lm.inference": [SERVED | {"url": "http://127.0.0.1:9000/v1"}]},
     ),
     "evaluation.metric file=2": ({"evaluation.metric": ["my.py:f", "1"]}, {"evaluation.metric": ["my.py:f", "2"]}),
+    "prompt.selection=set": ({}, {"prompt.selection": "set"}),
     "a.later_setting=2": ({"a.later_setting": 1}, {"a.later_setting": 2}),
 }
 
@@ -78,6 +79,13 @@ def test_a_one_shot_oracle_is_compared_with_one_shot_bm25_only(shelf):
     assert "not compared there is no bm25 result for this table's data and settings" in shelf.tables()
     shelf.add("bm25", NONE, {"prompt.max_examples": 1})
     assert shelf.results("any_correct_oracle")[0]["difference_to_bm25"] == "1.0"
+
+
+@pytest.mark.parametrize(("method", "shots"), [("zero_shot", 0), ("nearest", 1), ("fixed", 8)])
+def test_a_baseline_is_compared_with_bm25_however_that_selects_its_examples(shelf, method, shots):
+    shelf.add("bm25", HALF, {"prompt.selection": "set"})
+    shelf.add(method, NONE, {"prompt.max_examples": shots})
+    assert shelf.results(method)[0]["difference_to_bm25"] == "-0.5"
 
 
 def test_epr_plus_is_compared_with_the_epr_that_had_its_scoring_lm(shelf):

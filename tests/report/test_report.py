@@ -5,8 +5,10 @@ from statistics import fmean
 import pytest
 
 from epr_assets.report import write
+from epr_assets.report.contents import collect
 from epr_assets.report.results import results_of
 from epr_assets.report.write import PAGE, write_report
+from epr_assets.store.store import Store
 from tests.report.shelf import LM, read_results, verdict
 
 
@@ -115,6 +117,41 @@ def test_a_method_that_this_release_does_not_have_still_shows(shelf):
     shelf.add("retired", (1, 0))
     assert shelf.results("retired")[0]["difference_to_bm25"] == "0.5"
     assert opens_on(shelf.page()).startswith("retired")
+
+
+def test_the_page_opens_with_the_advice_from_each_datasets_latest_table_that_offers_a_choice(shelf):
+    for dataset, lm, better in (("own", "old", "fixed"), ("own", "<b>lm", "bm25"), ("faq", "lm", "fixed")):
+        for method in ("fixed", "bm25"):
+            shelf.add(method, [method == better] * 20, {"lm.inference": [LM | {"model": lm}]}, dataset)
+    shelf.add("bm25_oracle", changed={"pool": "f" * 16})
+    opening = shelf.page().partition('id="results"')[0]
+    assert re.findall(r"For (\S+) with (\S+), use <code>(\w+)", opening) == [
+        ("own", "&lt;b&gt;lm", "bm25"),
+        ("faq", "lm", "fixed"),
+    ]
+
+
+def test_all_counts_share_one_table_and_a_plot_and_each_meets_bm25_with_its_own_count(shelf):
+    for method, shots, right in [("bm25", 4, 12), ("bm25", 1, 4), ("epr", 1, 19), ("epr", 4, 20), ("zero_shot", 0, 2)]:
+        shelf.add(method, [at < right for at in range(20)], {"prompt.max_examples": shots})
+    differences = [float(row["difference_to_bm25"]) for name in ("epr", "zero_shot") for row in shelf.results(name)]
+    assert differences == [(19 - 4) / 20, (20 - 12) / 20, (2 - 12) / 20]
+    page, tables = shelf.page(), shelf.tables()
+    assert (page.count("<section>"), page.count('alt="Accuracy against prompt tokens"')) == (1, 1)
+    assert "bm25 with 4 shots" in tables
+    assert "best: 4 for bm25, 1 for epr." in tables
+
+
+def test_accuracy_is_split_by_whether_the_pool_has_the_pattern_and_no_input_is_too_long_for_a_lookup(workspace):
+    known = [("call bo " + "now " * 2000, "call(bo)"), ("call di", "call(di)"), ("hush", "mute()")]
+    workspace.write_table("dev.csv", [*known, ("shut up", "volume(0)")])
+    workspace.own([*((f"call n{n}", f"call(n{n})") for n in range(10)), ("hush now", "mute()")], dev="dev.csv")
+    workspace.compute("own", "nearest/evaluation", overrides={"holdout.size": 0})
+    ((entry,),) = (group.entries for group in collect(Store(workspace.home.artifacts)))
+    assert [(figure.value, figure.n) for figure in entry.by_pattern] == [(1 / 3, 3), (0, 1)]
+    assert (entry.too_long, entry.result.prompt_tokens) == ([], 0)
+    write_report(workspace.home)
+    assert re.search(r"33\.3</strong> <small>[^<]*n = 3", (workspace.home.report / PAGE).read_text())
 
 
 def test_a_home_without_results_has_a_page_that_says_so(shelf):
