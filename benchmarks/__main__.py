@@ -12,7 +12,7 @@ from tabulate import tabulate
 from benchmarks.measure import Options, Row
 from epr_assets.quiet import quiet_libraries
 
-PARTS = ("scoring", "answering", "retrieval", "editing", "training", "unchanged", "serving")
+PARTS = ("scoring", "answering", "retrieval", "runtime", "editing", "training", "unchanged", "serving")
 
 
 @click.command()

@@ -66,7 +66,7 @@ def rows(options: Options) -> list[Row]:
 
 
 def _compare(real: Vectors, size: int, asked: Encoded, packer: Packer) -> Iterator[Row]:
-    vectors, start = _extended(real, size), time.perf_counter()
+    vectors, start = extended(real, size), time.perf_counter()
     indexes = [approximate_index(vectors)]
     built = f"built in {time.perf_counter() - start:.1f} s; {min(size, len(real)):,} real vectors"
     indexes.append(flat_index(vectors))
@@ -93,7 +93,7 @@ def _time(retriever: PromptRetriever, scope: str) -> tuple[float, NDArray[np.flo
     return timing.seconds / QUERIES * 1000, np.array(timing.result)
 
 
-def _extended(real: Vectors, size: int) -> Vectors:
+def extended(real: Vectors, size: int) -> Vectors:
     """Each further vector is a real one, moved by half of the difference between two others, at unit length."""
     draws, parts = np.random.default_rng(0), [real[:size]]
     for start in range(len(real), size, 50_000):

@@ -8,9 +8,29 @@ from tests.servers import ROOT
 
 @pytest.mark.slow
 def test_every_benchmark_runs_at_toy_size_and_agrees_with_its_peer():
-    parts = ["scoring", "answering", "retrieval", "editing", "index", "training", "unchanged", "serving", "scale"]
+    parts = [
+        "scoring",
+        "answering",
+        "retrieval",
+        "runtime",
+        "editing",
+        "index",
+        "training",
+        "unchanged",
+        "serving",
+        "scale",
+    ]
     command = [sys.executable, "-m", "benchmarks", *parts, "--toy", "--paper-size"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for work in ("lm-evaluation-harness", "generate", "bm25s", "trainer", "nothing changed", "2.7B", "peak memory"):
+    for work in (
+        "lm-evaluation-harness",
+        "generate",
+        "bm25s",
+        "cold start",
+        "trainer",
+        "nothing changed",
+        "2.7B",
+        "peak memory",
+    ):
         assert work in done.stdout

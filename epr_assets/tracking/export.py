@@ -10,6 +10,7 @@ from epr_assets.errors import EprError
 from epr_assets.serving.retriever import Retriever
 from epr_assets.tracking import carrying
 
+_READ_NO_FILE = {"numpy": "numpy~=2.0", "regex": "regex>=2024.11"}
 _MARK = "# `epr export {dataset}` wrote this file, and writes it again with the package beside it.\n"
 
 _PROJECT = """[build-system]
@@ -88,6 +89,6 @@ class Export:
 
 
 def _requirement(library: str) -> str:
-    """A library may not read what a later release of it wrote. NumPy reads no file here, so any NumPy 2 will do."""
-    numbers = carrying.installed_version(library).split(".")
-    return f"{library}>={'2' if library == 'numpy' else '.'.join(numbers[:2])}"
+    """An earlier release may not read the files, and the next major one may not run the code."""
+    major, minor, *_ = carrying.installed_version(library).split(".")
+    return _READ_NO_FILE.get(library) or f"{library}~={major}.{minor}{'.0' if major == '0' else ''}"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -82,6 +83,14 @@ def test_any_datasets_name_gives_a_package_of_its_own(make, tmp_path, imported, 
     assert (export.module, *project_of(tmp_path)) == (module, distribution, "1", LIGHT)
     retriever = imported(export).load()
     assert ["acme()" in retriever.prompt("lock the shed", scope=scope) for scope in ("acme", None)] == [True, False]
+
+
+def test_an_export_takes_todays_tokenizers_but_not_its_next_major_release(make, tmp_path):
+    Export("faq", tmp_path).write(make())
+    lines = tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]["dependencies"]
+    allowed = {need.name: need.specifier for need in map(Requirement, lines)}
+    assert all(version(name) in allowed[name] for name in allowed)
+    assert "1.0.1" not in allowed["tokenizers"]
 
 
 def test_exporting_again_replaces_the_package_and_keeps_what_was_put_beside_it(make, tmp_path, imported):
