@@ -11,9 +11,10 @@ _FAULTS: dict[Fault, str] = {
     "refused": r"tool_use_failed|output that does not match the expected|failed to parse (input|tool call)",
 }
 _NO_QUOTA = r"insufficient[_ ](quota|balance|credit|funds)|billing_hard_limit|credit balance|per[ _-]?day"
+_TOO_LONG = r"context.{0,12}(length|size|window)|too (long|many tokens)|maximum.{0,20}length|(prompt|input).*\d tokens"
 _UNKNOWN = r"(unknown|unrecognized|unsupported|unexpected|invalid|extra) .{0,20}(param|argument|field|input|name|value)"
 _REMEDIES = {
-    r"context.{0,12}(length|size|window)|too (long|many tokens)|maximum.{0,20}(length|tokens)": (
+    _TOO_LONG: (
         "The prompt and the answer do not fit the model's context. Lower prompt.context_tokens, or give the server a "
         "longer context. The definitions of tools and server.reasoning_tokens come on top of that budget."
     ),

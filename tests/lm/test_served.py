@@ -93,6 +93,7 @@ def test_a_chat_answer_starts_at_its_first_word(serve, content, stop, expected):
         ("chat", fault(400, "'temperature' does not support 0"), r'server.omit_fields = \["temperature"'),
         ("chat", fault(400, "request (5031 tokens) exceeds the available context size"), "Lower prompt.context_tokens"),
         ("chat", fault(400, "The maximum context length is 9, with 5 in the tools"), "Lower prompt.context_tokens"),
+        ("chat", fault(400, "The prompt has 2400 tokens, but the model takes at most 512"), "Lower prompt.context"),
         ("chat", fault(400, "Unrecognized request argument supplied: seed"), "does not take a field"),
         ("chat", fault(400, "max_tokens is too large: 9000"), "Lower prompt.answer_tokens"),
         ("chat", fault(404, "The model `m` does not exist"), "no model of this name"),
