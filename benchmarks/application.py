@@ -34,7 +34,7 @@ def sentence_transformers(folder: Path, first: str) -> Select:
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(str(folder.with_name("sbert")), device="cpu", local_files_only=True)
-    index, pool = faiss.read_index(str(folder / "index.faiss")), json.loads((folder / "pool.json").read_bytes())
+    index, pool = faiss.read_index(str(folder / "index.faiss")), json.loads((folder / "texts.json").read_bytes())
 
     def find(text: str) -> list[int]:
         return list(index.search(model.encode([text], normalize_embeddings=True), 8)[1][0])

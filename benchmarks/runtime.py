@@ -18,14 +18,15 @@ import psutil
 from benchmarks import inputs
 from benchmarks.index import extended
 from benchmarks.measure import Options, Row
-from epr_assets import PromptRetriever
+from epr_assets import PromptRetriever, files
 from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.encoders.sbert import SentenceEncoder
 from epr_assets.serving.dense import DenseSearcher
-from epr_assets.serving.example import Example
+from epr_assets.serving.example import Example, write_examples
 from epr_assets.serving.nearest import build_index, flat_index
 from epr_assets.serving.packing import Packer
+from epr_assets.serving.saved import MANIFEST, read_pool
 from epr_assets.serving.template import Template
 from epr_assets.serving.tokens import Tokens
 from epr_assets.tracking.export import Export
@@ -77,6 +78,16 @@ def _save(options: Options, folder: Path, examples: Sequence[Example], sizes: se
         )
         for way, embedder, index in (("exported", served, build_index), ("peers", encoder, flat_index)):
             PromptRetriever(DenseSearcher(pool, embedder, index(vectors)), packer, 1).save(folder / f"{way}-{size}")
+        _as_format_1(folder / f"peers-{size}")
+
+
+def _as_format_1(folder: Path) -> None:
+    """Format 1 has its pool as Parquet. The JSON moves aside, for sentence-transformers."""
+    write_examples(folder / "pool.parquet", read_pool(folder))
+    (folder / "pool.json").rename(folder / "texts.json")
+    manifest = files.read_json(folder / MANIFEST)
+    (folder / MANIFEST).unlink()
+    files.write_json(folder / MANIFEST, manifest | {"format": 1, "checksums": files.checksums(folder)})
 
 
 def _install(folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """The package and its models, away from this checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -81,7 +82,7 @@ def test_mlflow_serves_the_model_from_an_environment_with_its_requirements_alone
     with server.connected() as client:
         location = client.get_model_version_download_uri("epr-demo", str(registered["version"]))
     requirements = Path(location.removeprefix("file://"), "requirements.txt").read_text().split()
-    assert not [line for line in requirements if "epr" in line or "+" in line]
+    assert not [line for line in requirements if re.search(r"epr|\+|torch|scipy|pyarrow|mlflow=", line)]
     programs, port = environment_with(tmp_path / "env", requirements), free_port()
     (programs / "uvicorn").write_text(f'#!/bin/sh\nexec {programs}/python -m uvicorn "$@"\n')
     (programs / "uvicorn").chmod(0o755)
@@ -89,7 +90,7 @@ def test_mlflow_serves_the_model_from_an_environment_with_its_requirements_alone
         "models",
         "serve",
         "-m",
-        registered["model_uri"],
+        location,
         "--env-manager",
         "local",
         "-h",
@@ -97,7 +98,7 @@ def test_mlflow_serves_the_model_from_an_environment_with_its_requirements_alone
         "-p",
         str(port),
     ]
-    environment = {"MLFLOW_TRACKING_URI": server.uri, "PATH": f"{programs}:/usr/bin:/bin", "HF_HUB_OFFLINE": "1"}
+    environment = {"PATH": f"{programs}:/usr/bin:/bin", "HF_HUB_OFFLINE": "1"}
     with finished.started("-m", "mlflow", *serve, program=str(programs / "python"), **environment):
         wait_for(lambda: answers_http(f"http://127.0.0.1:{port}/ping"), "the model server", 120)
         good, long = (

@@ -16,6 +16,7 @@ def test_a_multilingual_encoder_trains_and_retrieves_on_chinese(workspace):
     workspace.configure({"training.encoder": encoder, "retrieval.sbert_model": encoder, "training.epochs": 1})
     for method in ("epr", "sbert"):
         run, _ = workspace.compute("own", "registered_model", overrides={"registry.method": method})
+        assert run.artifact(f"{method}/faiss_index").summary.values["served_by"] == "ONNX Runtime"
         retriever = PromptRetriever.load(run.artifact("registered_model").summary.values["model_uri"])
         assert [retriever.select(text, k=1)[0].output for text in ("会下雨吗", "我想听歌")] == ["weather", "music"]
 

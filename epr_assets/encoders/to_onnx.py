@@ -1,6 +1,5 @@
 """A torch encoder is exported to ONNX here, and the export is checked against it."""
 
-import shutil
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch import nn
 from epr_assets import files
 from epr_assets.serving.dense import Embedder
 from epr_assets.serving.example import Example
-from epr_assets.serving.onnx_encoder import ONNX_FILE, Description, OnnxEncoder
+from epr_assets.serving.onnx_encoder import ONNX_FILE, Description, OnnxEncoder, optimise
 
 _OPSET = 17
 _TOLERANCE = 1e-3
@@ -58,8 +57,6 @@ def export(encoder: Exportable, folder: Path) -> None:
 
 
 def _write_graph(network: nn.Module, path: Path) -> None:
-    import onnx
-
     with TemporaryDirectory() as scratch, warnings.catch_warnings(), torch.no_grad():
         # The tracer warns of every branch on a shape. The probe shows whether one of them matters.
         warnings.simplefilter("ignore")
@@ -75,8 +72,4 @@ def _write_graph(network: nn.Module, path: Path) -> None:
             # Tracing takes a fraction of the time that torch.export takes.
             dynamo=False,
         )
-        weights = path.with_suffix(".onnx.data")
-        # Weights in a file of their own are mapped, where those inside a graph are read whole and copied.
-        onnx.save(onnx.load(traced), path, save_as_external_data=True, location=weights.name)
-        # onnx lets only their owner read them.
-        shutil.copymode(path, weights)
+        optimise(traced, path)

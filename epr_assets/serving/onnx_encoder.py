@@ -23,6 +23,7 @@ ONNX_FILE = "onnx.json"
 PoolText = Literal["input_text", "pair_text"]
 
 _FILES = (ONNX_FILE, "tokenizer.json", "*.onnx", "*.onnx.data")
+_ON_CPU = ["CPUExecutionProvider"]
 _CHUNK_TOKENS = 768
 _WINDOW = 8192
 
@@ -93,7 +94,24 @@ def is_onnx(folder: Path) -> bool:
     return (folder / ONNX_FILE).exists()
 
 
+def optimise(traced: Path, graph: Path) -> None:
+    """Fuse a graph's operators once, in ways that suit any processor, so that no load has to."""
+    runtime, options = _runtime()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = os.fspath(graph)
+    # Weights in a file of their own are mapped, where those inside a graph are read whole and copied.
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", f"{graph.name}.data")
+    runtime.InferenceSession(os.fspath(traced), options, providers=_ON_CPU)
+
+
 def _session(graph: Path) -> Any:
+    runtime, options = _runtime()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return runtime.InferenceSession(os.fspath(graph), options, providers=_ON_CPU)
+
+
+def _runtime() -> tuple[Any, Any]:
+    """Import ONNX Runtime, and give it with the options of a session."""
     quiet_onnx_runtime()
     import faiss
     import onnxruntime
@@ -105,7 +123,7 @@ def _session(graph: Path) -> Any:
     # An arena would keep for good the memory that the longest input needed.
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(os.fspath(graph), options, providers=["CPUExecutionProvider"])
+    return onnxruntime, options
 
 
 def _mapped(path: Path) -> mmap.mmap:

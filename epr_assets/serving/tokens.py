@@ -27,7 +27,7 @@ class Tokens:
         return cls(Tokenizer.from_file(str(path)))
 
     def save(self, path: Path) -> None:
-        self.tokenizer.save(str(path))
+        self.tokenizer.save(str(path), pretty=False)
 
     def count(self, text: str) -> int:
         """Return how many tokens the LM reads for this text, with its start token if it has one."""
