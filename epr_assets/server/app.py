@@ -1,11 +1,13 @@
 """These are the routes of `epr serve`."""
 
 import copy
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
@@ -35,6 +37,8 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # More threads than cores would retrieve no faster, and would starve the one that loads a new champion.
+        current_default_thread_limiter().total_tokens = max(2, os.cpu_count() or 0)
         async with client:
             yield
 
