@@ -151,7 +151,7 @@ def test_accuracy_is_split_by_whether_the_pool_has_the_pattern_and_no_input_is_t
     assert [(figure.value, figure.n) for figure in entry.by_pattern] == [(1 / 3, 3), (0, 1)]
     assert (entry.too_long, entry.result.prompt_tokens) == ([], 0)
     write_report(workspace.home)
-    assert re.search(r"33\.3</strong> <small>[^<]*n = 3", (workspace.home.report / PAGE).read_text())
+    assert re.search(r"33\.3</strong> <small>[^<]*n&nbsp;=&nbsp;3", (workspace.home.report / PAGE).read_text())
 
 
 def test_a_home_without_results_has_a_page_that_says_so(shelf):
