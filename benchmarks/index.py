@@ -49,12 +49,7 @@ class Encoded:
 
 
 def rows(options: Options) -> list[Row]:
-    examples = [
-        one
-        for data in (MTOP, BREAK, SMCALFLOW)
-        for split in ("train", "dev")
-        for one in inputs.examples(options, split, data)
-    ]
+    examples = [one for data in (MTOP, BREAK, SMCALFLOW) for one in inputs.examples(options, "train", data)]
     texts = [example.input for example in random.Random(0).sample(examples, len(examples))]
     with inputs.encoder_name(options) as name:
         real, packer = (
@@ -67,7 +62,7 @@ def rows(options: Options) -> list[Row]:
 
 def _compare(real: Vectors, size: int, asked: Encoded, packer: Packer) -> Iterator[Row]:
     vectors, start = extended(real, size), time.perf_counter()
-    indexes = [approximate_index(vectors)]
+    indexes = [approximate_index(vectors, vectors[:: size // QUERIES])]
     built = f"built in {time.perf_counter() - start:.1f} s; {min(size, len(real)):,} real vectors"
     indexes.append(flat_index(vectors))
     scopes = ["small"] * SMALL_SCOPE + ["half"] * (size // 2) + ["other"] * (size - size // 2 - SMALL_SCOPE)

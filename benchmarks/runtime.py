@@ -22,9 +22,9 @@ from epr_assets import PromptRetriever, files
 from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.encoders.sbert import SentenceEncoder
-from epr_assets.serving.dense import DenseSearcher
+from epr_assets.serving.dense import DenseSearcher, build_index
 from epr_assets.serving.example import Example, write_examples
-from epr_assets.serving.nearest import build_index, flat_index
+from epr_assets.serving.nearest import flat_index
 from epr_assets.serving.packing import Packer
 from epr_assets.serving.saved import MANIFEST, read_pool
 from epr_assets.serving.template import Template
@@ -76,8 +76,9 @@ def _save(options: Options, folder: Path, examples: Sequence[Example], sizes: se
             [Example(f"{one.input} {at}", one.output) for at, one in enumerate(cycled)],
             extended(real, size),
         )
-        for way, embedder, index in (("exported", served, build_index), ("peers", encoder, flat_index)):
-            PromptRetriever(DenseSearcher(pool, embedder, index(vectors)), packer, 1).save(folder / f"{way}-{size}")
+        ways = (("exported", served, build_index(pool, served, vectors)), ("peers", encoder, flat_index(vectors)))
+        for way, embedder, index in ways:
+            PromptRetriever(DenseSearcher(pool, embedder, index), packer, 1).save(folder / f"{way}-{size}")
         _as_format_1(folder / f"peers-{size}")
 
 

@@ -10,11 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epr_assets.serving.example import Example
-from epr_assets.serving.nearest import build_index, nearest
+from epr_assets.serving.nearest import approximate_index, flat_index, nearest
 from epr_assets.serving.scopes import Scopes
 from epr_assets.serving.searcher import Hits, Searcher, Vector
 
 INDEX_FILE = "index.faiss"
+
+APPROXIMATE_FROM = 50_000
+"""From about this many vectors, an exact search takes longer than a small encoder does."""
+
+_TRIAL_QUERIES = 200
 
 
 class Embedder(Protocol):
@@ -32,7 +37,7 @@ class DenseSearcher(Searcher):
 
     @classmethod
     def build(cls, pool: Sequence[Example], embedder: Embedder) -> Self:
-        return cls(pool, embedder, build_index(embedder.embed_pool(pool)))
+        return cls(pool, embedder, build_index(pool, embedder, embedder.embed_pool(pool)))
 
     def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
         return list(self._embedder.embed_queries(queries))
@@ -53,7 +58,8 @@ class DenseSearcher(Searcher):
         if new := [example for example in pool if example not in rows]:
             rows |= {example: row for row, example in enumerate(new, len(self.pool))}
             vectors = np.concatenate([vectors, self._embedder.embed_pool(new)])
-        return DenseSearcher(pool, self._embedder, build_index(vectors[[rows[example] for example in pool]]))
+        index = build_index(pool, self._embedder, vectors[[rows[example] for example in pool]])
+        return DenseSearcher(pool, self._embedder, index)
 
     def save(self, folder: Path) -> dict[str, object]:
         self.save_index(folder)
@@ -73,3 +79,9 @@ def read_index(folder: Path) -> faiss.Index:
 def all_vectors(index: faiss.Index) -> NDArray[np.float32]:
     vectors: NDArray[np.float32] = index.reconstruct_n(0, index.ntotal)
     return vectors
+
+
+def build_index(pool: Sequence[Example], embedder: Embedder, vectors: NDArray[np.float32]) -> faiss.Index:
+    if len(pool) < APPROXIMATE_FROM:
+        return flat_index(vectors)
+    return approximate_index(vectors, embedder.embed_queries(pool[:: len(pool) // _TRIAL_QUERIES]))

@@ -2,7 +2,7 @@ import faiss
 import numpy as np
 import pytest
 
-from epr_assets.serving import nearest as module
+from epr_assets.serving import dense
 from epr_assets.serving.dense import DenseSearcher, all_vectors, read_index
 from epr_assets.serving.example import Example
 from epr_assets.serving.nearest import approximate_index, flat_index, nearest
@@ -26,7 +26,7 @@ def vectors(request):
 
 @pytest.mark.parametrize("every", [1, 2, 1000], ids=["all", "a large scope", "a small scope"])
 def test_the_approximate_index_finds_the_visible_best_with_their_exact_scores(vectors, every):
-    index, visible, found = approximate_index(vectors), np.arange(SIZE) % every == 0, []
+    index, visible, found = approximate_index(vectors, vectors[::59]), np.arange(SIZE) % every == 0, []
     for query in [*vectors[:2], *clustered(50, vectors.shape[1], 2)]:
         positions, scores = map(list, zip(*nearest(index, query, 8, visible), strict=True))
         assert len(set(positions)) == 8
@@ -34,6 +34,16 @@ def test_the_approximate_index_finds_the_visible_best_with_their_exact_scores(ve
         np.testing.assert_allclose(scores, vectors[positions] @ query, atol=1e-5)
         found += [score >= np.sort(vectors[visible] @ query)[-8] - 1e-5 for score in scores]
     assert np.mean(found) >= 0.98
+
+
+@pytest.mark.parametrize("cones", [1, 20])
+def test_one_narrow_cone_needs_no_longer_shortlist_and_many_get_one_that_is_stored(cones):
+    close = clustered(SIZE + 100, 64, 1) + 10 * np.resize(clustered(cones, 64, 3), (SIZE + 100, 64))
+    queries, vectors = np.split(close / np.linalg.norm(close, axis=1, keepdims=True), [100])
+    index = faiss.deserialize_index(faiss.serialize_index(approximate_index(vectors, vectors[::59])))
+    found = np.array([nearest(index, query, 8, np.ones(SIZE, bool)) for query in queries])[..., 1]
+    assert np.mean(found >= np.sort(queries @ vectors.T)[:, -8:-7] - 1e-6) >= 0.98
+    assert (index.k_factor > 32) == (cones > 1)
 
 
 def test_only_a_new_large_index_is_approximate_and_it_keeps_its_vectors(vectors, monkeypatch, tmp_path):
@@ -49,7 +59,7 @@ def test_only_a_new_large_index_is_approximate_and_it_keeps_its_vectors(vectors,
         searcher.save_index(tmp_path)
         return read_index(tmp_path), (tmp_path / "index.faiss").read_bytes()
 
-    monkeypatch.setattr(module, "APPROXIMATE_FROM", SIZE)
+    monkeypatch.setattr(dense, "APPROXIMATE_FROM", SIZE)
     pool = [Example(str(n)) for n in range(SIZE)]
     searcher = DenseSearcher.build(pool, Rows())
     index, content = saved(searcher)
