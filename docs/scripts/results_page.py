@@ -15,7 +15,7 @@ import parts
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
-from dagster_project.results import HEADERS, comparison_rows, figures
+from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
@@ -59,6 +59,21 @@ def methods_table(commands: Sequence[str]) -> str:
         rivals = {more: result for result, more in zip(results, added, strict=True) if result.row["method"] == "epr"}
         for row, result, method, more in zip(rows, results, methods, added, strict=True):
             row.append(verdict(result, rivals.get(more, rivals[""])) if method == "epr_plus" else "")
+    if "zero_shot" in methods:
+        headers.append("prompt tokens")
+        for row, result in zip(rows, results, strict=True):
+            row.append(costs(result)[1])
+    return tabulate(rows, headers, "github", floatfmt=".1f")
+
+
+def variants_table(commands: Sequence[str]) -> str:
+    """Each command runs the same one method, and is set against the first."""
+    results, added, _ = zip(*read(commands), strict=True)
+    rows = [
+        [result.method + more, *figures(result), verdict(result, results[0])]
+        for result, more in zip(results, added, strict=True)
+    ]
+    headers = ["method", f"{results[0].row['metric']} %", *HEADERS[:-1], "against the first"]
     return tabulate(rows, headers, "github", floatfmt=".1f")
 
 
@@ -90,7 +105,10 @@ def table(commands: Sequence[str]) -> str:
     if commands[-1].startswith(PARTS):
         return parts_table(*commands)
     datasets = {command.split()[2] for command in commands}
-    return gains_table(commands) if len(datasets) > 1 else methods_table(commands)
+    if len(datasets) > 1:
+        return gains_table(commands)
+    one_method = all(command.count("--method") == 1 for command in commands)
+    return variants_table(commands) if one_method and len(commands) > 1 else methods_table(commands)
 
 
 def fill(page: Path) -> None:
