@@ -151,7 +151,9 @@ class Pipeline:
 
     def _is_experiment(self) -> bool:
         """A run is an experiment if it registers another model than epr.toml alone would, or judges it otherwise."""
-        plain = Pipeline(self.project, self.dataset, self.project.settings(self.dataset), self.resources)
+        # How many queries are scored by default depends on the methods beside it, which is no choice of the user's.
+        beside = {} if "labels.queries" in self.settings.chosen else {"labels.queries": self.settings["labels.queries"]}
+        plain = Pipeline(self.project, self.dataset, self.project.settings(self.dataset, beside), self.resources)
         if plain.settings.identity() == self.settings.identity():
             return False
         # Names are compared first, so that a model which this run does not use is never looked up.

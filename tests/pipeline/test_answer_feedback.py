@@ -2,7 +2,9 @@ import pytest
 
 from epr_assets.config.project import Project
 from epr_assets.labelling.nearness import nearness
+from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import make_plan
+from epr_assets.steps.champion import Intent
 from epr_assets.steps.checks import learned_from_scores, scores_not_flat
 from tests.servers import answer, mock_server
 from tests.workspace import copycat_lm, demo_rows
@@ -60,3 +62,14 @@ def test_where_any_example_will_do_the_run_says_so_and_still_trains(workspace):
 def test_few_queries_are_scored_only_where_no_method_needs_more(tmp_path, table, methods, queries):
     project = Project.parse(f"[datasets.own]\ntrain = 'a.csv'\ndefault_method = 'epr_plus'\n{table}", tmp_path)
     assert project.settings("own", methods=methods)["labels.queries"] == queries
+
+
+def test_the_further_scores_that_epr_needs_do_not_make_a_run_an_experiment(workspace):
+    del workspace.settings["labels.queries"]
+    workspace.own(demo_rows(150), default_method="epr_plus", few_scores=True)
+    plain = workspace.pipeline("own")
+    settings = plain.project.settings("own", methods=["epr", "epr_plus"])
+    beside_epr = Pipeline(plain.project, "own", settings, plain.resources)
+    assert beside_epr.fingerprint("registered_model") != plain.fingerprint("registered_model")
+    assert not beside_epr.service(Intent).experiment
+    assert workspace.pipeline("own", {"labels.queries": 20}).service(Intent).experiment
