@@ -63,4 +63,6 @@ def read_encoder(folder: Path) -> "Embedder":
 class AnyRetriever(Retriever):
     """This also loads the retrievers that need torch, and imports it only for those."""
 
-    _read_encoder = staticmethod(read_encoder)
+    @staticmethod
+    def _read_encoder(folder: Path) -> "Embedder":
+        return read_encoder(folder)

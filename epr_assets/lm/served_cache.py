@@ -65,5 +65,5 @@ class CachedServedLM(CachedLM):
         # They also left JSON less room, in steps of 32 tokens. JSON that ended there would end the same in more.
         for less in range(32, room, 32):
             if (answer := super()._kept("answers", chat, (less, stop))) and is_json(answer):
-                return answer
+                return str(answer)
         return None

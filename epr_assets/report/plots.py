@@ -61,8 +61,8 @@ def plot_tokens(results: Sequence[Result], chosen: Result | None, image: BinaryI
                     str(result.shots), point, (5, -10), textcoords="offset points", color=line.get_color(), size=9
                 )
         if chosen and chosen.prompt_tokens is not None:
-            ring = {"s": 190, "facecolors": "none", "edgecolors": "black", "clip_on": False}
-            axes.scatter([chosen.prompt_tokens], [100 * chosen.row["value"]], label="recommended", **ring)
+            x, y = [chosen.prompt_tokens], [100 * chosen.row["value"]]
+            axes.scatter(x, y, 190, facecolors="none", edgecolors="black", clip_on=False, label="recommended")
         axes.set(xlabel="mean prompt tokens", ylabel=f"{results[0].row['metric']} %", ylim=(0, None))
         axes.figure.legend(loc="outside lower center", ncols=3, frameon=False)
 

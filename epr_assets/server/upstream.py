@@ -95,7 +95,7 @@ class Relay(Response):
             ) as answer:
                 if not (answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream")):
                     return self._whole(answer, await answer.aread())
-                await send({"type": "http.response.start", "status": 200, "headers": self._headers(answer)})
+                await send({"type": "http.response.start", "status": 200, "headers": self._passed_headers(answer)})
                 async for lines in self._events(answer):
                     await send(_part(lines, more=True))
         except httpx2.HTTPError as error:
@@ -112,7 +112,7 @@ class Relay(Response):
             variable = self._upstream.key_variable
             return error_response(status, f"server.url denied access. Check the key in {variable} of `epr serve`.")
         response = Response(self._cleaned(body) if answer.is_success else self._upstream.without_key(body), status)
-        response.raw_headers += self._headers(answer)
+        response.raw_headers += self._passed_headers(answer)
         return response
 
     async def _events(self, answer: httpx2.Response) -> AsyncIterator[bytes]:
@@ -130,7 +130,7 @@ class Relay(Response):
         """An answer that is no error stays as it is: a local server's key may be an ordinary word, such as `none`."""
         return self._upstream.without_key(words) if _REPORTS_AN_ERROR.search(words) else words
 
-    def _headers(self, answer: httpx2.Response) -> list[tuple[bytes, bytes]]:
+    def _passed_headers(self, answer: httpx2.Response) -> list[tuple[bytes, bytes]]:
         passed = [(name.lower(), value) for name, value in answer.headers.raw]
         return [(name, self._upstream.without_key(value)) for name, value in passed if _is_passed_back(name)]
 

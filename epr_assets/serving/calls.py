@@ -20,7 +20,7 @@ def calls_text(functions: Iterable[Mapping[str, Any]]) -> str:
 def read_calls(output: str) -> list[Call]:
     """Give the calls that an output holds, or none if it is an ordinary reply."""
     value = _parsed(output)
-    calls = value if isinstance(value, list) else [value]
+    calls: list[Any] = value if isinstance(value, list) else [value]
     shaped = all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls)
     return calls if shaped and all(isinstance(call["name"], str) for call in calls) else []
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from epr_assets.serving.arguments import (
     BatchOptions,
@@ -24,10 +24,13 @@ from epr_assets.serving.edits import EditedPool, Removal
 from epr_assets.serving.example import Example
 from epr_assets.serving.onnx_encoder import OnnxEncoder
 from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import ReadEncoder, read_retriever, read_version, write_retriever
+from epr_assets.serving.saved import read_retriever, read_version, write_retriever
 from epr_assets.serving.searcher import Searcher
 from epr_assets.serving.state import State
 from epr_assets.serving.turns import Message
+
+if TYPE_CHECKING:
+    from epr_assets.serving.dense import Embedder
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class ScoredExample:
 class Retriever:
     """This is all of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
 
-    _read_encoder: ClassVar[ReadEncoder] = OnnxEncoder
+    @staticmethod
+    def _read_encoder(folder: Path) -> "Embedder":
+        return OnnxEncoder(folder)
 
     def __init__(self, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
         self._state, self._editing = State(EditedPool(searcher), packer, version), threading.Lock()

@@ -73,8 +73,12 @@ def step(makes: type[Artifact], **options: Any) -> Callable[[Callable[..., Summa
     return lambda build: Step(makes, build, **options)
 
 
-@cache
 def parameters(taker: Any) -> dict[str, Any]:
     """Give the type of each parameter of a function, or of each field of a service."""
+    return _parameters(taker)
+
+
+@cache
+def _parameters(taker: Any) -> dict[str, Any]:
     hints = get_type_hints(taker)
     return {name: hints[name] for name in inspect.signature(taker).parameters}

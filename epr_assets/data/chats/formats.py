@@ -74,7 +74,8 @@ def _functions(calls: Any, number: int) -> list[dict[str, Any]]:
         function = call.get("function") or call if isinstance(call, dict) else None
         if not isinstance(function, dict) or not function.get("name") or not isinstance(function["name"], str):
             raise EprError(f'a call in turn {number} names no function. Write it as {{"name": ..., "arguments": ...}}.')
-        arguments = next((function[key] for key in ("arguments", "parameters", "input", "args") if key in function), {})
+        given = (function[key] for key in ("arguments", "parameters", "input", "args") if key in function)
+        arguments: object = next(given, {})
         functions.append({"name": function["name"], "arguments": arguments})
     return functions
 

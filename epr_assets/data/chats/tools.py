@@ -74,7 +74,7 @@ def _function(tool: object, number: int) -> dict[str, Any]:
     given = tool.get("function", tool) if isinstance(tool, dict) else None
     if not isinstance(given, dict) or not isinstance(name := given.get("name"), str) or not name.strip():
         raise EprError(f"tool {number} has no name. {_SHAPE}")
-    schema = next((given[key] for key in _SCHEMA_KEYS if given.get(key) is not None), {})
+    schema: Any = next((given[key] for key in _SCHEMA_KEYS if given.get(key) is not None), {})
     if not _is_object_schema(schema):
         raise EprError(f"the parameters of the tool {name!r} are not the JSON Schema of an object. {_SHAPE}")
     if not isinstance(given.get("description") or "", str):

@@ -64,7 +64,7 @@ def _choose_chat(path: Path, flags: Mapping[str, str | None]) -> Choice | None:
     if not any(_CHAT.match(row["chat"]) for row in table.rows):
         return None
     named = named_columns(context=flags.get("context") or None, scope=flags.get("scope") or None)
-    columns: dict[str, str | int] = {"chat": chat} | {column.role: str(column.name) for column in named}
+    columns: dict[str, str | int] = {"chat": chat, **{column.role: str(column.name) for column in named}}
     taken = [comparable(str(name)) for name in columns.values()]
     return Choice(columns, [name for name in table.header if comparable(name) == "context" not in taken], [])
 
