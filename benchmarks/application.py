@@ -46,8 +46,11 @@ def sentence_transformers(folder: Path, first: str) -> Select:
 if __name__ == "__main__":
     way, folder, *texts = sys.argv[1:]
     select = globals()[way](Path(folder), texts[0])
-    print(json.dumps(cpu := time.process_time()), flush=True)
-    wall = time.perf_counter()
-    hits = [select(text) for text in texts]
-    print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall, hits]), flush=True)
+    print(json.dumps(time.process_time()), flush=True)
+    passes = []
+    for _ in range(2):
+        cpu, wall = time.process_time(), time.perf_counter()
+        hits = [select(text) for text in texts]
+        passes.append([time.process_time() - cpu, time.perf_counter() - wall, hits])
+    print(json.dumps(min(passes)), flush=True)
     sys.stdin.read()

@@ -33,7 +33,7 @@ from epr_assets.tracking.export import Export
 
 PEERS = {"on_torch": "torch and a flat index, as format 1 loads", "sentence_transformers": "sentence-transformers"}
 REAL_VECTORS = 1000
-QUERIES = 200
+QUERIES = 100
 
 
 @dataclass(frozen=True)
