@@ -25,7 +25,7 @@ from epr_assets.steps.index import FaissIndex
 from epr_assets.store.store import Store
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2"])
 def expected(request, tmp_path, monkeypatch):
     with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
