@@ -42,6 +42,7 @@ def test_a_saved_retriever_makes_the_prompt_that_it_made_also_once_saved_in_toda
         assert each.prompt("lock the shed") == expected["prompts"][method]
 
 
+@pytest.mark.parametrize("expected", ["format-1"], indirect=True)
 def test_its_index_is_searched_without_training_and_its_encoder_is_exported_once(expected):
     def stored(kind):
         (found,) = Store(Home.from_environment().artifacts).stored("own", kind.key.format(method="epr"))
@@ -60,6 +61,7 @@ def test_a_home_opens_whole_and_reports_its_results(expected):
     assert [entry.row for group in collect(store) for entry in group.entries] == expected["results"]
 
 
+@pytest.mark.parametrize("expected", ["format-1"], indirect=True)
 def test_its_results_gain_their_prompt_tokens_for_as_long_as_their_prompts_are_stored(expected):
     store = Store(Home.from_environment().artifacts)
     (prompts,) = store.stored(key="bm25/prompts")
