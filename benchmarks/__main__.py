@@ -12,30 +12,31 @@ from tabulate import tabulate
 from benchmarks.measure import Options, Row
 from epr_assets.quiet import quiet_libraries
 
-PARTS = ("scoring", "answering", "retrieval", "runtime", "editing", "training", "unchanged", "serving")
+PARTS = ("scoring", "answering", "retrieval", "runtime", "editing", "training", "batches", "unchanged", "serving")
+LONG_PARTS = ("index", "scale", "first_result")
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "index", "scale"]))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *LONG_PARTS]))
 @click.option("--toy", is_flag=True, help="Generated data and tiny models, only to show that it runs.")
 @click.option("--device", default=Options.device)
 @click.option("--model", default=Options.model)
 @click.option("--paper-size", is_flag=True, help="Also score with random weights in GPT-Neo 2.7B's shape.")
 def main(parts: tuple[str, ...], toy: bool, device: str, model: str, paper_size: bool) -> None:
-    """Measure PARTS beside their peers. Default: all but index and scale."""
+    """Measure PARTS beside their peers. Default: all but index, scale and first_result."""
     quiet_libraries()
     options = Options(toy, device, model, paper_size)
     rows = [row for part in parts or PARTS for row in importlib.import_module(f"benchmarks.{part}").rows(options)]
     click.echo(f"{_machine(device)}\n")
-    click.echo(tabulate(map(_cells, rows), ("work", "beside", "ours", "theirs", "ratio", "target", "notes"), "github"))
+    click.echo(tabulate(map(_cells, rows), ("work", "beside", "ours", "theirs", "ratio", "notes"), "github"))
 
 
 def _cells(row: Row) -> list[str]:
     ours, theirs = (
         "" if value is None else f"{float(f'{value:.3g}'):,g} {row.unit}" for value in (row.ours, row.theirs)
     )
-    ratio = "" if row.ratio is None else f"{row.ratio:.0%}" if row.target.endswith("%") else f"{row.ratio:.3g}x"
-    return [row.work, row.beside, ours, theirs, ratio, row.target, row.agreement]
+    ratio = "" if row.ratio is None else f"{row.ratio:.3g}x"
+    return [row.work, row.beside, ours, theirs, ratio, row.agreement]
 
 
 def _machine(asked: str) -> str:

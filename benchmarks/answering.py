@@ -1,13 +1,14 @@
-"""This times answering 8-shot prompts, beside transformers' `generate`."""
+"""This times answering 8-shot prompts, beside transformers' `generate` and, if it is installed, llama.cpp."""
 
+import shutil
 from collections.abc import Sequence
 from functools import partial
 
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks import inputs
-from benchmarks.measure import Options, Row, timed
+from benchmarks import inputs, llama_cpp
+from benchmarks.measure import Options, Row, Timing, timed
 from epr_assets.hardware import pick_device, pick_dtype
 from epr_assets.lm.local import LocalLM
 
@@ -42,20 +43,27 @@ def rows(options: Options) -> list[Row]:
     ours = timed(partial(lm.generate, prompts, room), repeats=2, warm_up=partial(lm.generate, prompts[:2], 2))
     warm_up = partial(generate, prompts[:1], 1, 2)
     runs = {size: timed(partial(generate, prompts, size, room), repeats=1, warm_up=warm_up) for size in sizes}
+    if dtype == torch.float32 and any(run.result != ours.result for run in runs.values()):
+        raise AssertionError("Our answers are not those of transformers' generate.")
+    found = [_row("transformers' generate", ours, runs)]
+    if shutil.which(llama_cpp.PROGRAM) and device.type == "cpu" and not options.toy:
+        for precision, label in (("f32", "float32"), ("f16", "float16"), ("q8", "Q8_0")):
+            runs = {size: llama_cpp.answer(options.model, precision, prompts, room, size) for size in (1, 4, 16)}
+            found.append(_row(f"llama.cpp, {label}", ours, runs))
+    return found
+
+
+def _row(beside: str, ours: Timing[list[str]], runs: dict[int, Timing[list[str]]]) -> Row:
+    """Set our time beside that of the peer's best batch size."""
     best = min(runs, key=lambda size: runs[size].seconds)
-    theirs = runs[best]
+    theirs, count = runs[best], len(ours.result)
     same = sum(a == b for a, b in zip(ours.result, theirs.result, strict=True))
-    if dtype == torch.float32 and same < count:
-        raise AssertionError(f"Only {same} of {count} answers are those of transformers' generate.")
-    return [
-        Row(
-            work="answering 8-shot prompts",
-            beside="transformers' generate",
-            ours=count / ours.seconds,
-            theirs=count / theirs.seconds,
-            unit="answers/s",
-            ratio=theirs.seconds / ours.seconds,
-            target="2.5x",
-            agreement=f"best batch size of {sizes}: {best}; {same} of {count} answers equal",
-        )
-    ]
+    return Row(
+        work="answering 8-shot prompts",
+        beside=beside,
+        ours=count / ours.seconds,
+        theirs=count / theirs.seconds,
+        unit="answers/s",
+        ratio=theirs.seconds / ours.seconds,
+        agreement=f"best batch size of {tuple(runs)}: {best}; {same} of {count} answers equal",
+    )

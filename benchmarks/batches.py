@@ -25,7 +25,7 @@ def rows(options: Options) -> list[Row]:
     with inputs.encoder_name(options) as encoder, ProcessPoolExecutor(1, get_context("spawn")) as process:
         (first, _), (second, peak) = process.map(_epoch, [encoder] * 2, [small, 10 * small])
     work, beside = f"an epoch's batches, pool of {10 * small:,}", f"a pool of {small:,}"
-    return [Row(work, beside, second, first, "CPU s", second / first, "15x at most", f"peak memory {peak:.1f} GB")]
+    return [Row(work, beside, second, first, "CPU s", second / first, f"peak memory {peak:.1f} GB")]
 
 
 def _epoch(encoder: str, size: int) -> tuple[float, float]:

@@ -35,7 +35,7 @@ def rows(options: Options) -> list[Row]:
     for kind, searchers in kinds.items():
         ours, theirs = (_time(searcher, packer) for searcher in searchers)
         work = f"one add and one remove, {kind}, pool of {large:,}"
-        found.append(Row(work, f"a pool of {SMALL:,}", ours, theirs, "µs", ours / theirs, "at most 1.5x"))
+        found.append(Row(work, f"a pool of {SMALL:,}", ours, theirs, "µs", ours / theirs))
     return found
 
 

@@ -75,7 +75,7 @@ def _compare(real: Vectors, size: int, asked: Encoded, packer: Packer) -> Iterat
         if recall < 0.98:
             raise AssertionError(f"Recall at 8 is {recall} in a pool of {size}.")
         work = f"searching a pool of {size:,}" + (f", for a scope with {seen}" if seen else "")
-        yield Row(work, "a flat index", ours[0], flat[0], "ms", flat[0] / ours[0], "", f"recall {recall:.4f}; {built}")
+        yield Row(work, "a flat index", ours[0], flat[0], "ms", flat[0] / ours[0], f"recall {recall:.4f}; {built}")
 
 
 def _time(retriever: PromptRetriever, scope: str) -> tuple[float, NDArray[np.float64]]:

@@ -1,5 +1,6 @@
 """Everything is measured on these models and texts."""
 
+import os
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,20 @@ def model_name(options: Options) -> Iterator[str]:
 def encoder_name(options: Options) -> Iterator[str]:
     with TemporaryDirectory() as folder:
         yield save_tiny_encoder(Path(folder)) if options.toy else EncoderSettings().encoder
+
+
+@contextmanager
+def small_run(options: Options) -> Iterator[list[str]]:
+    """Give the arguments that make `epr run` as small as it can be while it leaves all the assets of a real run."""
+    sizes = ["data.pool_size=100", "labels.queries=10", "labels.candidates=2", "training.epochs=1", "evaluation.size=2"]
+    with model_name(options) as lm, encoder_name(options) as encoder:
+        yield [f"--set={setting}" for setting in (*sizes, f"lm.scoring={lm}", f"training.encoder={encoder}")]
+
+
+def own_home(folder: str) -> dict[str, str]:
+    """Give the environment of a command that keeps all its state in this folder."""
+    elsewhere = ("MLFLOW_TRACKING_URI", "DAGSTER_HOME")
+    return {name: value for name, value in os.environ.items() if name not in elsewhere} | {"EPR_HOME": folder}
 
 
 @contextmanager

@@ -26,7 +26,6 @@ class Row:
     theirs: float | None
     unit: str
     ratio: float | None
-    target: str
     agreement: str = ""
     """This says how far the two sides' results agree, and anything else that a reader needs to judge the row."""
 

@@ -40,6 +40,6 @@ def rows(options: Options) -> list[Row]:
     rate, slow_rate = len(pool) / fast.seconds, len(sample) / slow.seconds
     other_idf = "the better of one and all threads; its idf is another, so scores are not compared"
     return [
-        Row(WORK, "bm25s", rate, len(pool) / peer, "queries/s", peer / fast.seconds, "1x", other_idf),
-        Row(WORK, "rank-bm25", rate, slow_rate, "queries/s", rate / slow_rate, "100x", f"40 queries, within {gap:.0e}"),
+        Row(WORK, "bm25s", rate, len(pool) / peer, "queries/s", peer / fast.seconds, other_idf),
+        Row(WORK, "rank-bm25", rate, slow_rate, "queries/s", rate / slow_rate, f"40 queries, within {gap:.0e}"),
     ]

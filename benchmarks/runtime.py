@@ -113,16 +113,16 @@ def _run(python: Path, folder: Path, way: str, size: int, texts: Sequence[str], 
 
 
 def _compare(way: str, runs: dict[int, dict[str, Run]], small: int, large: int) -> Iterator[Row]:
-    def row(work: str, ours: float, theirs: float, unit: str, target: str, notes: str) -> Row:
-        return Row(work, PEERS[way], ours, theirs, unit, theirs / ours, target, notes)
+    def row(work: str, ours: float, theirs: float, unit: str, notes: str) -> Row:
+        return Row(work, PEERS[way], ours, theirs, unit, theirs / ours, notes)
 
     ours, theirs = runs[small]["exported"], runs[small][way]
     notes = f"wall {ours.start_wall:.2f} and {theirs.start_wall:.1f} s; {_shared(ours, theirs)}"
-    yield row(f"cold start to a prompt, pool of {small:,}", ours.start_cpu, theirs.start_cpu, "CPU s", "8x", notes)
-    yield row(f"resident memory, pool of {small:,}", ours.resident, theirs.resident, "MB", "under 250 MB", "")
+    yield row(f"cold start to a prompt, pool of {small:,}", ours.start_cpu, theirs.start_cpu, "CPU s", notes)
+    yield row(f"resident memory, pool of {small:,}", ours.resident, theirs.resident, "MB", "")
     ours, theirs = runs[large]["exported"], runs[large][way]
     notes = f"wall {ours.select_wall:.1f} and {theirs.select_wall:.1f} ms; {_shared(ours, theirs)}"
-    yield row(f"one select, pool of {large:,}", ours.select_cpu, theirs.select_cpu, "CPU ms", "4x", notes)
+    yield row(f"one select, pool of {large:,}", ours.select_cpu, theirs.select_cpu, "CPU ms", notes)
 
 
 def _shared(ours: Run, theirs: Run) -> str:
@@ -137,4 +137,4 @@ def _environment(folder: Path) -> Row:
         return sum(path.lstat().st_size for path in root.rglob("*") if path.is_file()) / 1e6
 
     notes = f"{megabytes(next(folder.glob('lib/*/site-packages/epr_bench'))):.0f} MB of it is the retriever"
-    return Row("an export's environment", "", megabytes(folder), None, "MB", None, "under 400 MB", notes)
+    return Row("an export's environment", "", megabytes(folder), None, "MB", None, notes)

@@ -32,8 +32,8 @@ def rows(options: Options) -> list[Row]:
             # A process of its own, so that its peak is that of one size.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 seconds, peak = process.submit(_run, Path(folder), size, lm, encoder).result()
-            found += [Row(f"{key}, {size:,} rows", "", seconds[key], None, "s", None, "") for key in _SHOWN]
-            found.append(Row(f"peak memory of those, {size:,} rows", "", peak, None, "GB", None, "under 4 GB"))
+            found += [Row(f"{key}, {size:,} rows", "", seconds[key], None, "s", None) for key in _SHOWN]
+            found.append(Row(f"peak memory of those, {size:,} rows", "", peak, None, "GB", None))
         return [*found, _cache(Path(folder), 1000 if options.toy else 7_000_000)]
 
 
@@ -76,4 +76,4 @@ def _cache(folder: Path, size: int) -> Row:
         database.executemany("INSERT INTO results VALUES (?, -1.5)", ((key,) for key in keys))
     ours, theirs = (timed(lambda cache=cache: miss_and_store(cache)).seconds / 2000 * 1e6 for cache in (full, empty))
     work = f"looking up and storing a score, {size:,} cached"
-    return Row(work, "an empty cache", ours, theirs, "µs", ours / theirs, "")
+    return Row(work, "an empty cache", ours, theirs, "µs", ours / theirs)

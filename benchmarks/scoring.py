@@ -33,7 +33,7 @@ def rows(options: Options) -> list[Row]:
         found = [
             _beside_one_pair_a_pass(name, device, dtype, pairs, ours),
             _beside_the_harness(name, device, dtype, pairs, ours, lm),
-            _beside_the_matrix_rate(name, device, dtype, pairs, ours.seconds, WORK, "70%"),
+            _beside_the_matrix_rate(name, device, dtype, pairs, ours.seconds, WORK),
         ]
     return found + (_at_paper_size(options, device, dtype) if options.paper_size else [])
 
@@ -57,7 +57,7 @@ def _beside_one_pair_a_pass(
 
     theirs = timed(lambda: [score(pair) for pair in pairs], repeats=1, warm_up=lambda: score(pairs[0]))
     note = f"{len(pairs)} pairs; scores within {_gap(ours.result, theirs.result, dtype):.0e}"
-    return _rates("one pair a pass, float32", len(pairs), ours, theirs, "3x" if dtype == torch.float32 else "7x", note)
+    return _rates("one pair a pass, float32", len(pairs), ours, theirs, note)
 
 
 def _beside_the_harness(
@@ -79,18 +79,18 @@ def _beside_the_harness(
     # The harness counts the tab that ends the query as part of the target.
     alike = lm.score([(shown, query[:-1], query[-1] + target) for shown, query, target in pairs[:16]])
     note = f"best batch size of {sizes}: {best}; 16 scores within {_gap(alike, runs[best].result[:16], dtype):.0e}"
-    return _rates("lm-evaluation-harness", len(pairs), ours, runs[best], "1.7x", note)
+    return _rates("lm-evaluation-harness", len(pairs), ours, runs[best], note)
 
 
 def _beside_the_matrix_rate(
-    name: str, device: torch.device, dtype: torch.dtype, pairs: list[Pair], seconds: float, work: str, target: str
+    name: str, device: torch.device, dtype: torch.dtype, pairs: list[Pair], seconds: float, work: str
 ) -> Row:
     size = 8192 if device.type == "cuda" else 2048
     square = torch.randn(size, size, dtype=dtype, device=device)
     peak = 2 * size**3 / timed(lambda: float((square @ square)[0, 0]), repeats=40).seconds / 1e9
     ours = _needed_operations(name, pairs) / seconds / 1e9
     note = f"needed operations only, beside the fastest of 40 products of two {size} x {size} matrices"
-    return Row(work, "the machine's matrix rate", ours, peak, "GFLOPS", ours / peak, target, note)
+    return Row(work, "the machine's matrix rate", ours, peak, "GFLOPS", ours / peak, note)
 
 
 def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -> list[Row]:
@@ -105,9 +105,9 @@ def _at_paper_size(options: Options, device: torch.device, dtype: torch.dtype) -
             seconds = timed(partial(lm.score, pairs), repeats=2, warm_up=partial(lm.score, pairs[:8])).seconds
             work, total = f"scoring {dataset.name} at GPT-Neo 2.7B's size", len(labelled) * CANDIDATES
             note = f"{total:,} pairs, derived from {len(pairs)}; random weights"
-            found.append(Row(work, "", seconds / len(pairs) * total / 3600, None, "hours", None, "", note))
+            found.append(Row(work, "", seconds / len(pairs) * total / 3600, None, "hours", None, note))
             if dataset is MTOP:
-                found.append(_beside_the_matrix_rate(name, device, dtype, pairs, seconds, work, "50%"))
+                found.append(_beside_the_matrix_rate(name, device, dtype, pairs, seconds, work))
     return found
 
 
@@ -142,6 +142,6 @@ def _gap(ours: Sequence[float], theirs: Sequence[float], dtype: torch.dtype) -> 
     return gap
 
 
-def _rates(beside: str, count: int, ours: Timing[Any], theirs: Timing[Any], target: str, note: str) -> Row:
+def _rates(beside: str, count: int, ours: Timing[Any], theirs: Timing[Any], note: str) -> Row:
     ratio = theirs.seconds / ours.seconds
-    return Row(WORK, beside, count / ours.seconds, count / theirs.seconds, "pairs/s", ratio, target, note)
+    return Row(WORK, beside, count / ours.seconds, count / theirs.seconds, "pairs/s", ratio, note)

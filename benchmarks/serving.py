@@ -52,8 +52,8 @@ def rows(options: Options) -> list[Row]:
     (rate, p99), (their_rate, their_p99) = _rate_and_p99(ours), _rate_and_p99(theirs)
     moved = f"none of {len(ours):,} requests failed; the champion changed after {len(first):,}"
     return [
-        Row(WORK, "mlflow models serve", rate, their_rate, "requests/s", rate / their_rate, "no failure", moved),
-        Row(f"{WORK}: p99", "mlflow models serve", p99, their_p99, "ms", their_p99 / p99, "", "the same prompts"),
+        Row(WORK, "mlflow models serve", rate, their_rate, "requests/s", rate / their_rate, moved),
+        Row(f"{WORK}: p99", "mlflow models serve", p99, their_p99, "ms", their_p99 / p99, "the same prompts"),
     ]
 
 

@@ -73,11 +73,7 @@ def rows(options: Options) -> list[Row]:
     )
     note = f"{len(labels)} triples; the first loss without dropout within {gap:.0e}"
     beside = "sentence-transformers' trainer"
-    return [
-        Row(
-            "one training epoch", beside, len(labels) / fast, len(labels) / peer, "triples/s", peer / fast, "1.3x", note
-        )
-    ]
+    return [Row("one training epoch", beside, len(labels) / fast, len(labels) / peer, "triples/s", peer / fast, note)]
 
 
 @torch.no_grad()
