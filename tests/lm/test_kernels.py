@@ -39,6 +39,21 @@ def test_attention_equals_the_fused_kernel(way, window, monkeypatch):
     torch.testing.assert_close(way(queries, keys, values, mask, 0.3), expected)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize("window", [None, 9])
+def test_attending_to_two_parts_equals_attending_to_all(dtype, tolerance, window):
+    torch.manual_seed(0)
+    queries, (keys, values) = torch.randn(6, 40, 8).to(dtype), torch.randn(2, 2, 90, 8).to(dtype)
+    mask = causal_mask(torch.arange(50, 90), 90, window, dtype)
+    parts = (
+        attention.attend_to_part(queries, keys[:, part], values[:, part], mask[:, part], 0.25)
+        for part in (slice(50), slice(50, None))
+    )
+    whole = (tensor[None].float() for tensor in (queries, keys, values, mask))
+    expected = attention.attend_with_repeated_heads(*whole, 0.25)[0]
+    torch.testing.assert_close(attention.join_parts(*parts), expected, atol=tolerance, rtol=0)
+
+
 def test_a_gpu_is_never_given_a_mask_with_shared_heads(monkeypatch):
     heads = []
     monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *given, **_: heads.extend(given[:3]))

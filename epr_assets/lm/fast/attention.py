@@ -12,10 +12,14 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: f
     """Attend with tensors of shape [texts, heads, tokens, head size]. Keys and values may have fewer heads."""
     if not queries.is_cpu:
         return attend_with_repeated_heads(queries, keys, values, mask, scale)
-    # Unscaled scores, as in GPT-Neo, are too large to be rounded to bfloat16.
-    if queries.dtype == torch.bfloat16 and scale < 1:
+    if _bfloat16_will_do(queries, scale):
         return eager_attention(queries, keys, values, mask, scale)
     return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+
+
+def _bfloat16_will_do(queries: Tensor, scale: float) -> bool:
+    """Unscaled scores, as in GPT-Neo, are too large to be rounded to bfloat16."""
+    return queries.dtype == torch.bfloat16 and scale < 1
 
 
 def attend_with_repeated_heads(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -37,21 +41,22 @@ def attend_causally(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor,
 
 
 def attend_to_part(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """Attend to some of the keys, in float32, with tensors of shape [heads, tokens, head size].
+    """Attend to some of the keys, with tensors of shape [heads, tokens, head size].
 
-    Each result has one more entry, the log of its softmax's divisor, by which `join_parts` weighs it.
+    Each result is float32, with one more entry, by which `join_parts` weighs it: the log of its softmax's divisor.
     """
-    keys, values, parts = keys.float().mT, values.float(), []
+    dtype = torch.bfloat16 if _bfloat16_will_do(queries, scale) else torch.float32
+    keys, values, parts = keys.to(dtype).mT, values.to(dtype), []
     block = PART_BLOCK if queries.is_cpu else 16 * PART_BLOCK
     for start in range(0, queries.shape[1], block):
-        asking = queries[:, start : start + block].float() * scale
+        asking = queries[:, start : start + block].to(dtype) * scale
         scores = torch.bmm(asking.reshape(len(keys), -1, keys.shape[1]), keys)
         if mask is not None:
-            scores.view(*asking.shape[:2], -1).add_(mask[start : start + block])
-        # A query whose window holds none of these keys gets no weight from them, and no division by zero.
-        peak = scores.amax(-1, keepdim=True).clamp_(min=-1e30)
-        total = scores.sub_(peak).exp_().sum(-1, keepdim=True).clamp_(min=1)
-        parts.append(torch.cat([torch.bmm(scores, values) / total, peak + total.log()], -1).view(*asking.shape[:2], -1))
+            # A query whose window holds none of these keys gets no weight from them, and no division by zero.
+            scores.view(*asking.shape[:2], -1).add_(mask[start : start + block]).clamp_(min=-1e30)
+        weights = scores.softmax(-1)
+        log_divisor = scores.amax(-1, keepdim=True).float() - weights.amax(-1, keepdim=True).float().log()
+        parts.append(torch.cat([torch.bmm(weights, values).float(), log_divisor], -1).view(*asking.shape[:2], -1))
     return torch.cat(parts, 1)
 
 
