@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from epr_assets.errors import EprError
 from epr_assets.lm import local
 from epr_assets.lm.codec import Codec
+from epr_assets.lm.fast.decoding import Decoder
 from epr_assets.lm.fast.network import Network
 from epr_assets.lm.fast.slots import run_in_slots
 from epr_assets.lm.local import LocalLM
@@ -62,8 +63,10 @@ def test_chat_messages_need_a_chat_template(name):
 
 
 def test_repeated_prompts_are_answered_once(name, monkeypatch):
-    read, prompt = [], Codec.prompt
-    monkeypatch.setattr(Codec, "prompt", lambda self, text: read.append(text) or prompt(self, text))
+    read, decode = [], Decoder.__call__
+    monkeypatch.setattr(
+        Decoder, "__call__", lambda self, texts, *rest: read.extend(texts) or decode(self, texts, *rest)
+    )
     first, _, again = LocalLM(name).generate(["call", "", "call"], 4)
     assert first == again
     assert read == ["call", ""]
