@@ -64,9 +64,7 @@ def test_chat_messages_need_a_chat_template(name):
 
 def test_repeated_prompts_are_answered_once(name, monkeypatch):
     read, decode = [], Decoder.__call__
-    monkeypatch.setattr(
-        Decoder, "__call__", lambda self, texts, *rest: read.extend(texts) or decode(self, texts, *rest)
-    )
+    monkeypatch.setattr(Decoder, "__call__", lambda *given: read.extend(given[1]) or decode(*given))
     first, _, again = LocalLM(name).generate(["call", "", "call"], 4)
     assert first == again
     assert read == ["call", ""]

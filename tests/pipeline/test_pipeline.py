@@ -38,6 +38,7 @@ def test_a_newer_artifact_is_refused_by_name(workspace):
         workspace.compute("demo", "examples")
 
 
+@pytest.mark.slow
 def test_scores_are_paid_for_once_across_changes(workspace):
     def scored(rows, candidates):
         workspace.own(rows)
@@ -54,6 +55,7 @@ def test_scores_are_paid_for_once_across_changes(workspace):
     assert 0 < scored(demo_rows(505), 10) <= 0.1 * first
 
 
+@pytest.mark.slow
 def test_gold_outputs_change_no_prompt_but_the_oracles(workspace):
     rows = demo_rows(66)
 

@@ -90,6 +90,7 @@ def customers(ready):
         yield ready
 
 
+@pytest.mark.slow
 def test_no_prompt_of_feedback_evaluation_or_promotion_mixes_two_scopes(customers):
     methods = ("random", "fixed", "nearest", "bm25", "epr", "bm25_oracle", "any_correct_oracle")
     run, _ = customers.compute("own", *(f"{name}/evaluation" for name in methods), "promotion")

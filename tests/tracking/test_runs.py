@@ -13,6 +13,7 @@ from epr_assets.tracking.server import TrackingServer
 from tests.workspace import copycat_lm
 
 
+@pytest.mark.slow
 def test_the_terminal_json_csv_report_dagster_and_mlflow_agree_where_methods_differ(workspace, ready):
     workspace.own([(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(300)])
     with copycat_lm() as server:
