@@ -22,8 +22,9 @@ def test_a_product_equals_the_plain_one(kind, biased):
     weight, x, other = torch.randn(40, 24), torch.randn(7, 24), torch.randn(7, 40)
     bias = torch.randn(40) if biased else None
     product, expected = kind(weight, bias), linear(x, weight, bias)
-    found = [product(x), product.plus(x, other.clone()), product.times(x, other.clone())]
-    torch.testing.assert_close(found, [expected, expected + other, expected * other], atol=1e-4, rtol=1e-4)
+    found = [product(x), product.plus(x, other.clone()), product.times(x, other.clone()), product.silu(x)]
+    plain = [expected, expected + other, expected * other, expected * expected.sigmoid()]
+    torch.testing.assert_close(found, plain, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("window", [None, 6])

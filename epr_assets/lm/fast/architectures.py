@@ -50,13 +50,14 @@ def _llama_layer(index: int, block: Any) -> Layer:
     attention, config = block.self_attn, block.self_attn.config
     gate, up = fuse_linears(block.mlp.gate_proj), fuse_linears(block.mlp.up_proj)
     activation = _activation(config.hidden_act, block.mlp.act_fn)
+    gated = gate.silu if config.hidden_act == "silu" else lambda x: activation(gate(x))
     return Layer(
         index=index,
         attention_norm=_rms_norm(block.input_layernorm),
         query_key_value=fuse_linears(attention.q_proj, attention.k_proj, attention.v_proj),
         attention_output=fuse_linears(attention.o_proj),
         feed_forward_norm=_rms_norm(block.post_attention_layernorm),
-        up_projection=lambda x: up.times(x, activation(gate(x))),
+        up_projection=lambda x: up.times(x, gated(x)),
         down_projection=fuse_linears(block.mlp.down_proj),
         scale=attention.scaling,
         window=getattr(config if config.model_type == "mistral" else attention, "sliding_window", None),
@@ -100,19 +101,15 @@ def _gpt_layer(index: int, block: Any, config: Any) -> Layer:
 
 def _activation(name: str, module: Transform) -> Transform:
     """Return torch's fused form of an activation if it has one, and otherwise the model's own module."""
-    fused: dict[str, Transform] = {
-        "silu": partial(functional.silu, inplace=True),
-        "gelu_new": partial(functional.gelu, approximate="tanh"),
-    }
-    return fused.get(name, module)
+    return partial(functional.gelu, approximate="tanh") if name == "gelu_new" else module
 
 
 def _rms_norm(module: Any) -> Transform:
     weight, epsilon = module.weight, module.variance_epsilon
-    if weight.device.type != "cpu" or weight.dtype != torch.float32:
+    if weight.device.type != "cpu" or weight.dtype == torch.float16:
         return partial(functional.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
 
-    # On a CPU, torch's own version writes out the squares and two more copies.
+    # On a CPU, torch's own version writes out the squares and two more copies. In float16, this one would overflow.
     def norm(x: Tensor) -> Tensor:
         length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         return (x * length.square_().div_(len(weight)).add_(epsilon).rsqrt_()).mul_(weight)

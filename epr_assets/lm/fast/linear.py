@@ -30,6 +30,10 @@ class Linear:
         """Return the product times `factor`, element by element. `factor` may be overwritten."""
         return factor.mul_(self(x))
 
+    def silu(self, x: Tensor) -> Tensor:
+        """Return the product after the SiLU activation."""
+        return torch.nn.functional.silu(self(x), inplace=True)
+
 
 class PackedLinear(Linear):
     """This holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
@@ -38,14 +42,20 @@ class PackedLinear(Linear):
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
-        return product
+        return self._then(x, "none")
 
     def plus(self, x: Tensor, addend: Tensor) -> Tensor:
         return self._with(x, addend, "add")
 
     def times(self, x: Tensor, factor: Tensor) -> Tensor:
         return self._with(x, factor, "mul")
+
+    def silu(self, x: Tensor) -> Tensor:
+        return self._then(x, "swish")
+
+    def _then(self, x: Tensor, activation: str) -> Tensor:
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, activation, [], "")
+        return result
 
     def _with(self, x: Tensor, other: Tensor, operation: str) -> Tensor:
         result: Tensor = torch.ops.mkldnn._linear_pointwise.binary(x, other, self._weight, self._bias, operation)
@@ -65,7 +75,8 @@ def _packing_works() -> bool:
         if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             return False
         packed = PackedLinear(ones)
-        return bool((packed.times(ones, packed.plus(ones, packed(ones))) == 8).all())
+        # The products are 2, 4 and 8 in turn, and SiLU leaves 16 as it is.
+        return bool((packed.silu(packed.times(ones, packed.plus(ones, packed(ones)))) == 16).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
 
