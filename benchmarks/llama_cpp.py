@@ -1,4 +1,7 @@
-"""This answers prompts with llama.cpp's server, from the same weights as our side."""
+"""This answers prompts with llama.cpp's server, from the same weights as our side.
+
+For a fair comparison, the server must be compiled for this processor. A generic build leaves out its fast kernels.
+"""
 
 import subprocess
 from collections.abc import Sequence
