@@ -53,7 +53,6 @@ class Trainer:
         batches = (batch for epoch in range(len(losses) // an_epoch, schedule.epochs) for batch in self._epoch(epoch))
         self._model.train()
         self._use_sparse_embedding_gradients()
-        self._use_eager_attention()
         for batch, seed in progress(batches, "Training", total - len(losses), " steps"):
             self._optimizer.param_groups[0]["lr"] = schedule.learning_rate * rate_factor(len(losses), total)
             losses.append(self._step(batch, seed))
@@ -68,12 +67,6 @@ class Trainer:
             table = encoder.model.get_input_embeddings()
             if isinstance(table, torch.nn.Embedding):
                 table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
-
-    def _use_eager_attention(self) -> None:
-        """On a CPU, torch's fused attention has no dropout, and falls back to a slower form that works in float32."""
-        for encoder in self._model.encoders:
-            if self._device.type == "cpu":
-                encoder.model.set_attn_implementation("eager")
 
     def _epoch(self, epoch: int) -> Iterator[tuple[Batch, int]]:
         rng = random.Random(f"{self._settings.seed} {epoch}")

@@ -117,10 +117,9 @@ def test_training_improves_recall_on_unseen_queries(tmp_path):
     assert recall_at(20, train(name, 25, queries=240)[0], POOL, unseen, range(300)) > 2 * before
 
 
-@pytest.mark.parametrize("fast_path", ["_use_sparse_embedding_gradients", "_use_eager_attention"])
-def test_a_fast_path_changes_no_loss(tiny_encoder, monkeypatch, fast_path):
+def test_sparse_embedding_gradients_change_nothing(tiny_encoder, monkeypatch):
     fast = train(tiny_encoder, 2)[1]
-    monkeypatch.setattr(Trainer, fast_path, lambda self: None)
+    monkeypatch.setattr(Trainer, "_use_sparse_embedding_gradients", lambda self: None)
     assert fast == pytest.approx(train(tiny_encoder, 2)[1], rel=1e-3)
 
 
