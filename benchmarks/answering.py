@@ -48,8 +48,7 @@ def rows(options: Options) -> list[Row]:
     found = [_row("transformers' generate", ours, runs)]
     if shutil.which(llama_cpp.PROGRAM) and device.type == "cpu" and not options.toy:
         for precision, label in (("f32", "float32"), ("f16", "float16"), ("q8", "Q8_0")):
-            runs = {size: llama_cpp.answer(options.model, precision, prompts, room, size) for size in (1, 4, 16)}
-            found.append(_row(f"llama.cpp, {label}", ours, runs))
+            found.append(_row(f"llama.cpp, {label}", ours, llama_cpp.runs(options.model, precision, prompts, room)))
     return found
 
 

@@ -19,14 +19,21 @@ from benchmarks.to_gguf import convert
 from tests.servers import HOST, free_port
 
 PROGRAM = "llama-server"
+_SLOTS = (1, 4, 16)
 _SLOT_TOKENS = 1024
 
 
-def answer(model: str, precision: str, prompts: Sequence[str], room: int, slots: int) -> Timing[list[str]]:
+def runs(model: str, precision: str, prompts: Sequence[str], room: int) -> dict[int, Timing[list[str]]]:
+    """Write the weights in this precision, and time the answers with each count of slots."""
+    with TemporaryDirectory() as folder:
+        convert(model, weights := Path(folder, "model.gguf"), precision)
+        return {slots: _answer(weights, prompts, room, slots) for slots in _SLOTS}
+
+
+def _answer(weights: Path, prompts: Sequence[str], room: int, slots: int) -> Timing[list[str]]:
     """Time greedy answers of one line, `slots` of them at once, on as many threads as torch has."""
     port = free_port()
-    with TemporaryDirectory() as folder, requests.Session() as session:
-        convert(model, weights := Path(folder, "model.gguf"), precision)
+    with requests.Session() as session:
         options = f"--host {HOST} --port {port} -t {torch.get_num_threads()} -np {slots} -c {slots * _SLOT_TOKENS}"
         # The server refuses connections, and then answers 503, until the model is loaded.
         patient = Retry(100, status_forcelist=[503], allowed_methods=None, backoff_factor=0.1, backoff_max=1)
