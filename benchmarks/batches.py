@@ -33,7 +33,8 @@ def _epoch(encoder: str, size: int) -> tuple[float, float]:
     started = time.process_time()
     overlaps = Overlaps(pool)
     helpful = Surrogate(overlaps, dict.fromkeys(overlaps.terms, (0.1, 0.1)) | dict(SIMILAR_OUTPUTS))
-    batches = Neighbourhoods(model, pool, helpful.among, Surrogate(overlaps, SIMILAR_INPUTS).among)
+    alike = Surrogate(overlaps, SIMILAR_INPUTS)
+    batches = Neighbourhoods(model, pool, helpful.among, alike.among, overlaps.frequent_parts())
     prepared = time.process_time()
     for _ in range(_SAMPLE):
         batches.batch(rng.sample(range(size), _BATCH_SIZE), rng)

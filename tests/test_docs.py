@@ -17,32 +17,24 @@ def test_the_settings_page_is_what_the_code_gives():
 @pytest.mark.slow
 def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
-    import parts
     import results_page
 
     both = "epr run demo --method epr --method epr_plus"
     absent = "<!-- epr run demo --method cbr -->\nas it was\n<!-- end -->"
     page = workspace.folder / "results.md"
-    page.write_text(
-        f"{absent}\n<!-- plot pairs.png\n{both} -->\n<!-- end -->\n"
-        f"<!-- {both}\n{results_page.PARTS} demo -->\n<!-- end -->\n"
-    )
+    page.write_text(f"{absent}\n<!-- plot pairs.png\n{both} -->\n<!-- end -->\n")
     with copycat_lm() as server:
         workspace.configure(
             {"lm.inference": "completions:copycat", "server.url": server.url, "evaluation.metric": "f1"}
         )
         run, _ = workspace.compute("demo", "epr/evaluation", "epr_plus/evaluation")
-        variants = parts.results(["demo"], compute=True)
     results_page.fill(page)
 
     assert page.read_text().startswith(absent)
     rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in page.read_text().splitlines()]
     value = run.artifact("epr_plus/evaluation").summary.tables["results"][0]["value"]
-    assert rows.count(["epr_plus", f"{100 * value:.1f}"]) == 2
-    for method, result in zip(parts.VARIANTS, variants, strict=True):
-        assert [method.description, f"{100 * result.row['value']:.1f}"] in rows
+    assert ["epr_plus", f"{100 * value:.1f}"] in rows
     assert page.with_name("pairs.png").read_bytes().startswith(b"\x89PNG")
-    assert not run.store.stored(key="no_*")
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import parts
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
+from dagster_project.cli import run as run_command
+from dagster_project.commands.request import read_request
 from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import mean_difference
@@ -22,7 +23,6 @@ from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.report.results import Result, results_of
 
 BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
-PARTS = "python docs/scripts/parts.py"
 
 
 def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
@@ -31,7 +31,9 @@ def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
     for command in commands:
         arguments = shlex.split(command)[2:]
         added = "".join(f", `{word}`" for word in arguments if "=" in word and word not in first)
-        request = parts.parse(arguments)
+        asked = run_command.make_context("run", list(arguments)).params
+        del asked["as_json"]
+        (request,) = read_request(**asked)
         with contextlib.closing(request.pipeline) as pipeline:
             for name in request.methods:
                 yield from ((result, added, pipeline) for result in results_of(pipeline.artifact(f"{name}/evaluation")))
@@ -77,16 +79,6 @@ def variants_table(commands: Sequence[str]) -> str:
     return tabulate(rows, headers, "github", floatfmt=".1f")
 
 
-def parts_table(command: str, parts_command: str) -> str:
-    named = by_method(command)
-    variants = parts.results(shlex.split(parts_command.removeprefix(PARTS)), compute=False)
-    named |= {method.description: result for method, result in zip(parts.VARIANTS, variants, strict=True)}
-    whole = named["epr_plus"]
-    rows = [[name, *figures(result), verdict(result, whole)] for name, result in named.items()]
-    headers = ["recipe", f"{whole.row['metric']} %", *HEADERS[:-1], "against epr_plus"]
-    return tabulate(rows, headers, "github", floatfmt=".1f")
-
-
 def gains_table(commands: Sequence[str]) -> str:
     """Each command is for another dataset."""
     gains = {}
@@ -102,8 +94,6 @@ def gains_table(commands: Sequence[str]) -> str:
 
 
 def table(commands: Sequence[str]) -> str:
-    if commands[-1].startswith(PARTS):
-        return parts_table(*commands)
     datasets = {command.split()[2] for command in commands}
     if len(datasets) > 1:
         return gains_table(commands)

@@ -8,13 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file, save
 from tokenizers import Tokenizer
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from epr_assets import files
 from epr_assets.encoders.encoder import Encoder, Ids, Pooling, Unpadded, chunks_by_length
 from epr_assets.encoders.pretrained import load_encoder, own_pooling
+from epr_assets.encoders.sections import Sections
 from epr_assets.errors import EprError
 from epr_assets.model_files import context_limit, is_causal, load_tokenizer, loading, no_progress_bars, own_prefix
 from epr_assets.progress import progress
@@ -23,7 +25,7 @@ from epr_assets.serving.onnx_encoder import Description, PoolText
 from epr_assets.serving.tokens import Tokens
 
 _WINDOW = 8192
-_OPTIONS_FILE = "encoding.json"
+_OPTIONS_FILE, _SECTIONS_FILE = "encoding.json", "sections.safetensors"
 
 
 class DualEncoder(nn.Module):
@@ -126,6 +128,41 @@ class SharedEncoder(DualEncoder):
     _pool_text = "input_text"
     _usual_pooling = "mean"
     _unit_length = True
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """The `epr_plus` of earlier releases has no sections."""
+        model = super().load(folder)
+        if (folder / _SECTIONS_FILE).exists():
+            model.encoders[0].sections = Sections(load_file(folder / _SECTIONS_FILE))
+        return model.eval()
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if sections := self.encoders[0].sections:
+            (folder / _SECTIONS_FILE).write_bytes(save(sections.state_dict()))
+
+    def add_sections(self, pool: Sequence[Example], part_shares: Tensor) -> None:
+        """Add the sections for parts and words, untrained. Only the upper two thirds of the layers learn with them."""
+        (encoder,), texts = self.encoders, self.tokenize([example.input_text for example in pool])
+        width, vocabulary = self.embed_queries(pool[:1]).shape[1], self._tokens.tokenizer.get_vocab_size()
+        encoder.sections = Sections.untrained(width, vocabulary, texts, part_shares).to(encoder.model.device)
+        stacks = (module for module in encoder.model.modules() if isinstance(module, nn.ModuleList))
+        if layers := max(stacks, key=lambda stack: len(list(stack.parameters())), default=None):
+            encoder.model.requires_grad_(False)
+            layers[len(layers) // 3 :].requires_grad_(True)
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """The transformer learns without dropout, which on a CPU is slow."""
+        super().train(mode)
+        self.encoders[0].model.eval()
+        return self
+
+    def weigh(self, weights: Sequence[float]) -> None:
+        """Set what meaning, parts and words count for in the vectors from now on."""
+        if sections := self.encoders[0].sections:
+            sections.weigh(weights)
 
 
 def load_trained(folder: Path) -> DualEncoder:

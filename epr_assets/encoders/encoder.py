@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from epr_assets.encoders.sections import Sections
+
 Ids = tuple[int, ...]
 Pooling = Literal["cls", "mean", "max", "weightedmean", "lasttoken"]
 """A pooling makes one vector from those of a text's tokens. The names are those of sentence-transformers."""
@@ -16,6 +18,7 @@ class Encoder(nn.Module):
     def __init__(self, model: PreTrainedModel, pooling: Pooling, unit_length: bool) -> None:
         super().__init__()
         self.model, self.pooling, self._unit_length = model, pooling, unit_length
+        self.sections: Sections | None = None
         self.register_state_dict_post_hook(_copy_tied_weights)  # type: ignore[no-untyped-call]
         if pooling == "cls" and model.config.model_type in ("bert", "roberta", "xlm-roberta"):
             layers: Any = model.get_submodule("encoder.layer")
@@ -37,7 +40,8 @@ class Encoder(nn.Module):
     def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
         states: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         pooled = self._pool(states, mask)
-        return nn.functional.normalize(pooled.float()) if self._unit_length else pooled
+        vectors = nn.functional.normalize(pooled.float()) if self._unit_length else pooled
+        return self.sections.forward(vectors, states, ids, mask) if self.sections else vectors
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
         if self.pooling == "cls":

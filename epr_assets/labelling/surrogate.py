@@ -34,6 +34,8 @@ _VIEWS: dict[str, tuple[str, int | None]] = {
     "pattern word triples": ("pattern", 3),
     "whole pattern": ("pattern", None),
 }
+_PART_VIEWS = ("pattern words", "pattern word triples", "whole output")
+_MOST_PARTS = 1000
 
 Weights = Mapping[str, tuple[float, float]]
 """Each view has a gain for a unit that is shared, and a cost for one that only the candidate has."""
@@ -63,6 +65,13 @@ class Overlaps:
             shared = (terms[queries] * terms[candidates]).sum(axis=1)
             columns += [shared, shared - self.sizes[view][candidates]]
         return np.stack(columns, axis=1)
+
+    def frequent_parts(self) -> csr_array:
+        """Give each example a row with ones for its output's parts, among the most frequent that recur."""
+        parts = (hstack([self.terms[view] for view in _PART_VIEWS], format="csr") > 0).astype(np.float32)
+        holders = parts.sum(axis=0)
+        count = np.clip(np.count_nonzero(holders > 1), 1, _MOST_PARTS)
+        return parts[:, np.argsort(-holders, kind="stable")[:count]]
 
     def fit(self, sets: Sequence[CandidateSet]) -> Weights:
         """Fit the weights by non-negative least squares on the differences among each query's candidates."""

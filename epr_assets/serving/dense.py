@@ -36,8 +36,10 @@ class DenseSearcher(Searcher):
         self._scopes = Scopes(pool)
 
     @classmethod
-    def build(cls, pool: Sequence[Example], embedder: Embedder) -> Self:
-        return cls(pool, embedder, build_index(pool, embedder, embedder.embed_pool(pool)))
+    def build(cls, pool: Sequence[Example], embedder: Embedder, vectors: NDArray[np.float32] | None = None) -> Self:
+        """Encode the pool, unless its vectors are given, and index it."""
+        vectors = embedder.embed_pool(pool) if vectors is None else vectors
+        return cls(pool, embedder, build_index(pool, embedder, vectors))
 
     def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
         return list(self._embedder.embed_queries(queries))
@@ -58,8 +60,7 @@ class DenseSearcher(Searcher):
         if new := [example for example in pool if example not in rows]:
             rows |= {example: row for row, example in enumerate(new, len(self.pool))}
             vectors = np.concatenate([vectors, self._embedder.embed_pool(new)])
-        index = build_index(pool, self._embedder, vectors[[rows[example] for example in pool]])
-        return DenseSearcher(pool, self._embedder, index)
+        return DenseSearcher.build(pool, self._embedder, vectors[[rows[example] for example in pool]])
 
     def save(self, folder: Path) -> dict[str, object]:
         self.save_index(folder)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets import files
 from epr_assets.data.label import Label
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from epr_assets.encoders.dual_encoder import DualEncoder
     from epr_assets.training.loop import Batches
 
+Model = TypeVar("Model", bound="DualEncoder")
+
 
 class Encoders(Artifact):
     key = "{method}/encoders"
@@ -53,7 +55,7 @@ class StartingEncoder(Service):
         given = {key: value for key, value in self.settings.identity().items() if value is not None}
         return given | {"training.encoder": self.models.pinned(self.settings.encoder)}
 
-    def load(self, architecture: type["DualEncoder"]) -> "DualEncoder":
+    def load(self, architecture: type[Model]) -> Model:
         settings, revision = self.settings, self.models.revision(self.settings.encoder)
         model = architecture.pretrained(settings.encoder, revision, settings.max_tokens, settings.prefix)
         return model.to(pick_device(self.place.device))
@@ -138,7 +140,7 @@ def contrastive_encoders(
     return training.fit(model, batches, Schedule(settings.epochs, settings.learning_rate), every, folder, own)
 
 
-@step(Encoders, uses_models=True)
+@step(Encoders, version=2, uses_models=True)
 def ranking_encoder(
     folder: Path,
     own: Manifest,
@@ -148,7 +150,7 @@ def ranking_encoder(
     training: Training,
     ranking: RankingSchedule,
 ) -> Summary:
-    """One encoder learns to rank the whole pool as the surrogate does, from the inputs alone."""
+    """One encoder learns to rank the pool as the surrogate does, and to predict an output's parts from its input."""
     from epr_assets.encoders.dual_encoder import SharedEncoder
     from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
     from epr_assets.training.neighbourhoods import Neighbourhoods
@@ -156,6 +158,6 @@ def ranking_encoder(
     model, examples = start.load(SharedEncoder), training.examples
     overlaps = Overlaps(examples.pool)
     helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
-    batches = Neighbourhoods(model, examples.pool, helpful.among, alike.among)
+    batches = Neighbourhoods(model, examples.pool, helpful.among, alike.among, overlaps.frequent_parts())
     labels = make_labels(scores.sets(), examples.all, surrogate.positives, scores.spares_same_output)
     return training.fit(model, batches, ranking.schedule, labels, folder, own)

@@ -11,7 +11,7 @@ from epr_assets.steps.candidates import CandidateSets, candidate_sets
 from epr_assets.steps.encoders import contrastive_encoders, ranking_encoder
 from epr_assets.steps.evaluation import evaluation
 from epr_assets.steps.examples import evaluation_set, examples
-from epr_assets.steps.index import PretrainedSearch, TrainedSearch, pretrained_index, trained_index
+from epr_assets.steps.index import PretrainedSearch, TrainedSearch, pretrained_index, trained_index, weighted_index
 from epr_assets.steps.labels import labels
 from epr_assets.steps.lm_scores import LMScores, lm_scores
 from epr_assets.steps.predictions import looked_up, predictions
@@ -27,7 +27,7 @@ RECIPES: dict[Recipe | None, list[Step]] = {
     None: [],
     "pretrained": [pretrained_index],
     "contrastive": [labels, contrastive_encoders, trained_index],
-    "ranking": [surrogate, ranking_encoder, trained_index],
+    "ranking": [surrogate, ranking_encoder, weighted_index],
 }
 
 ANALYSES = [

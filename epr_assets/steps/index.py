@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from epr_assets import files
 from epr_assets.encoders.on_torch import OnTorch, read_encoder
+from epr_assets.hardware import pick_device
 from epr_assets.labelling.similarity import SentenceModel, load_sentence_encoder
 from epr_assets.locks import locked
 from epr_assets.methods.method import SearchRanker
@@ -21,10 +22,11 @@ from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.step import step
 from epr_assets.store.artifact import Artifact, Summary
-from epr_assets.training.settings import DeviceSettings
+from epr_assets.training.settings import DeviceSettings, SectionSettings
 
 if TYPE_CHECKING:
     from epr_assets.encoders.to_onnx import Exportable
+    from epr_assets.serving.nearest import Vectors
 
 
 class FaissIndex(Artifact):
@@ -46,6 +48,25 @@ class FaissIndex(Artifact):
 def trained_index(folder: Path, examples: Examples, encoders: Encoders, place: DeviceSettings) -> Summary:
     """The trained encoder turns each pool example into a vector, in an index that is searched by inner product."""
     return _write_index(folder, examples.pool, encoders.load(place.device))
+
+
+@step(FaissIndex, uses_models=True)
+def weighted_index(
+    folder: Path, examples: Examples, encoders: Encoders, place: DeviceSettings, settings: SectionSettings
+) -> Summary:
+    """Each pool input becomes a vector of its meaning, likely parts and words, with weights chosen on the holdout."""
+    from epr_assets.encoders.dual_encoder import SharedEncoder
+    from epr_assets.encoders.sections import join, split
+    from epr_assets.training.weighing import choose_weights
+
+    model, size = SharedEncoder.load(encoders.path).to(pick_device(place.device)), len(examples.pool)
+    model.weigh([1, 1, 1])
+    sections = split(model.embed_pool(examples.all))
+    pool, holdout = [section[:size] for section in sections], [section[size:] for section in sections]
+    weights = choose_weights(examples.pool, pool, examples.holdout, holdout, settings)
+    model.weigh(weights)
+    written = _write_index(folder, examples.pool, model, join(pool, weights))
+    return Summary(values=written.values | {"parts_weight": weights[1], "words_weight": weights[2]})
 
 
 @step(FaissIndex, uses_models=True)
@@ -73,10 +94,12 @@ class PretrainedSearch(SearchRanker):
         return self.index.searcher(pool, lambda: load_sentence_encoder(self.index.manifest.reads, "cpu"))
 
 
-def _write_index(folder: Path, pool: Sequence[Example], encoder: "Exportable") -> Summary:
+def _write_index(
+    folder: Path, pool: Sequence[Example], encoder: "Exportable", vectors: "Vectors | None" = None
+) -> Summary:
     from epr_assets.serving.dense import DenseSearcher, read_index
 
-    DenseSearcher.build(pool, OnTorch(encoder)).save(folder)
+    DenseSearcher.build(pool, OnTorch(encoder), vectors).save(folder)
     index = read_index(folder)
     runtime = "ONNX Runtime" if is_onnx(folder / ENCODERS) else "torch"
     return Summary(values={"vectors": int(index.ntotal), "dimensions": int(index.d), "served_by": runtime})

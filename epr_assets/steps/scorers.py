@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from epr_assets.data.nearness import nearness
 from epr_assets.data.template import ChosenTemplate
-from epr_assets.labelling.nearness import nearness
 from epr_assets.labelling.settings import FeedbackSettings, ScoreSettings
 from epr_assets.lm.cache import CachedLM
 from epr_assets.lm.faults import is_lost

@@ -65,7 +65,7 @@ class Trainer:
         """Each chunk then adds its few rows to one dense gradient, instead of making a vocabulary-sized one."""
         for encoder in self._model.encoders:
             table = encoder.model.get_input_embeddings()
-            if isinstance(table, torch.nn.Embedding):
+            if isinstance(table, torch.nn.Embedding) and table.weight.requires_grad:
                 table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
 
     def _epoch(self, epoch: int) -> Iterator[tuple[Batch, int]]:

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, kl_div
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div
 
 COSINE_SCALE = 20.0
+_PARTS_WEIGHT = 5.0
 
 
 def contrastive_loss(inputs: Tensor, examples: Tensor, ignored: Tensor | None = None) -> Tensor:
@@ -31,3 +32,13 @@ def ranking_loss(vectors: Tensor, scores: Tensor) -> Tensor:
         for table in (COSINE_SCALE * vectors @ vectors.T, scores.to(vectors.device))
     )
     return kl_div(ours, wanted, reduction="batchmean", log_target=True)
+
+
+def ranking_and_parts_loss(outputs: Tensor, scores: Tensor, parts: Tensor) -> Tensor:
+    """This adds to the ranking loss the cross-entropy of the predicted parts, divided by the number of true parts.
+
+    outputs: (N, width + P), each text's vector and then its logits. parts: (N, P), 1 where its output has that part.
+    """
+    vectors, logits = outputs[:, : -parts.shape[1]], outputs[:, -parts.shape[1] :]
+    missed = binary_cross_entropy_with_logits(logits, parts.to(logits), reduction="sum")
+    return ranking_loss(vectors, scores) + _PARTS_WEIGHT * missed / max(len(parts), float(parts.sum()))

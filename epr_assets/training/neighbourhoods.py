@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 
-from epr_assets.encoders.dual_encoder import DualEncoder
+from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.serving.example import Example
 from epr_assets.serving.ranking import Scores
 from epr_assets.training.gradients import Batch
-from epr_assets.training.loss import ranking_loss
+from epr_assets.training.loss import ranking_and_parts_loss
 
 TEMPERATURE = 1.5
 """The surrogate's scores, which are log-probabilities, are divided by this."""
@@ -31,11 +32,15 @@ Among = Callable[[Sequence[int]], Scorer]
 class Neighbourhoods:
     """A query brings one example that should help it, and one whose input looks like its own."""
 
-    def __init__(self, model: DualEncoder, pool: Sequence[Example], helpful: Among, alike: Among) -> None:
+    def __init__(
+        self, model: SharedEncoder, pool: Sequence[Example], helpful: Among, alike: Among, parts: csr_array
+    ) -> None:
+        """`parts` has a row for each example, with ones for its output's parts. The model gains a head for them."""
+        model.add_sections(pool, torch.from_numpy(parts.mean(axis=0)).float())
         count = math.ceil(len(pool) / BLOCK)
         blocks = (range(first, len(pool), count) for first in range(count))
         self._helpful, self._blocks = helpful, [(block, (helpful(block), alike(block))) for block in blocks]
-        self._texts = model.tokenize([example.input_text for example in pool])
+        self._texts, self._parts = model.tokenize([example.input_text for example in pool]), parts
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -45,7 +50,8 @@ class Neighbourhoods:
         drawn = [at for scorer in scorers for at in _draw(scorer(queries), queries, block, rng)]
         members = sorted({*queries, *drawn})
         scores = torch.from_numpy(self._helpful(members)(members) / TEMPERATURE).float()
-        return Batch([[self._texts[at] for at in members]], partial(ranking_loss, scores=scores))
+        loss = partial(ranking_and_parts_loss, scores=scores, parts=torch.from_numpy(self._parts[members].toarray()))
+        return Batch([[self._texts[at] for at in members]], loss)
 
 
 def _draw(scores: Scores, queries: Sequence[int], block: range, rng: random.Random) -> list[int]:

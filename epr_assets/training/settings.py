@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from epr_assets.hardware import Precision
 from epr_assets.settings import Device, Settings, Size
@@ -54,8 +54,17 @@ class RankingSettings(Settings):
     """The epochs of `epr_plus`."""
     plus_queries: Size = 2000
     """Most pool examples that an epoch of `epr_plus` takes as queries. Each epoch draws its own."""
-    plus_learning_rate: PositiveFloat = 3e-4
+    plus_learning_rate: PositiveFloat = 5e-4
     """The peak rate of `epr_plus`."""
+
+
+class SectionSettings(Settings):
+    section = "retrieval"
+
+    parts_weight: NonNegativeFloat | None = None
+    """What the output's likely parts count for in `epr_plus`, beside 1 for meaning. Unset: chosen on the holdout."""
+    words_weight: NonNegativeFloat | None = None
+    """What the input's exact words count for in `epr_plus`, beside 1 for meaning. Unset: chosen on the holdout."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ CHANGES = {
     "retrieval.positive_weights": (False, []),
     "retrieval.sbert_model": (OTHER_ENCODER, ["sbert/faiss_index"]),
     "retrieval.sbert_prefix": ("query: ", ["sbert/faiss_index"]),
+    "retrieval.parts_weight": (0.5, ["epr_plus/faiss_index"]),
+    "retrieval.words_weight": (0.5, ["epr_plus/faiss_index"]),
     "retrieval.seed": (3, ["random/prompts", "brute_force/prompts"]),
     "retrieval.brute_force_sample": (5, ["brute_force/prompts"]),
     "training.encoder": (OTHER_ENCODER, ENCODERS),

@@ -12,13 +12,13 @@ from epr_assets.encoders.dual_encoder import SharedEncoder
 from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 from epr_assets.training import neighbourhoods
 from epr_assets.training.loop import Trainer
-from epr_assets.training.loss import COSINE_SCALE, ranking_loss
+from epr_assets.training.loss import COSINE_SCALE, ranking_and_parts_loss, ranking_loss
 from epr_assets.training.neighbourhoods import Neighbourhoods
 from epr_assets.training.settings import Schedule, TrainingSettings
-from tests.tiny_encoder import save_tiny_encoder
 
 POOL, UNSEEN = generate("train", 300), generate("dev", 100)
 WEIGHTS = {"pattern words": (2.0, 1.0), "whole pattern": (2.0, 0.0)}
+PARTS = Overlaps(POOL).frequent_parts()
 
 
 def test_the_ranking_loss_equals_a_value_worked_out_on_paper():
@@ -31,6 +31,12 @@ def test_the_ranking_loss_equals_a_value_worked_out_on_paper():
 def test_the_ranking_loss_is_zero_where_the_cosines_are_the_scores():
     vectors = torch.nn.functional.normalize(torch.randn(6, 4, generator=torch.Generator().manual_seed(0)))
     assert ranking_loss(vectors, COSINE_SCALE * vectors @ vectors.T).item() == pytest.approx(0, abs=1e-5)
+
+
+def test_the_loss_of_the_parts_is_shared_among_the_parts_that_are_there():
+    # The ranking is perfect. Each of the six logits is 0 and so costs ln 2, and four parts are there to find.
+    outputs, parts = torch.cat([torch.eye(3), torch.zeros(3, 2)], dim=1), torch.tensor([[1, 1], [1, 0], [0, 1]])
+    assert ranking_and_parts_loss(outputs, torch.zeros(3, 3), parts).item() == pytest.approx(5 * 6 * math.log(2) / 4)
 
 
 def test_a_vector_is_the_mean_of_its_input_alone_whatever_the_padding(tiny_encoder):
@@ -51,7 +57,7 @@ def test_a_batch_draws_each_querys_best_other_examples_from_one_block(tiny_encod
     def among(candidates):
         return lambda queries: asked.append(list(candidates)) or table[np.ix_(queries, candidates)]
 
-    batches = Neighbourhoods(SharedEncoder.pretrained(tiny_encoder, None, 256), POOL, among, among)
+    batches = Neighbourhoods(SharedEncoder.pretrained(tiny_encoder, None, 256), POOL, among, among, PARTS)
     queries, rng, seen = [0, 1, 2, 77], random.Random(0), set()
     for _ in range(20):
         batch, (candidates, _, members) = batches.batch(queries, rng), asked[-3:]
@@ -62,8 +68,9 @@ def test_a_batch_draws_each_querys_best_other_examples_from_one_block(tiny_encod
     assert len(seen) == 300
 
 
-def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
-    model = SharedEncoder.pretrained(save_tiny_encoder(tmp_path / "start", dropout=0.0), None, 256)
+def test_after_training_both_meaning_and_parts_find_the_pattern_of_unseen_inputs_more_often(tiny_encoder, tmp_path):
+    model = SharedEncoder.pretrained(tiny_encoder, None, 256)
+    start = {name: weight.clone() for name, weight in model.state_dict().items()}
 
     def right():
         best = (model.embed_queries(UNSEEN) @ model.embed_pool(POOL).T).argmax(axis=1)
@@ -71,7 +78,11 @@ def test_training_finds_the_pattern_of_unseen_inputs_more_often(tmp_path):
         return sum(pattern(a.input, a.output) == pattern(b.input, b.output) for a, b in pairs)
 
     before, scorers = right(), [Surrogate(Overlaps(POOL), weights).among for weights in (WEIGHTS, SIMILAR_INPUTS)]
-    Trainer(model, Neighbourhoods(model, POOL, *scorers), TrainingSettings(dtype="float32"), Schedule(10, 3e-3)).fit(
-        tmp_path / "checkpoint"
-    )
-    assert right() > 1.3 * before
+    batches = Neighbourhoods(model, POOL, *scorers, PARTS)
+    Trainer(model, batches, TrainingSettings(dtype="float32"), Schedule(10, 3e-3)).fit(tmp_path / "checkpoint")
+    for weights in ([1, 0, 0], [0, 1, 0]):
+        model.weigh(weights)
+        assert right() > 1.3 * before
+    changed = [name for name, weight in start.items() if not torch.equal(weight, model.state_dict()[name])]
+    assert changed
+    assert all(".encoder.layer." in name for name in changed)

@@ -1,4 +1,4 @@
-"""Where feedback is a chat model's answer, a candidate's score is how near that answer comes to the gold output."""
+"""Nearness says how close a text, such as a chat model's answer or a hit's output, comes to the gold output."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable

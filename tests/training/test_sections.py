@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.preprocessing import normalize
+
+from epr_assets.data.demo import generate
+from epr_assets.encoders.dual_encoder import SharedEncoder, load_trained
+from epr_assets.encoders.on_torch import OnTorch
+from epr_assets.encoders.sections import join, split
+from epr_assets.labelling.surrogate import Overlaps
+from epr_assets.serving.dense import all_vectors, read_index
+from epr_assets.serving.example import Example
+from epr_assets.serving.onnx_encoder import OnnxEncoder
+from epr_assets.training.settings import SectionSettings
+from epr_assets.training.weighing import choose_weights
+from tests.tiny_encoder import save_tiny_t5
+
+POOL = generate("train", 60)
+
+
+def with_sections(name):
+    model = SharedEncoder.pretrained(name, None, 256)
+    model.add_sections(POOL, torch.linspace(0.1, 1, 7))
+    torch.nn.init.normal_(model.encoders[0].sections.head, std=0.01, generator=torch.Generator().manual_seed(0))
+    return model
+
+
+def test_the_frequent_parts_are_those_of_the_pattern_and_the_whole_output_that_recur():
+    pool = [Example("play jazz", "on jazz"), Example("play folk", "on folk"), Example("stop", "off")]
+    # The first two share two words, "on" and the mask, and two triples, which count the start and the end.
+    assert Overlaps(pool).frequent_parts().toarray().tolist() == [[1] * 4, [1] * 4, [0] * 4]
+    assert Overlaps(pool[1:]).frequent_parts().shape == (2, 1)
+
+
+def test_the_words_section_is_close_to_the_exact_cosine_of_weighted_tokens(tiny_encoder):
+    model = with_sections(tiny_encoder)
+    model.weigh([0, 0, 1])
+    counts = CountVectorizer(analyzer=list).fit_transform(model.tokenize([one.input for one in POOL])).toarray()
+    exact, ours = normalize(counts * np.log(61 / ((counts > 0).sum(axis=0) + 1))), model.embed_pool(POOL)
+    assert np.abs(ours @ ours.T - exact @ exact.T).mean() < 0.06 < (exact @ exact.T).std()
+
+
+@pytest.mark.parametrize(("weights", "width"), [([1, 0, 0], 32), ([1, 0.6, 0], 160), ([1, 0.3, 0.8], 416)])
+@pytest.mark.parametrize("base", ["bert", "t5"])
+def test_joined_saved_and_exported_vectors_equal_those_of_one_text_at_a_time(
+    tiny_encoder, tmp_path, base, weights, width
+):
+    model = with_sections(tiny_encoder if base == "bert" else save_tiny_t5(tmp_path / "t5"))
+    model.weigh([1, 1, 1])
+    joined = join(split(model.embed_pool(POOL)), weights)
+    model.weigh(weights)
+    plain = np.concatenate([model.embed_queries([one]) for one in POOL])
+    assert plain.shape[1] == width
+    np.testing.assert_allclose(np.linalg.norm(plain, axis=1), 1, atol=1e-5)
+
+    model.save(tmp_path / "saved")
+    OnTorch(model).save(tmp_path / "served")
+    others = (load_trained(tmp_path / "saved"), OnnxEncoder(tmp_path / "served"))
+    for vectors in (joined, *(other.embed_pool(POOL) for other in others)):
+        np.testing.assert_allclose(vectors, plain, atol=1e-4)
+
+
+def choose(telling, held=40, scope="", **given):
+    """Only the section `telling` knows which of four labels an example has. The others are noise."""
+    rng, labels = np.random.default_rng(0), np.arange(80 + held) % 4
+    sections = [normalize(rng.normal(size=(len(labels), 64))) for _ in range(3)]
+    sections[telling] = np.eye(4)[labels]
+    examples = [Example(f"text {at}", f"label{label}", scope=scope * (at < 80)) for at, label in enumerate(labels)]
+    pool, holdout = zip(*(np.split(section, [80]) for section in sections), strict=True)
+    return choose_weights(examples[:80], pool, examples[80:], holdout, SectionSettings(**given))
+
+
+def test_the_holdout_gives_weight_to_the_section_that_finds_its_outputs():
+    assert choose(telling=0) == (1, 0, 0)
+    assert choose(telling=1)[1] > 0 == choose(telling=1)[2]
+    assert choose(telling=2)[2] > 0 == choose(telling=2)[1]
+
+
+def test_a_given_weight_stays_and_the_other_is_still_chosen():
+    _, parts, words = choose(telling=1, words_weight=0.05)
+    assert parts > 0
+    assert words == 0.05
+
+
+def test_a_holdout_that_is_tiny_or_sees_no_example_keeps_the_meaning_alone():
+    assert choose(1, held=0) == choose(1, held=1) == choose(1, scope="other") == (1, 0, 0)
+
+
+def test_the_index_holds_the_vectors_that_its_served_encoder_gives(workspace):
+    workspace.configure({"retrieval.parts_weight": 0.5, "retrieval.words_weight": 0.25})
+    run, _ = workspace.compute("demo", "epr_plus/faiss_index")
+    index, pool = run.artifact("epr_plus/faiss_index"), run.artifact("examples").pool
+    assert [index.summary.values[key] for key in ("parts_weight", "words_weight", "dimensions")] == [0.5, 0.25, 416]
+    served = index.searcher(pool, None).embed_examples(pool)
+    np.testing.assert_allclose(all_vectors(read_index(index.path)), served, atol=1e-4)
