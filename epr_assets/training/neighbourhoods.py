@@ -36,7 +36,7 @@ class Neighbourhoods:
         self, model: SharedEncoder, pool: Sequence[Example], helpful: Among, alike: Among, parts: csr_array
     ) -> None:
         """`parts` has a row for each example, with ones for its output's parts. The model gains a head for them."""
-        model.add_sections(pool, torch.from_numpy(parts.mean(axis=0)).float())
+        model.add_sections(pool, torch.from_numpy(parts.sum(axis=0)) / len(pool))
         count = math.ceil(len(pool) / BLOCK)
         blocks = (range(first, len(pool), count) for first in range(count))
         self._helpful, self._blocks = helpful, [(block, (helpful(block), alike(block))) for block in blocks]

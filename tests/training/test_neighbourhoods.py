@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,6 +67,18 @@ def test_a_batch_draws_each_querys_best_other_examples_from_one_block(tiny_encod
         assert len(batch.texts[0]) == len(members)
         seen |= set(candidates)
     assert len(seen) == 300
+
+
+@pytest.mark.parametrize("size", [7, 10, 11, 300])
+def test_a_part_that_every_output_has_counts_for_nothing(tiny_encoder, size):
+    pool, model = (
+        [replace(one, output="same") for one in POOL[:size]],
+        SharedEncoder.pretrained(tiny_encoder, None, 256),
+    )
+    among = Surrogate(Overlaps(pool), WEIGHTS).among
+    Neighbourhoods(model, pool, among, among, Overlaps(pool).frequent_parts())
+    model.weigh([0, 1, 0])
+    assert not model.embed_pool(pool).any()
 
 
 def test_after_training_both_meaning_and_parts_find_the_pattern_of_unseen_inputs_more_often(tiny_encoder, tmp_path):
