@@ -44,10 +44,6 @@ def verdict(result: Result, rival: Result) -> str:
     return comparison.verdict if comparison else ""
 
 
-def by_method(command: str) -> dict[str, Result]:
-    return {result.row["method"]: result for result, _, _ in read([command])}
-
-
 def methods_table(commands: Sequence[str]) -> str:
     results, added, _ = zip(*read(commands), strict=True)
     methods = [result.row["method"] for result in results]
@@ -80,11 +76,9 @@ def variants_table(commands: Sequence[str]) -> str:
 
 
 def gains_table(commands: Sequence[str]) -> str:
-    """Each command is for another dataset."""
-    gains = {}
-    for command in commands:
-        named = by_method(command)
-        gains[named["epr"].row["dataset"]] = [named["epr_plus"].against(named["epr"])]
+    """The commands run `epr` and `epr_plus` on each of several datasets."""
+    found = {(result.row["dataset"], result.row["method"]): result for result, _, _ in read(commands)}
+    gains = {name: [found[name, "epr_plus"].against(found[name, "epr"])] for name, _ in found}
     gains["mean"] = [comparison for (comparison,) in gains.values()]
     rows = []
     for name, comparisons in gains.items():

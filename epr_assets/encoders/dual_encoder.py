@@ -145,7 +145,7 @@ class SharedEncoder(DualEncoder):
     def add_sections(self, pool: Sequence[Example], part_shares: Tensor) -> None:
         """Add the sections for parts and words, untrained. Only the upper two thirds of the layers learn with them."""
         (encoder,), texts = self.encoders, self.tokenize([example.input_text for example in pool])
-        width, vocabulary = self.embed_queries(pool[:1]).shape[1], self._tokens.tokenizer.get_vocab_size()
+        width, vocabulary = self.embed_queries(pool[:1]).shape[1], encoder.model.config.vocab_size
         encoder.sections = Sections.untrained(width, vocabulary, texts, part_shares).to(encoder.model.device)
         stacks = (module for module in encoder.model.modules() if isinstance(module, nn.ModuleList))
         if layers := max(stacks, key=lambda stack: len(list(stack.parameters())), default=None):

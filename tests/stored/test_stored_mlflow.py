@@ -63,24 +63,25 @@ def test_the_next_run_buys_nothing_keeps_the_champion_and_repairs_mlflows_figure
         assert logged("epr_plus").metrics["scatter_lm"] == earlier["bm25"]["value"] != earlier["epr_plus"]["value"]
         with Path("epr.toml").open("a") as file:
             file.write('registry.method = "epr"\n')
-        methods = [word for method in [*earlier, "epr"] for word in ("--method", method)]
+        methods = [word for method in ("random", "bm25", "epr") for word in ("--method", method)]
         planned = project.json("plan", *methods)
         assert [row["asset"] for row in planned["assets"]] == ["epr/side_by_side", "promotion"]
         assert (planned["pairs"], planned["answers"]) == (0, 0)
         printed = project.json("run", *methods)
         again = [{name: row[name] for name in earlier["bm25"]} for row in printed["results"]]
-        assert again[:3] == list(earlier.values())
+        assert again[:2] == [earlier["random"], earlier["bm25"]]
         assert [(one["version"], one["champion"], one["promoted"]) for one in printed["promotions"]] == [(2, 2, False)]
-        pipeline = project.pipeline("own")
+        store = project.pipeline("own").store
         for method, row in earlier.items():
-            metrics, prompts = logged(method).metrics, pipeline.artifact(f"{method}/prompts")
+            metrics, (prompts,) = logged(method).metrics, store.stored("own", f"{method}/prompts")
             assert (metrics["scatter_lm"], metrics["scatter_lm_high"]) == (row["value"], row["high"])
             assert metrics["mean_tokens"] == prompts.summary.values["mean_tokens"]
             assert logged(method).tags["prompts.fingerprint"] == prompts.manifest.fingerprint
     assert {"epr_plus", "epr"} < {line.split(",")[1] for line in (project.home.report / "results.csv").open()}
 
 
-def test_the_datasets_own_method_is_judged_again_against_the_champion_that_a_comparison_left(project):
+def test_its_epr_plus_is_trained_anew_from_the_stored_scores_and_judged_against_the_champion(project):
     pipeline, computed = project.compute("own", "promotion")
-    assert computed == ["promotion"]
+    assert computed == ["epr_plus/encoders", "epr_plus/faiss_index", "registered_model", "promotion"]
+    assert pipeline.resources.models.pairs_scored == 0
     assert {"holdout_challenger", "holdout_champion"} < set(pipeline.artifact("promotion").summary.values)
