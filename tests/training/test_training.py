@@ -1,4 +1,5 @@
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -105,9 +106,9 @@ def labels_by_call(queries):
     return labels
 
 
-def train(name, epochs, queries=40, checkpoint=None):
+def train(name, epochs, queries=40, checkpoint=None, dtype="float32"):
     model = DualEncoder.pretrained(name, None, 256)
-    settings = TrainingSettings(batch_size=20, dtype="float32"), Schedule(epochs, 3e-3)
+    settings = TrainingSettings(batch_size=20, dtype=dtype), Schedule(epochs, 3e-3)
     return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), *settings).fit(checkpoint)
 
 
@@ -121,6 +122,21 @@ def test_sparse_embedding_gradients_change_nothing(tiny_encoder, monkeypatch):
     fast = train(tiny_encoder, 2)[1]
     monkeypatch.setattr(Trainer, "_use_sparse_embedding_gradients", lambda self: None)
     assert fast == pytest.approx(train(tiny_encoder, 2)[1], rel=1e-3)
+
+
+def test_eager_attention_changes_no_loss_and_ends_with_training(tmp_path, monkeypatch):
+    name, used = save_tiny_encoder(tmp_path, dropout=0.0), set()
+
+    def watched(model, *arguments):
+        used.update(encoder.model.config._attn_implementation for encoder in model.encoders)
+        return backpropagate(model, *arguments)
+
+    monkeypatch.setattr(loop, "backpropagate", watched)
+    model, fast = train(name, 2, dtype="bfloat16")
+    assert used == {"eager"}
+    assert {encoder.model.config._attn_implementation for encoder in model.encoders} == {"sdpa"}
+    monkeypatch.setattr(Trainer, "_eager_attention", lambda self: nullcontext())
+    assert fast == pytest.approx(train(name, 2, dtype="bfloat16")[1], rel=0.02)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_encoder, tmp_path, monkeypatch):
