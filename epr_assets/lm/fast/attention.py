@@ -6,13 +6,15 @@ from torch.nn.functional import scaled_dot_product_attention
 
 QUERY_BLOCK = 128
 PART_BLOCK = 32
+HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_tile"))
+"""With Intel's matrix unit, torch's fused kernel is the faster one in bfloat16 too."""
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     """Attend with tensors of shape [texts, heads, tokens, head size]. Keys and values may have fewer heads."""
     if not queries.is_cpu:
         return attend_with_repeated_heads(queries, keys, values, mask, scale)
-    if _bfloat16_will_do(queries, scale):
+    if _bfloat16_will_do(queries, scale) and not HAS_AMX:
         return eager_attention(queries, keys, values, mask, scale)
     return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
 
@@ -66,7 +68,7 @@ def join_parts(first: Tensor, second: Tensor) -> Tensor:
 
 
 def eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """Attend by two matrix products, which in bfloat16 on a CPU is twice as fast as torch's fused kernel."""
+    """Attend by two matrix products, which in bfloat16 on an AMD CPU is twice as fast as torch's fused kernel."""
     grouped = (queries * scale).reshape(len(keys) * keys.shape[1], -1, keys.shape[3])
     scores = torch.bmm(grouped, keys.flatten(0, 1).mT)
     scores.view(*queries.shape[:3], -1).add_(mask)
