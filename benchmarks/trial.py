@@ -16,9 +16,11 @@ from epr_assets.config.project import Project
 from epr_assets.config.schema import parse_assignments
 from epr_assets.data.patterns import pattern
 from epr_assets.evaluation.statistics import interval
+from epr_assets.hardware import Precision, pick_device, pick_dtype
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.quiet import quiet_libraries
+from epr_assets.report.patterns import PoolPatterns
 from epr_assets.serving.example import Example
 from epr_assets.serving.selection import output_parts
 
@@ -32,13 +34,13 @@ def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
     return {TOP: float(any(same[:1])), SOME: float(any(same)), PARTS: 1 - len(missing) / max(1, len(wanted))}
 
 
-def teacher_forced(name: str, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
+def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
     """Give 1 where each token of the target is the LM's greedy choice after those before it."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    right = []
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=pick_dtype(precision, pick_device("cpu")))
+    tokenizer, right = AutoTokenizer.from_pretrained(name), []
     for prompt, target in zip(prompts, targets, strict=True):
         wanted = tokenizer.encode(target, add_special_tokens=False)
         with torch.inference_mode():
@@ -52,17 +54,17 @@ def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, 
     for key in pipeline.lineage([f"{method}/prompts"]):
         pipeline.materialize(key)
     made, pool, asked = (pipeline.artifact(key) for key in (f"{method}/prompts", "examples", "evaluation_set"))
-    rows, known = made.prompts()[: len(asked.examples)], {pattern(one.input, one.output) for one in pool.pool}
+    rows, known = made.prompts()[: len(asked.examples)], PoolPatterns(pool.pool)
     found = [
         signs(gold, [pool.pool[at] for at in row["demonstrations"]])
-        | {"new": pattern(gold.input, gold.output) not in known}
+        | {"new": not known.has(gold.input_text, gold.output)}
         for gold, row in zip(asked.examples, rows, strict=True)
     ]
     if forced:
         if rows[0]["chat"]:
             raise click.UsageError("Teacher forcing needs a local LM that reads text prompts.")
         targets = [made.template.show(gold.output) + made.template.stop for gold in asked.examples]
-        scores = teacher_forced(rows[0]["lm"], [row["prompt"] for row in rows], targets)
+        scores = teacher_forced(rows[0]["lm"], pipeline.settings["lm.dtype"], [row["prompt"] for row in rows], targets)
         found = [row | {FORCED: score} for row, score in zip(found, scores, strict=True)]
     return found
 

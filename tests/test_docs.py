@@ -22,18 +22,20 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     both = "epr run demo --method epr --method epr_plus"
     absent = "<!-- epr run demo --method cbr -->\nas it was\n<!-- end -->"
     page = workspace.folder / "results.md"
-    page.write_text(f"{absent}\n<!-- plot pairs.png\n{both} -->\n<!-- end -->\n")
+    by_pattern = "<!-- by pattern\nepr run demo --method bm25 --method epr_plus -->\n<!-- end -->"
+    page.write_text(f"{absent}\n<!-- plot pairs.png\n{both} -->\n<!-- end -->\n{by_pattern}\n")
     with copycat_lm() as server:
         workspace.configure(
             {"lm.inference": "completions:copycat", "server.url": server.url, "evaluation.metric": "f1"}
         )
-        run, _ = workspace.compute("demo", "epr/evaluation", "epr_plus/evaluation")
+        run, _ = workspace.compute("demo", "bm25/evaluation", "epr/evaluation", "epr_plus/evaluation")
     results_page.fill(page)
 
     assert page.read_text().startswith(absent)
     rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in page.read_text().splitlines()]
-    value = run.artifact("epr_plus/evaluation").summary.tables["results"][0]["value"]
-    assert ["epr_plus", f"{100 * value:.1f}"] in rows
+    (result,) = run.artifact("epr_plus/evaluation").summary.tables["results"]
+    assert ["epr_plus", f"{100 * result['value']:.1f}"] in rows
+    assert sum(int(row[1]) for row in rows if row[:1] in (["in the pool"], ["new"])) == result["n"]
     assert page.with_name("pairs.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -8,8 +8,10 @@ import contextlib
 import re
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from pairs_plot import plot_pairs
 from tabulate import tabulate
@@ -18,11 +20,15 @@ from dagster_project.cli import run as run_command
 from dagster_project.commands.request import read_request
 from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
-from epr_assets.evaluation.statistics import mean_difference
+from epr_assets.evaluation.statistics import compare, interval, mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.report.patterns import PoolPatterns
 from epr_assets.report.results import Result, results_of
 
-BLOCK = re.compile(r"<!-- (?:plot (?P<plot>\S+)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->", re.DOTALL)
+BLOCK = re.compile(
+    r"<!-- (?:plot (?P<plot>\S+)\n|(?P<patterns>by pattern)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->",
+    re.DOTALL,
+)
 
 
 def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
@@ -87,6 +93,26 @@ def gains_table(commands: Sequence[str]) -> str:
     return tabulate(rows, ["dataset", "epr_plus less epr, points", *HEADERS[:-1]], "github", disable_numparse=True)
 
 
+def patterns_table(commands: Sequence[str]) -> str:
+    """The commands run `bm25` and `epr_plus`, and the examples of all their datasets are pooled."""
+    scores: dict[tuple[bool, str], dict[str, float]] = defaultdict(dict)
+    for result, _, pipeline in read(commands):
+        pool = PoolPatterns(pipeline.artifact("examples").pool)
+        for row in result.verdicts("id", "input", "gold", "score"):
+            scores[pool.has(row["input"], row["gold"]), result.method][f"{pipeline.dataset} {row['id']}"] = row["score"]
+    rows = []
+    for known, name in ((True, "in the pool"), (False, "new")):
+        theirs, ours = scores[known, "bm25"], scores[known, "epr_plus"]
+        if comparison := compare(ours, theirs):
+            rows.append([name, comparison.n, *map(with_interval, (theirs, ours)), comparison.verdict])
+    return tabulate(rows, ["the gold output's pattern", "n", "bm25 %", "epr_plus %", HEADERS[-1]], "github")
+
+
+def with_interval(scores: dict[str, float]) -> str:
+    values = list(scores.values())
+    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (fmean(values), *interval(values))))
+
+
 def table(commands: Sequence[str]) -> str:
     datasets = {command.split()[2] for command in commands}
     if len(datasets) > 1:
@@ -99,7 +125,7 @@ def fill(page: Path) -> None:
     def filled(found: re.Match[str]) -> str:
         commands = found["commands"].splitlines()
         try:
-            body = table(commands)
+            body = (patterns_table if found["patterns"] else table)(commands)
         except EprError as error:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]

@@ -22,12 +22,15 @@ class PoolPatterns:
     def __init__(self, pool: Sequence[Example]) -> None:
         self._known = {form for one in pool for form in (one.output, pattern(one.input_text, one.output))}
 
+    def has(self, input_text: str, output: str) -> bool:
+        """Tell whether the pool has this output or its pattern."""
+        return output in self._known or pattern(input_text, output) in self._known
+
     def split(self, result: Result) -> tuple[Figure | None, Figure | None]:
         """Give the figures where the pool has the gold output or its pattern, and where it has not."""
         parts: dict[bool, list[tuple[float, str]]] = {True: [], False: []}
         for row in result.verdicts("input", "gold", "score"):
-            is_known = row["gold"] in self._known or pattern(row["input"], row["gold"]) in self._known
-            parts[is_known].append((row["score"], row["input"]))
+            parts[self.has(row["input"], row["gold"])].append((row["score"], row["input"]))
         return _figure(parts[True]), _figure(parts[False])
 
 

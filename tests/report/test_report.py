@@ -46,10 +46,10 @@ def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm
     for shown in ("Analyses of epr_plus", "Training loss by step", "t-SNE map", f"does worse: {len(losses)}."):
         assert shown in page
     wins = [mine for mine, other in zip(ours, theirs, strict=True) if mine["score"] > other["score"]]
-    first = {verdict: rows[0] for verdict, rows in (("right", wins), ("wrong", losses)) if rows}
+    first = {mark: rows[0] for mark, rows in (("right", wins), ("wrong", losses)) if rows}
     assert first
-    for verdict, row in first.items():
-        assert f'<dt>epr_plus</dt><dd class="{verdict}">{row["prediction"]}</dd>' in page
+    for mark, row in first.items():
+        assert f'<dt>epr_plus</dt><dd class="{mark}">{row["prediction"]}</dd>' in page
 
 
 def test_the_csv_keeps_its_first_columns_and_has_the_date_and_the_interval_of_the_difference(shelf):

@@ -63,7 +63,7 @@ def test_teacher_forcing_accepts_the_greedy_answer_alone(tiny_lm):
     lm, prompts = LocalLM(tiny_lm, "float32"), [f"{word}\t" for word in "wake me up at six in Paris to play".split()]
     answers = lm.generate(prompts, 1, stop="")
     prompt, answer = next(pair for pair in zip(prompts, answers, strict=True) if pair[1].isascii() and pair[1])
-    assert trial.teacher_forced(tiny_lm, [prompt, prompt], [answer, f"~{answer}"]) == [1, 0]
+    assert trial.teacher_forced(tiny_lm, "float32", [prompt, prompt], [answer, f"~{answer}"]) == [1, 0]
 
 
 def test_a_trial_shows_that_a_set_has_more_of_the_outputs_parts(workspace):
