@@ -22,10 +22,12 @@ def test_a_multilingual_encoder_trains_and_retrieves_on_chinese(workspace):
 
 
 def test_a_local_lm_scores_and_a_real_chat_server_answers(workspace):
-    from huggingface_hub import snapshot_download
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
+    # The server runs offline, so its model is downloaded first.
+    AutoTokenizer.from_pretrained(model)
+    AutoModelForCausalLM.from_pretrained(model)
     colours = {"grass": "green", "snow": "white", "coal": "black"}
     workspace.own([(f"Colour of {thing} number {n}?", colour) for thing, colour in colours.items() for n in range(15)])
     with transformers_server(model) as url:
