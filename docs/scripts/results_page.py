@@ -89,8 +89,10 @@ def gains_table(commands: Sequence[str]) -> str:
     rows = []
     for name, comparisons in gains.items():
         mean, low, high = (f"{100 * value:+.1f}" for value in mean_difference(comparisons))
-        rows.append([name, mean, f"{low} to {high}", sum(one.n for one in comparisons)])
-    return tabulate(rows, ["dataset", "epr_plus less epr, points", *HEADERS[:-1]], "github", disable_numparse=True)
+        theirs = "{} ({})".format(*figures(found[name, "epr"])) if name != "mean" else ""
+        rows.append([name, theirs, mean, f"{low} to {high}", sum(one.n for one in comparisons)])
+    headers = ["dataset", "epr %", "epr_plus less epr, points", *HEADERS[:-1]]
+    return tabulate(rows, headers, "github", disable_numparse=True)
 
 
 def patterns_table(commands: Sequence[str]) -> str:
