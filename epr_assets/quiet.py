@@ -12,8 +12,8 @@ _MLFLOW = {
 }
 _ONNX_RUNTIME = {"ORT_DISABLE_TELEMETRY": "1"}
 _OTHERS = {"DAGSTER_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error"}
-# In bfloat16 on a CPU, torch keeps a kernel for each shape of product. Ours seldom repeat, and would fill a gigabyte.
-_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
+# In bfloat16 on a CPU, torch keeps a kernel for each shape of product. Attention's vary, and would fill a gigabyte.
+_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "384", "LRU_CACHE_CAPACITY": "384"}
 
 
 def quiet_mlflow() -> None:

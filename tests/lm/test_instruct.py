@@ -102,7 +102,11 @@ def test_calls_are_found_in_any_models_tags(reply, calls):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "gpt_neo"])
-def test_a_start_that_all_prompts_share_is_read_once_and_changes_no_answer(tiny, monkeypatch, architecture):
+@pytest.mark.parametrize("copied_up_to", [0, 10**6])
+def test_a_start_that_all_prompts_share_is_read_once_and_changes_no_answer(
+    tiny, monkeypatch, architecture, copied_up_to
+):
+    monkeypatch.setattr("epr_assets.lm.fast.rows.LONGEST_COPY", copied_up_to)
     lm, start = LocalLM(tiny(architecture), "float32"), "what is the weather in Paris\t[IN:GET_WEATHER ]\n" * 20
     prompts = [start + ending for ending in ("", "call", "call me", "wake me up", "play" * 20)]
     alone = [lm.generate([prompt], 6)[0] for prompt in prompts]

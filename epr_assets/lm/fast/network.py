@@ -57,11 +57,12 @@ class Network:
         return torch.tensor(numbers, dtype=torch.long, device=self.device)
 
     def forward(self, tokens: Tensor, positions: Tensor, attention: Attention, wanted: Tensor) -> Tensor:
-        """Return the final states, of shape [wanted, width], of the tokens whose indices are in `wanted`."""
-        hidden = self.embed(tokens, positions)
+        """Return the final states of the tokens whose indices are in `wanted`. Spare rows may follow them."""
+        wanted = self._rounded(wanted)
+        hidden = self.embed(self._rounded(tokens), self._rounded(positions))
         angles = self.rotary(hidden, positions[None]) if self.rotary else None
         for layer in self.layers:
-            attended = attention(layer, *self._project(layer, hidden, angles)).flatten(1)
+            attended = self._rounded(attention(layer, *self._project(layer, hidden, len(tokens), angles)).flatten(1))
             if layer is self.layers[-1]:
                 # The other tokens were needed only for their keys and values.
                 hidden, attended = hidden[wanted], attended[wanted]
@@ -69,8 +70,15 @@ class Network:
             hidden = layer.down_projection.plus(layer.up_projection(layer.feed_forward_norm(hidden)), hidden)
         return self.final_norm(hidden)
 
-    def _project(self, layer: Layer, hidden: Tensor, angles: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        projected = layer.query_key_value(layer.attention_norm(hidden)).unflatten(1, (-1, self.head_size))
+    def _rounded(self, rows: Tensor) -> Tensor:
+        """Add rows of zeros up to one of a few sizes, since in bfloat16 a CPU compiles a kernel for each new size."""
+        spare = -len(rows) % (8 if len(rows) <= 64 else 32) if rows.is_cpu and self.dtype == torch.bfloat16 else 0
+        return torch.cat([rows, rows.new_zeros(spare, *rows.shape[1:])]) if spare else rows
+
+    def _project(
+        self, layer: Layer, hidden: Tensor, count: int, angles: tuple[Tensor, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
+        projected = layer.query_key_value(layer.attention_norm(hidden))[:count].unflatten(1, (-1, self.head_size))
         queries, keys_values = projected[:, : self.heads], projected[:, self.heads :].unflatten(1, (2, -1))
         if layer.head_norms:
             for heads, norm in zip((queries, keys_values[:, 0]), layer.head_norms, strict=True):

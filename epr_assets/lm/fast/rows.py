@@ -9,6 +9,9 @@ from torch import Tensor
 from epr_assets.lm.fast.attention import attend_causally, attend_to_part, join_parts
 from epr_assets.lm.fast.network import Layer, Network, causal_mask
 
+LONGEST_COPY = 512
+"""Each row copies a shared start of up to this many tokens. A longer one is kept once, and attended to apart."""
+
 
 @dataclass
 class Row:
@@ -21,13 +24,17 @@ class Row:
     """The cache has shape [layers, 2, key heads, capacity, head size], and holds the positions `first` to `read`."""
     read: int = 0
     shared: Tensor | None = None
-    """This is the cache of the positions before `first`, which all rows of a batch have in common."""
+    """This is the cache of the start that all rows of a batch have in common."""
 
     def __post_init__(self) -> None:
         self.forget()
 
     @property
     def first(self) -> int:
+        return self._start if self._start > LONGEST_COPY else 0
+
+    @property
+    def _start(self) -> int:
         return 0 if self.shared is None else self.shared.shape[3]
 
     @property
@@ -39,7 +46,15 @@ class Row:
 
     def forget(self) -> None:
         """Free the row's own cache, so that it reads its prompt again."""
-        self.cache, self.read = None, self.first
+        self.cache, self.read = None, self._start
+
+    def opened_cache(self, network: Network) -> Tensor:
+        if self.cache is None:
+            shape = (len(network.layers), 2, network.key_heads, self.capacity, network.head_size)
+            self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
+            if self.shared is not None and not self.first:
+                self.cache[:, :, :, : self._start] = self.shared
+        return self.cache
 
 
 class RowAttention:
@@ -47,16 +62,13 @@ class RowAttention:
 
     def __init__(self, rows: Sequence[Row], counts: Sequence[int], network: Network) -> None:
         windows, first = {layer.window for layer in network.layers}, rows[0].first
-        self._counts, self._shared = list(counts), rows[0].shared
+        self._counts, self._shared = list(counts), rows[0].shared if first else None
         self._rows, every = [], []
         for row, count in zip(rows, counts, strict=True):
-            if row.cache is None:
-                shape = (len(network.layers), 2, network.key_heads, row.capacity, network.head_size)
-                row.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
             read = row.read - first
             positions = torch.arange(read, read + count, device=network.device)
             masks = {window: causal_mask(positions, read + count, window, network.dtype) for window in windows}
-            self._rows.append((row.cache[:, :, :, : read + count], read, masks))
+            self._rows.append((row.opened_cache(network)[:, :, :, : read + count], read, masks))
             every.append(positions + first)
         self._shared_masks = {
             window: causal_mask(torch.cat(every), first, window, network.dtype) if window else None
