@@ -31,6 +31,13 @@ def pick_dtype(asked: Precision, device: "torch.device") -> "torch.dtype":
     return torch.float32
 
 
+def products_in(dtype: "torch.dtype", device: "torch.device") -> "torch.autocast":
+    """Within this context, a float32 model multiplies in that precision."""
+    import torch
+
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     import torch
 

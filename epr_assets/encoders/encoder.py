@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from epr_assets.encoders.packed import can_pack, read_packed
 from epr_assets.encoders.sections import Sections
 
 Ids = tuple[int, ...]
@@ -25,9 +26,14 @@ class Encoder(nn.Module):
             layers[-1].attention.output.register_forward_pre_hook(_keep_first_position)
 
     @property
+    def packs(self) -> bool:
+        """Say whether texts are read without padding. That pays for a batch of mixed lengths, and in bfloat16."""
+        return can_pack(self.model) and (self.training or torch.is_autocast_enabled("cpu"))
+
+    @property
     def chunk_tokens(self) -> int:
         """Return how many tokens to encode at once. Small chunks waste little on padding, but leave a GPU idle."""
-        return 768 if self.model.device.type == "cpu" else 8192
+        return 768 if self.model.device.type == "cpu" and not self.packs else 8192
 
     def forward(self, texts: Sequence[Ids]) -> Tensor:
         """Return a matrix with one row for each tokenized text."""
@@ -35,10 +41,14 @@ class Encoder(nn.Module):
         ids = torch.tensor([[*text, *[pad] * (longest - len(text))] for text in texts], device=self.model.device)
         lengths = torch.tensor([len(text) for text in texts], device=ids.device)
         mask = torch.arange(longest, device=ids.device) < lengths[:, None]
+        if self.packs:
+            return self._vectors(read_packed(self.model, ids, mask, self.pooling == "cls"), ids, mask)
         return self.encode(ids, mask)
 
     def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
-        states: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return self._vectors(self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state, ids, mask)
+
+    def _vectors(self, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
         pooled = self._pool(states, mask)
         vectors = nn.functional.normalize(pooled.float()) if self._unit_length else pooled
         return self.sections.forward(vectors, states, ids, mask) if self.sections else vectors

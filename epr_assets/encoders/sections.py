@@ -56,7 +56,8 @@ class Sections(nn.Module):
     def forward(self, meaning: Tensor, states: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
         if self.training:
             return torch.cat([meaning, self._logits(states, mask)], dim=1)
-        sections = [meaning, normalize(self._logits(states, mask).sigmoid() @ self.projection), self._words(ids, mask)]
+        parts = self._logits(states, mask).sigmoid() @ self.projection
+        sections = [meaning, normalize(parts.float()), self._words(ids, mask)]
         weighted = zip(sections, self.weights.tolist(), strict=True)
         return torch.cat([section * weight**0.5 for section, weight in weighted if weight], dim=1)
 

@@ -111,6 +111,7 @@ class Surrogate:
 
     def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
         self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")
+        self._queries.eliminate_zeros()
         self._candidates = hstack([overlaps.terms[view] for view in weights], format="csr")
         self._costs = np.sum([overlaps.sizes[view] * cost for view, (_, cost) in weights.items()], axis=0)
 

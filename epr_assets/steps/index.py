@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from epr_assets import files
 from epr_assets.encoders.on_torch import OnTorch, read_encoder
-from epr_assets.hardware import pick_device
+from epr_assets.hardware import pick_device, pick_dtype, products_in
 from epr_assets.labelling.similarity import SentenceModel, load_sentence_encoder
 from epr_assets.locks import locked
 from epr_assets.methods.method import SearchRanker
@@ -22,7 +22,7 @@ from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.step import step
 from epr_assets.store.artifact import Artifact, Summary
-from epr_assets.training.settings import DeviceSettings, SectionSettings
+from epr_assets.training.settings import DeviceSettings, SectionSettings, TrainingSettings
 
 if TYPE_CHECKING:
     from epr_assets.encoders.to_onnx import Exportable
@@ -52,16 +52,23 @@ def trained_index(folder: Path, examples: Examples, encoders: Encoders, place: D
 
 @step(FaissIndex, uses_models=True)
 def weighted_index(
-    folder: Path, examples: Examples, encoders: Encoders, place: DeviceSettings, settings: SectionSettings
+    folder: Path,
+    examples: Examples,
+    encoders: Encoders,
+    place: DeviceSettings,
+    training: TrainingSettings,
+    settings: SectionSettings,
 ) -> Summary:
     """Each pool input becomes a vector of its meaning, likely parts and words, with weights chosen on the holdout."""
     from epr_assets.encoders.dual_encoder import SharedEncoder
     from epr_assets.encoders.sections import join, split
     from epr_assets.training.weighing import choose_weights
 
-    model, size = SharedEncoder.load(encoders.path).to(pick_device(place.device)), len(examples.pool)
+    device, size = pick_device(place.device), len(examples.pool)
+    model = SharedEncoder.load(encoders.path).to(device)
     model.weigh([1, 1, 1])
-    sections = split(model.embed_pool(examples.all))
+    with products_in(pick_dtype(training.dtype, device), device):
+        sections = split(model.embed_pool(examples.all))
     pool, holdout = [section[:size] for section in sections], [section[size:] for section in sections]
     weights = choose_weights(examples.pool, pool, examples.holdout, holdout, settings)
     model.weigh(weights)

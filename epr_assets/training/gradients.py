@@ -8,6 +8,7 @@ from torch import Tensor
 
 from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.encoders.encoder import Encoder, Ids, chunks_by_length
+from epr_assets.hardware import products_in
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtyp
         parts = []
         for chunk in chunks_by_length(texts, min(encoder.chunk_tokens, budget)):
             seed += 1
-            held += len(chunk) * len(chunk[-1])
+            held += sum(map(len, chunk)) if encoder.packs else len(chunk) * len(chunk[-1])
             with torch.set_grad_enabled(held <= budget):
                 vectors = _encode(encoder, chunk, seed, dtype)
             if held > budget:
@@ -49,5 +50,5 @@ def backpropagate(model: DualEncoder, batch: Batch, budget: int, seed: int, dtyp
 
 def _encode(encoder: Encoder, chunk: list[Ids], seed: int, dtype: torch.dtype) -> Tensor:
     torch.manual_seed(seed)
-    with torch.autocast(encoder.model.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+    with products_in(dtype, encoder.model.device):
         return encoder.forward(chunk).float()

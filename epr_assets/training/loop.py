@@ -4,7 +4,6 @@ import logging
 import math
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
@@ -54,12 +53,11 @@ class Trainer:
         batches = (batch for epoch in range(len(losses) // an_epoch, schedule.epochs) for batch in self._epoch(epoch))
         self._model.train()
         self._use_sparse_embedding_gradients()
-        with self._eager_attention():
-            for batch, seed in progress(batches, "Training", total - len(losses), " steps"):
-                self._optimizer.param_groups[0]["lr"] = schedule.learning_rate * rate_factor(len(losses), total)
-                losses.append(self._step(batch, seed))
-                if checkpoint and len(losses) % an_epoch == 0 and len(losses) < total:
-                    save_checkpoint(checkpoint, self._model, self._optimizer, losses)
+        for batch, seed in progress(batches, "Training", total - len(losses), " steps"):
+            self._optimizer.param_groups[0]["lr"] = schedule.learning_rate * rate_factor(len(losses), total)
+            losses.append(self._step(batch, seed))
+            if checkpoint and len(losses) % an_epoch == 0 and len(losses) < total:
+                save_checkpoint(checkpoint, self._model, self._optimizer, losses)
         self._model.eval().zero_grad()
         return losses
 
@@ -69,15 +67,6 @@ class Trainer:
             table = encoder.model.get_input_embeddings()
             if isinstance(table, torch.nn.Embedding) and table.weight.requires_grad:
                 table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
-
-    def _eager_attention(self) -> ExitStack:
-        """Attend by plain products for a while. In bfloat16 on a CPU, the fused kernel is slow on short texts."""
-        undo = ExitStack()
-        if self._device.type == "cpu" and self._dtype == torch.bfloat16:
-            for model in (encoder.model for encoder in self._model.encoders):
-                undo.callback(model.set_attn_implementation, model.config._attn_implementation)
-                model.set_attn_implementation("eager")
-        return undo
 
     def _epoch(self, epoch: int) -> Iterator[tuple[Batch, int]]:
         rng = random.Random(f"{self._settings.seed} {epoch}")

@@ -35,7 +35,7 @@ class TrainingSettings(Settings):
     seed: NonNegativeInt = 0
     """Seeds the order of batches, the draws and dropout."""
     dtype: Precision = "auto"
-    """Precision of the products in training; weights stay float32. `auto` is bfloat16 where the hardware has it."""
+    """Precision of the products in training, and in indexing for `epr_plus`. `auto` is bfloat16 where it is native."""
 
 
 class ContrastiveSettings(Settings):

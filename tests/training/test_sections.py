@@ -87,10 +87,11 @@ def test_a_holdout_that_is_tiny_or_sees_no_example_keeps_the_meaning_alone():
     assert choose(1, held=0) == choose(1, held=1) == choose(1, scope="other") == (1, 0, 0)
 
 
-def test_the_index_holds_the_vectors_that_its_served_encoder_gives(workspace):
-    workspace.configure({"retrieval.parts_weight": 0.5, "retrieval.words_weight": 0.25})
+@pytest.mark.parametrize(("dtype", "rounding"), [("float32", 1e-4), ("bfloat16", 0.02)])
+def test_the_index_holds_the_vectors_that_its_served_encoder_gives(workspace, dtype, rounding):
+    workspace.configure({"retrieval.parts_weight": 0.5, "retrieval.words_weight": 0.25, "training.dtype": dtype})
     run, _ = workspace.compute("demo", "epr_plus/faiss_index")
     index, pool = run.artifact("epr_plus/faiss_index"), run.artifact("examples").pool
     assert [index.summary.values[key] for key in ("parts_weight", "words_weight", "dimensions")] == [0.5, 0.25, 416]
     served = index.searcher(pool, None).embed_examples(pool)
-    np.testing.assert_allclose(all_vectors(read_index(index.path)), served, atol=1e-4)
+    np.testing.assert_allclose(all_vectors(read_index(index.path)), served, atol=rounding)

@@ -1,5 +1,4 @@
 import math
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -62,7 +61,9 @@ def test_embedding_equals_a_plain_padded_pass(tiny_encoder):
 
 
 @pytest.mark.parametrize("budget", [10**6, 300, 1])
-def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, tmp_path):
+@pytest.mark.parametrize("packed", [True, False])
+def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, packed, tmp_path, monkeypatch):
+    monkeypatch.setattr("epr_assets.encoders.encoder.Encoder.packs", packed)
     name, examples = save_tiny_encoder(tmp_path, dropout=0.0), POOL[:30] + POOL[:2]
     model = DualEncoder.pretrained(name, None, 256).train()
     loss = backpropagate(model, batch_of(model, examples), budget, 0, torch.float32)
@@ -75,7 +76,8 @@ def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, tmp
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_gradient_caching_replays_the_same_dropout(tiny_encoder, dtype):
+def test_gradient_caching_replays_the_same_dropout(tiny_encoder, monkeypatch, dtype):
+    monkeypatch.setattr("epr_assets.encoders.encoder.Encoder.chunk_tokens", 768)
     found = []
     for budget in (10**6, 768):
         model = DualEncoder.pretrained(tiny_encoder, None, 256).train()
@@ -122,21 +124,6 @@ def test_sparse_embedding_gradients_change_nothing(tiny_encoder, monkeypatch):
     fast = train(tiny_encoder, 2)[1]
     monkeypatch.setattr(Trainer, "_use_sparse_embedding_gradients", lambda self: None)
     assert fast == pytest.approx(train(tiny_encoder, 2)[1], rel=1e-3)
-
-
-def test_eager_attention_changes_no_loss_and_ends_with_training(tmp_path, monkeypatch):
-    name, used = save_tiny_encoder(tmp_path, dropout=0.0), set()
-
-    def watched(model, *arguments):
-        used.update(encoder.model.config._attn_implementation for encoder in model.encoders)
-        return backpropagate(model, *arguments)
-
-    monkeypatch.setattr(loop, "backpropagate", watched)
-    model, fast = train(name, 2, dtype="bfloat16")
-    assert used == {"eager"}
-    assert {encoder.model.config._attn_implementation for encoder in model.encoders} == {"sdpa"}
-    monkeypatch.setattr(Trainer, "_eager_attention", lambda self: nullcontext())
-    assert fast == pytest.approx(train(name, 2, dtype="bfloat16")[1], rel=0.02)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_encoder, tmp_path, monkeypatch):
