@@ -15,7 +15,7 @@ from epr_assets.home import Home, ProjectFolder
 from epr_assets.lm.models import Models
 from epr_assets.lm.settings import LMSettings
 from epr_assets.locks import locked
-from epr_assets.memory import release_memory
+from epr_assets.memory import releasing_memory
 from epr_assets.pipeline.handing import Handing, NotStored
 from epr_assets.report.results import token_metrics
 from epr_assets.steps.champion import Intent
@@ -127,7 +127,7 @@ class Pipeline:
                 )
             if step.uses_models:
                 locks.enter_context(locked(home.lock("models"), "another run to finish with its model"))
-                locks.callback(release_memory)
+                locks.enter_context(releasing_memory())
             manifest = self.manifest(key).model_copy()
             self.store.write(manifest, lambda folder: self.call(step.build, key, folder))
             return self.artifact(key), True
