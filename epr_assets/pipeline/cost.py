@@ -15,8 +15,8 @@ from epr_assets.serving.turns import turn_text
 from epr_assets.store.artifact import Manifest
 
 # Until a speed has been measured, it is taken to be that of two CPU cores with the default models.
-_ASSUMED_TOKENS_A_SECOND = 500
-_ASSUMED_EXAMPLES_A_SECOND = {"encoders": 10, "faiss_index": 100}
+_ASSUMED_TOKENS_A_SECOND = 1000
+_ASSUMED_EXAMPLES_A_SECOND = {"encoders": 30, "faiss_index": 200}
 
 _SAMPLE = 200
 

@@ -65,7 +65,7 @@ def test_a_local_lm_reads_the_definitions_once(workspace):
 
 def test_training_and_indexing_are_guessed_until_timed_and_then_scale_with_the_work(workspace):
     guess = cost(workspace, "cbr/encoders")
-    assert (guess.seconds, guess.training_seconds, guess.timed) == (2 * 30 / 10, 6, False)
+    assert (guess.seconds, guess.training_seconds, guess.timed) == (2 * 30 / 30, 2, False)
     run, _ = workspace.compute("demo", "cbr/faiss_index")
     for key in ("cbr/encoders", "cbr/faiss_index"):
         file = run.artifact(key).path / MANIFEST
