@@ -6,7 +6,6 @@ the signs that need no LM. With `--teacher-forced`, a local LM also reads each p
 
 from collections.abc import Sequence
 from contextlib import closing
-from statistics import fmean
 from typing import Any
 
 import click
@@ -15,7 +14,7 @@ from tabulate import tabulate
 from epr_assets.config.project import Project
 from epr_assets.config.schema import parse_assignments
 from epr_assets.data.patterns import pattern
-from epr_assets.evaluation.statistics import interval
+from epr_assets.evaluation.statistics import in_percent
 from epr_assets.hardware import Precision, pick_device, pick_dtype
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
@@ -28,7 +27,7 @@ TOP, SOME, PARTS, FORCED = "top hit has the pattern", "some example has it", "ou
 
 
 def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
-    same = [pattern(one.input, one.output) == pattern(gold.input, gold.output) for one in shown]
+    same = [pattern(one.input_text, one.output) == pattern(gold.input_text, gold.output) for one in shown]
     wanted = output_parts(gold.input, gold.output)
     missing = wanted.difference(*(output_parts(one.input, one.output) for one in shown))
     return {TOP: float(any(same[:1])), SOME: float(any(same)), PARTS: 1 - len(missing) / max(1, len(wanted))}
@@ -50,14 +49,14 @@ def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targ
 
 
 def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, Any]]:
-    """Give each evaluation example's signs, and whether its pattern is new to the pool."""
+    """Give each evaluation example's signs, its input, and whether its pattern is new to the pool."""
     for key in pipeline.lineage([f"{method}/prompts"]):
         pipeline.materialize(key)
     made, pool, asked = (pipeline.artifact(key) for key in (f"{method}/prompts", "examples", "evaluation_set"))
     rows, known = made.prompts()[: len(asked.examples)], PoolPatterns(pool.pool)
     found = [
         signs(gold, [pool.pool[at] for at in row["demonstrations"]])
-        | {"new": not known.has(gold.input_text, gold.output)}
+        | {"input": gold.input_text, "new": not known.has(gold.input_text, gold.output)}
         for gold, row in zip(asked.examples, rows, strict=True)
     ]
     if forced:
@@ -67,10 +66,6 @@ def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, 
         scores = teacher_forced(rows[0]["lm"], pipeline.settings["lm.dtype"], [row["prompt"] for row in rows], targets)
         found = [row | {FORCED: score} for row, score in zip(found, scores, strict=True)]
     return found
-
-
-def _figure(scores: Sequence[float]) -> str:
-    return "{:.1%} ({:.1%} to {:.1%})".format(fmean(scores), *interval(scores))
 
 
 @click.command()
@@ -87,7 +82,8 @@ def main(dataset: str, methods: Sequence[str], assignments: Sequence[str], force
             every = try_method(pipeline, method, forced)
             for inputs, rows in (("all", every), ("new pattern", [row for row in every if row["new"]])):
                 names = [name for name in (TOP, SOME, PARTS, FORCED) if rows and name in rows[0]]
-                figures = {name: _figure([row[name] for row in rows]) for name in names}
+                texts = [row["input"] for row in rows]
+                figures = {f"{name} %": in_percent([row[name] for row in rows], texts) for name in names}
                 table.append({"method": method, "inputs": inputs, "n": len(rows)} | figures)
     click.echo(tabulate(table, "keys", "github"))
 

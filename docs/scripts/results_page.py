@@ -11,7 +11,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 
 from pairs_plot import plot_pairs
 from tabulate import tabulate
@@ -20,7 +19,7 @@ from dagster_project.cli import run as run_command
 from dagster_project.commands.request import read_request
 from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
-from epr_assets.evaluation.statistics import compare, interval, mean_difference
+from epr_assets.evaluation.statistics import compare, in_percent, mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.report.patterns import PoolPatterns
 from epr_assets.report.results import Result, results_of
@@ -98,21 +97,20 @@ def gains_table(commands: Sequence[str]) -> str:
 def patterns_table(commands: Sequence[str]) -> str:
     """The commands run `bm25` and `epr_plus`, and the examples of all their datasets are pooled."""
     scores: dict[tuple[bool, str], dict[str, float]] = defaultdict(dict)
+    inputs: dict[str, str] = {}
     for result, _, pipeline in read(commands):
         pool = PoolPatterns(pipeline.artifact("examples").pool)
         for row in result.verdicts("id", "input", "gold", "score"):
-            scores[pool.has(row["input"], row["gold"]), result.method][f"{pipeline.dataset} {row['id']}"] = row["score"]
+            key = f"{pipeline.dataset} {row['id']}"
+            scores[pool.has(row["input"], row["gold"]), result.method][key] = row["score"]
+            inputs[key] = f"{pipeline.dataset} {row['input']}"
     rows = []
     for known, name in ((True, "in the pool"), (False, "new")):
         theirs, ours = scores[known, "bm25"], scores[known, "epr_plus"]
-        if comparison := compare(ours, theirs):
-            rows.append([name, comparison.n, *map(with_interval, (theirs, ours)), comparison.verdict])
+        if comparison := compare(ours, theirs, inputs):
+            both = (in_percent(list(one.values()), [inputs[key] for key in one]) for one in (theirs, ours))
+            rows.append([name, comparison.n, *both, comparison.verdict])
     return tabulate(rows, ["the gold output's pattern", "n", "bm25 %", "epr_plus %", HEADERS[-1]], "github")
-
-
-def with_interval(scores: dict[str, float]) -> str:
-    values = list(scores.values())
-    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (fmean(values), *interval(values))))
 
 
 def table(commands: Sequence[str]) -> str:

@@ -29,6 +29,11 @@ def interval(scores: Sequence[float], inputs: Sequence[str] | None = None) -> tu
     return min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half))
 
 
+def in_percent(scores: Sequence[float], inputs: Sequence[str]) -> str:
+    """Write the mean with its interval, as in `41.7 (38.7 to 44.8)`."""
+    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (fmean(scores), *interval(scores, inputs))))
+
+
 @dataclass(frozen=True)
 class Comparison:
     """This is how much better one method did than another on the same examples, on a scale from -1 to 1."""
