@@ -12,18 +12,18 @@ from tabulate import tabulate
 from benchmarks.measure import Options, Row
 from epr_assets.quiet import quiet_libraries
 
-PARTS = ("scoring", "answering", "retrieval", "runtime", "editing", "training", "batches", "unchanged", "serving")
-LONG_PARTS = ("index", "scale", "first_result")
+PARTS = "scoring answering retrieval runtime editing training batches unchanged serving first_result".split()
+LARGE_PARTS = ("index", "scale")
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *LONG_PARTS]))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *LARGE_PARTS]))
 @click.option("--toy", is_flag=True, help="Generated data and tiny models, only to show that it runs.")
 @click.option("--device", default=Options.device)
 @click.option("--model", default=Options.model)
 @click.option("--paper-size", is_flag=True, help="Also score with random weights in GPT-Neo 2.7B's shape.")
 def main(parts: tuple[str, ...], toy: bool, device: str, model: str, paper_size: bool) -> None:
-    """Measure PARTS beside their peers. Default: all but index, scale and first_result."""
+    """Measure PARTS beside their peers. Default: all but index and scale."""
     quiet_libraries()
     options = Options(toy, device, model, paper_size)
     rows = [row for part in parts or PARTS for row in importlib.import_module(f"benchmarks.{part}").rows(options)]

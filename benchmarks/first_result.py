@@ -21,8 +21,13 @@ def rows(options: Options) -> list[Row]:
     """banking77 is read from `own/banking77` in `EPR_DATA_DIR`, as its makers' `train.csv` and `test.csv`."""
     files = Path(os.environ.get("EPR_DATA_DIR", ""), "own", "banking77").resolve()
     add = ["add", "banking77", str(files / "train.csv"), "--dev", str(files / "test.csv")]
-    runs = {} if options.toy else {"from epr add to a champion, banking77": ([add], "banking77")}
-    runs["epr run demo"] = ([], "demo")
+    runs = {"from epr add to a champion, banking77": ([add], "banking77"), "epr run demo": ([], "demo")}
+    if options.toy or not files.exists():
+        print("banking77 is left out. It needs own/banking77 in EPR_DATA_DIR, and no --toy.", file=sys.stderr)
+        del runs["from epr add to a champion, banking77"]
+    if not has_release():
+        print(f"first_result is left out. It needs a clone whose history holds {RELEASE}.", file=sys.stderr)
+        return []
     found = []
     with TemporaryDirectory() as release, inputs.small_run(options) as small:
         subprocess.run(["git", "archive", RELEASE, "-o", archive := f"{release}/code.tar"], cwd=ROOT, check=True)
@@ -32,6 +37,10 @@ def rows(options: Options) -> list[Row]:
             (ours, our_result), (theirs, their_result) = (_run(code, commands) for code in (str(ROOT), release))
             found.append(Row(work, RELEASE, ours, theirs, "s", theirs / ours, f"{our_result}; then {their_result}"))
     return found
+
+
+def has_release() -> bool:
+    return not subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode
 
 
 def _run(code: str, commands: list[list[str]]) -> tuple[float, str]:

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from benchmarks.__main__ import PARTS
+from benchmarks.first_result import RELEASE, has_release
 from tests.servers import ROOT
 
 
@@ -23,3 +24,4 @@ def test_every_benchmark_runs_at_toy_size_and_agrees_with_its_peer():
         "peak memory",
     ):
         assert work in done.stdout
+    assert (RELEASE in done.stdout) == has_release()
