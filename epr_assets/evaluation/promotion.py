@@ -14,8 +14,8 @@ Standing = Literal["earned", "provisional", "fallback"]
 """A champion won its place, or came first as an experiment, or is BM25 in place of a method that did worse."""
 
 CONFIDENCE = 0.9
-FIRST_LOOK = 50
-"""A winner that is surely ahead of BM25 on this many examples is spared the rest of that comparison."""
+FIRST_LOOK, SMALLEST_LOOK = 50, 25
+"""A winner that is surely ahead of BM25 on this many examples, or on half of a small holdout, is spared the rest."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def decide(contest: Contest) -> Decision:
     decision = _against_champion(contest)
     if not contest.inputs or contest.challenger_is_bm25:
         return decision
-    if len(contest.inputs) >= 2 * FIRST_LOOK and _is_ahead(contest.compare(decision.winner, "bm25", FIRST_LOOK)):
+    look = min(FIRST_LOOK, len(contest.inputs) // 2)
+    if look >= SMALLEST_LOOK and _is_ahead(contest.compare(decision.winner, "bm25", look)):
         return decision
     baseline = contest.compare(decision.winner, "bm25")
     if not baseline.clearly_worse:

@@ -57,7 +57,8 @@ def test_a_named_method_is_served_with_a_warning_that_has_the_figures():
         ({"champion": None}, {"challenger": 200, "bm25": 200}),
         ({"champion": None, "wrong": {"bm25": range(0, 200, 10)}}, {"challenger": 50, "bm25": 50}),
         ({"champion": None, "wrong": {"bm25": [0]}}, {"challenger": 200, "bm25": 200}),
-        ({"champion": None, "wrong": {"bm25": range(9)}, "n": 60}, {"challenger": 60, "bm25": 60}),
+        ({"champion": None, "wrong": {"bm25": range(9)}, "n": 60}, {"challenger": 30, "bm25": 30}),
+        ({"champion": None, "wrong": {"bm25": range(9)}, "n": 49}, {"challenger": 49, "bm25": 49}),
         ({"wrong": {"bm25": range(0, 200, 10)}}, {"challenger": 200, "champion": 200, "bm25": 50}),
         ({"pool_changed": True}, {"challenger": 200, "champion": 200, "bm25": 200}),
     ],
@@ -68,12 +69,13 @@ def test_only_contenders_that_matter_have_to_answer(options, answering):
     assert asked == answering
 
 
-def test_in_simulation_the_first_look_hardly_ever_lets_a_clear_loser_to_bm25_through():
+@pytest.mark.parametrize("n", [50, 200])
+def test_in_simulation_the_first_look_hardly_ever_lets_a_clear_loser_to_bm25_through(n):
     rng, missed = np.random.default_rng(0), 0
     for _ in range(300):
-        draws = rng.random(200)
+        draws = rng.random(n)
         wrong = {"challenger": set(np.flatnonzero(draws < 0.15)), "bm25": set(np.flatnonzero(draws > 0.95))}
-        held = contest(champion=None, wrong=wrong)
+        held = contest(n, champion=None, wrong=wrong)
         missed += held.compare("challenger", "bm25").clearly_worse and decide(held).winner != "bm25"
     assert missed <= 2
 
