@@ -21,8 +21,8 @@ _BATCH_SIZE, _SAMPLE = 120, 10
 
 def rows(options: Options) -> list[Row]:
     small = 200 if options.toy else 15_000
-    # A process of its own has a peak memory of its own.
-    with inputs.encoder_name(options) as encoder, ProcessPoolExecutor(1, get_context("spawn")) as process:
+    # A process of its own has a peak memory of its own. A spawned one would start with this process's peak.
+    with inputs.encoder_name(options) as encoder, ProcessPoolExecutor(1, get_context("forkserver")) as process:
         (first, _), (second, peak) = process.map(_epoch, [encoder] * 2, [small, 10 * small])
     work, beside = f"an epoch's batches, pool of {10 * small:,}", f"a pool of {small:,}"
     return [Row(work, beside, second, first, "CPU s", second / first, f"peak memory {peak:.1f} GB")]

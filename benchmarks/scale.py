@@ -30,7 +30,7 @@ def rows(options: Options) -> list[Row]:
         found = []
         for size in sizes:
             # A process of its own, so that its peak is that of one size.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
                 seconds, peak = process.submit(_run, Path(folder), size, lm, encoder).result()
             found += [Row(f"{key}, {size:,} rows", "", seconds[key], None, "s", None) for key in _SHOWN]
             found.append(Row(f"peak memory of those, {size:,} rows", "", peak, None, "GB", None))
