@@ -1,12 +1,17 @@
 import re
 import runpy
+import shlex
 
 import pytest
 
+from dagster_project.cli import main
+from epr_assets.config.schema import AllSettings, parse_assignments
+from epr_assets.methods.table import METHODS
 from tests.servers import ROOT, answer, mock_server
 from tests.workspace import copycat_lm
 
 SCRIPTS = ROOT / "docs/scripts"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_settings_page_is_what_the_code_gives():
@@ -39,9 +44,17 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     assert page.with_name("pairs.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
+def test_the_manuals_commands_name_only_flags_methods_and_settings_that_exist():
+    text = "".join(page.read_text() for page in PAGES if page.name != "reference.md").replace("\\\n", "")
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"^epr (.+?)(?: -->)?$", text, re.MULTILINE)]
+    assert len(commands) > 50
+    for name, *arguments in commands:
+        asked = main.commands[name].make_context(name, arguments).params
+        assert set(asked.get("methods", ())) <= set(METHODS)
+        AllSettings(parse_assignments(asked.get("assignments", ())))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
