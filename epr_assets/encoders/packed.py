@@ -86,4 +86,4 @@ def dropout(module: torch.nn.Dropout, values: Tensor) -> Tensor:
 
 
 def _take(states: Tensor, places: Tensor) -> Tensor:
-    return states.index_select(0, places.flatten()).unflatten(0, places.shape)
+    return states.index_select(0, places.flatten()).view(*places.shape, -1)
