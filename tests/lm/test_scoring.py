@@ -1,5 +1,7 @@
 """The scorer must agree with one pair a pass through transformers' own forward."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -131,6 +133,19 @@ def test_bfloat16_is_close_to_float32(tiny, architecture):
     name = tiny(architecture)
     expected = [plain_score(name, *pair) for pair in PAIRS]
     assert LocalLM(name, "bfloat16").score(PAIRS) == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt_neo"])
+def test_rounding_up_to_few_sizes_changes_no_score_or_answer(tiny, monkeypatch, architecture):
+    lm, prompts = LocalLM(tiny(architecture), "float32", device="cpu"), [shown + query for shown, query, _ in PAIRS]
+    scores, answers = lm.score(PAIRS), lm.generate(prompts, 4)
+    sizes, project, rounded = set(), Network._project, Network._rounded
+    monkeypatch.setattr(Network, "_project", lambda *given: sizes.add(len(given[2])) or project(*given))
+    # The rows are rounded as for bfloat16, but multiplied in float32, where no near tie can flip.
+    monkeypatch.setattr(Network, "_rounded", lambda self, rows: rounded(replace(self, dtype=torch.bfloat16), rows))
+    assert lm.score(PAIRS) == pytest.approx(scores, rel=1e-5)
+    assert lm.generate(prompts, 4) == answers
+    assert {size % 8 for size in sizes} == {0}
 
 
 @pytest.mark.slow
