@@ -72,6 +72,6 @@ def test_a_trial_shows_that_a_set_has_more_of_the_outputs_parts(workspace):
         printed = CliRunner().invoke(
             trial.main, ["demo", *(f"--set={one}" for one in settings)], catch_exceptions=False
         )
-        return float(printed.stdout.splitlines()[2].split("|")[6].partition("%")[0])
+        return float(printed.stdout.splitlines()[2].split("|")[6].split()[0])
 
     assert parts("set") > parts("top")
