@@ -12,7 +12,7 @@ from tabulate import tabulate
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.data.own import OwnDataset
-from epr_assets.evaluation.statistics import interval
+from epr_assets.evaluation.statistics import in_percent
 from epr_assets.quiet import quiet_libraries
 from epr_assets.serving.example import Example
 
@@ -21,8 +21,7 @@ def row(retriever: PromptRetriever, name: str, queries: list[Example]) -> list[o
     lowest = retriever.suggested_min_score
     hits = (retriever.select(one.input, 1, context=one.context, scope=one.scope, min_score=lowest) for one in queries)
     bare = [float(not found) for found in hits]
-    low, high = interval(bare, [one.input_text for one in queries])
-    return [name, len(bare), int(sum(bare)), f"{100 * sum(bare) / len(bare):.1f} ({100 * low:.1f} to {100 * high:.1f})"]
+    return [name, len(bare), int(sum(bare)), in_percent(bare, [one.input_text for one in queries])]
 
 
 def main(dataset: str, file: str) -> None:
