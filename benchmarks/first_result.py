@@ -21,10 +21,12 @@ def rows(options: Options) -> list[Row]:
     """banking77 is read from `own/banking77` in `EPR_DATA_DIR`, as its makers' `train.csv` and `test.csv`."""
     files = Path(os.environ.get("EPR_DATA_DIR", ""), "own", "banking77").resolve()
     add = ["add", "banking77", str(files / "train.csv"), "--dev", str(files / "test.csv")]
-    runs = {"from epr add to a champion, banking77": ([add], "banking77"), "epr run demo": ([], "demo")}
-    if options.toy or not files.exists():
+    runs = {}
+    if files.exists() and not options.toy:
+        runs["from epr add to a champion, banking77"] = ([add], "banking77")
+    else:
         print("banking77 is left out. It needs own/banking77 in EPR_DATA_DIR, and no --toy.", file=sys.stderr)
-        del runs["from epr add to a champion, banking77"]
+    runs["epr run demo"] = ([], "demo")
     if not has_release():
         print(f"first_result is left out. It needs a clone whose history holds {RELEASE}.", file=sys.stderr)
         return []
