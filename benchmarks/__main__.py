@@ -10,7 +10,7 @@ import click
 from tabulate import tabulate
 
 from benchmarks.measure import Options, Row
-from epr_assets.quiet import quiet_libraries
+from epr_assets.console import quiet_libraries
 
 PARTS = "scoring answering retrieval runtime editing training batches unchanged serving first_result".split()
 LARGE_PARTS = ("index", "scale")
@@ -42,7 +42,7 @@ def _cells(row: Row) -> list[str]:
 def _machine(asked: str) -> str:
     import torch
 
-    from epr_assets.hardware import pick_device, pick_dtype
+    from epr_assets.models.hardware import pick_device, pick_dtype
 
     device, description = pick_device(asked), Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", description.read_text()) if description.exists() else None

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer
 
 from benchmarks import inputs, llama_cpp
 from benchmarks.measure import Options, Row, Timing, timed
-from epr_assets.hardware import pick_device, pick_dtype
-from epr_assets.lm.local import LocalLM
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.models.hardware import pick_device, pick_dtype
 
 
 def rows(options: Options) -> list[Row]:

@@ -9,13 +9,12 @@ from benchmarks import inputs
 from benchmarks.index import Encoded
 from benchmarks.measure import Options, Row, timed
 from epr_assets import PromptRetriever
-from epr_assets.serving.dense import DenseSearcher
-from epr_assets.serving.example import Example
-from epr_assets.serving.lexical import LexicalSearcher
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.searcher import Searcher
-from epr_assets.serving.template import Template
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.bm25 import LexicalSearcher
+from epr_assets.runtime.dense import DenseSearcher
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.searcher import Searcher
+from epr_assets.runtime.template import Template
 
 SMALL, EDITS, REPEATS = 2000, 200, 9
 

@@ -15,13 +15,11 @@ from epr_assets import PromptRetriever
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.mtop import MTOP
 from epr_assets.data.smcalflow import SMCALFLOW
-from epr_assets.encoders.sbert import SentenceEncoder
-from epr_assets.serving.dense import DenseSearcher
-from epr_assets.serving.example import Example
-from epr_assets.serving.nearest import approximate_index, flat_index
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.template import Template
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.dense import DenseSearcher, approximate_index, flat_index
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.template import Template
+from epr_assets.training.encoders.sbert import SentenceEncoder
 
 Vectors = NDArray[np.float32]
 

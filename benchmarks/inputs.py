@@ -20,9 +20,9 @@ from epr_assets.data.benchmark import Benchmark
 from epr_assets.data.dataset import Split
 from epr_assets.data.mtop import MTOP
 from epr_assets.data.settings import DataSettings
-from epr_assets.serving.bm25 import BM25
-from epr_assets.serving.example import Example
-from epr_assets.serving.template import Pair, Template
+from epr_assets.runtime.bm25 import BM25
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.template import Pair, Template
 from epr_assets.training.settings import EncoderSettings
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm

@@ -5,9 +5,9 @@ from rank_bm25 import BM25Okapi
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
-from epr_assets.serving.bm25 import BM25
-from epr_assets.serving.ranking import TieBreaker
-from epr_assets.serving.words import split_words
+from epr_assets.runtime.bm25 import BM25
+from epr_assets.runtime.searcher import TieBreaker
+from epr_assets.runtime.words import split_words
 
 TOP = 50
 WORK = f"BM25 top {TOP} for a whole pool"

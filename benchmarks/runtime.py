@@ -19,17 +19,15 @@ from benchmarks import inputs
 from benchmarks.index import extended
 from benchmarks.measure import Options, Row
 from epr_assets import PromptRetriever, files
-from epr_assets.encoders.dual_encoder import SharedEncoder
-from epr_assets.encoders.on_torch import OnTorch, read_encoder
-from epr_assets.encoders.sbert import SentenceEncoder
-from epr_assets.serving.dense import DenseSearcher, build_index
-from epr_assets.serving.example import Example, write_examples
-from epr_assets.serving.nearest import flat_index
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import MANIFEST, read_pool
-from epr_assets.serving.template import Template
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.dense import DenseSearcher, build_index, flat_index
+from epr_assets.runtime.example import Example, write_examples
+from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.saved import MANIFEST, read_pool
+from epr_assets.runtime.template import Template
 from epr_assets.tracking.export import Export
+from epr_assets.training.encoders.dual_encoder import SharedEncoder
+from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
+from epr_assets.training.encoders.sbert import SentenceEncoder
 
 PEERS = {"on_torch": "torch and a flat index, as format 1 loads", "sentence_transformers": "sentence-transformers"}
 REAL_VECTORS = 1000

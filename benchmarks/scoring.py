@@ -14,10 +14,10 @@ from epr_assets.config.profiles import profile_values
 from epr_assets.data.break_qdmr import BREAK
 from epr_assets.data.mtop import MTOP
 from epr_assets.data.smcalflow import SMCALFLOW
-from epr_assets.hardware import pick_device, pick_dtype
-from epr_assets.lm.local import LocalLM
-from epr_assets.serving.example import Example
-from epr_assets.serving.template import Pair
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.models.hardware import pick_device, pick_dtype
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.template import Pair
 
 CANDIDATES = 50
 WORK = f"scoring, {CANDIDATES} candidates a query"

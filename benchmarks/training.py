@@ -9,11 +9,10 @@ import torch
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
-from epr_assets.encoders.dual_encoder import DualEncoder
-from epr_assets.hardware import pick_device, pick_dtype
-from epr_assets.labelling.candidates import find_candidates
-from epr_assets.labelling.labels import make_labels
-from epr_assets.serving.bm25 import BM25
+from epr_assets.models.hardware import pick_device, pick_dtype
+from epr_assets.runtime.bm25 import BM25
+from epr_assets.training.encoders.dual_encoder import DualEncoder
+from epr_assets.training.labels import find_candidates, make_labels
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import contrastive_loss
 from epr_assets.training.settings import ContrastiveSettings, EncoderSettings, Schedule, TrainingSettings

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from epr_assets.console import quiet_libraries
 from epr_assets.errors import EprError, explaining_storage_faults
-from epr_assets.quiet import quiet_libraries
 from epr_assets.tracking.server import DEFAULT_PORT
 
 _PORT = click.IntRange(1, 65535)

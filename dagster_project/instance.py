@@ -11,8 +11,7 @@ import dagster as dg
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.home import Home
-from epr_assets.locks import is_locked, locked
+from epr_assets.home import Home, is_locked, locked
 
 _LONGEST_START = timedelta(minutes=15)
 _CONFIGURATION = """\

@@ -12,7 +12,7 @@ from dagster_project.runner import Runner
 from epr_assets.home import Home
 from epr_assets.lm.models import Models
 from epr_assets.pipeline.pipeline import Resources
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 from epr_assets.tracking.server import TrackingServer
 
 

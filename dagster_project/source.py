@@ -8,7 +8,7 @@ from epr_assets.config.project import Project
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.staleness import source_version
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 
 SOURCE = dg.AssetKey("source")
 

@@ -1,9 +1,12 @@
-"""Files are written so that a kill or a full disk leaves the old state or the new one. JSON names its format."""
+"""Atomic writes, checksums, and the JSON and Parquet files that the project stores.
+
+A kill or a full disk leaves the old state or the new one. Every JSON file names its format.
+"""
 
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -66,3 +69,16 @@ def read_json(path: Path) -> dict[str, Any]:
 def check_format(version: int, path: Path) -> None:
     if version > FORMAT:
         raise EprError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade EPR Assets.")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    import pandas as pd
+
+    pd.DataFrame(list(rows)).to_parquet(path, index=False)
+
+
+def read_rows(path: Path, columns: list[str] | None = None) -> list[dict[str, Any]]:
+    import pyarrow.parquet as pq
+
+    rows: list[dict[str, Any]] = pq.ParquetFile(path).read(columns).to_pylist()
+    return rows

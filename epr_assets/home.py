@@ -1,9 +1,17 @@
-"""EPR_HOME holds all state, and this is its layout."""
+"""The layout of EPR_HOME, which holds all state, and the file locks by which processes take turns in it.
 
+The system frees a lock when its holder dies, so a killed run blocks no other.
+"""
+
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from filelock import FileLock, Timeout
 
 
 @dataclass(frozen=True)
@@ -59,3 +67,28 @@ class ProjectFolder:
     """`epr.toml` is in this folder, and the paths that it names are relative to it."""
 
     path: Path
+
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        log.info("Waiting for %s.", waiting_for)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -4,11 +4,11 @@ import math
 import os
 from typing import TYPE_CHECKING, Self
 
-from epr_assets.encoders.on_torch import AnyRetriever
 from epr_assets.errors import EprError
+from epr_assets.training.encoders.on_torch import AnyRetriever
 
 if TYPE_CHECKING:
-    from epr_assets.tracking.following import Follower
+    from epr_assets.tracking.loading import Follower
 
 _NOTHING_TO_FOLLOW = "A folder or a copy has no alias to follow. Load the retriever from models:/epr-NAME@champion."
 
@@ -31,8 +31,7 @@ class PromptRetriever(AnyRetriever):
                 raise EprError(_NOTHING_TO_FOLLOW)
             return super().load(source)
         from epr_assets.home import Home
-        from epr_assets.tracking.following import Follower
-        from epr_assets.tracking.loading import find_version, load_version
+        from epr_assets.tracking.loading import Follower, find_version, load_version
         from epr_assets.tracking.server import TrackingServer
 
         server = TrackingServer(Home.from_environment())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from epr_assets.quiet import quiet_libraries
+from epr_assets.console import quiet_libraries
 
 quiet_libraries()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -2,11 +2,10 @@
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from epr_assets.serving.example import Example
-from epr_assets.serving.lexical import LexicalSearcher
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.template import Template
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.bm25 import LexicalSearcher
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.template import Template
 from epr_assets.tracking.registry import Model, Registry
 from epr_assets.tracking.server import TrackingServer
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from transformers import AutoTokenizer, BertConfig, BertModel, DPRConfig, PreTrainedTokenizerFast, T5Config, T5Model
 
 from epr_assets.data.demo import generate
-from epr_assets.serving.words import split_words
+from epr_assets.runtime.words import split_words
 from tests.tiny_models import tiny_tokenizer
 
 

@@ -11,8 +11,7 @@ from tqdm import tqdm
 from epr_assets import files
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
-from epr_assets.home import Home
-from epr_assets.locks import is_locked, locked
+from epr_assets.home import Home, is_locked, locked
 from epr_assets.pipeline.cleaning import find_unneeded
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.purging import find_purge

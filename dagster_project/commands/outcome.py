@@ -16,7 +16,7 @@ from epr_assets.methods.table import METHODS
 from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Result, results_of, shots_order
-from epr_assets.store.artifact import Artifact
+from epr_assets.store import Artifact
 
 _EVENTS = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
 _WIDTH = 100

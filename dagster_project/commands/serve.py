@@ -10,11 +10,10 @@ from epr_assets.config.project import Project
 from epr_assets.config.schema import AllSettings
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.lm.served_url import read_key
+from epr_assets.lm.served.checks import read_key
 from epr_assets.lm.settings import ServerSettings
-from epr_assets.server.app import Served, make_app
+from epr_assets.server.app import Served, listen, make_app, make_server
 from epr_assets.server.guard import TOKEN_VARIABLE, Access
-from epr_assets.server.listening import listen, make_server
 from epr_assets.server.upstream import Upstream
 from epr_assets.tracking.registry import champion_uri, datasets_with_a_champion
 from epr_assets.tracking.server import TrackingServer

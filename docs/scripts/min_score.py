@@ -11,10 +11,10 @@ from tabulate import tabulate
 
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
+from epr_assets.console import quiet_libraries
 from epr_assets.data.own import OwnDataset
 from epr_assets.evaluation.statistics import in_percent
-from epr_assets.quiet import quiet_libraries
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 
 def row(retriever: PromptRetriever, name: str, queries: list[Example]) -> list[object]:

@@ -16,8 +16,7 @@ from epr_assets.data.tables.columns import listed
 from epr_assets.errors import EprError
 from epr_assets.evaluation.json_values import are_json
 from epr_assets.evaluation.metrics import find_metric
-from epr_assets.home import Home
-from epr_assets.locks import locked
+from epr_assets.home import Home, locked
 
 BASELINES = ["zero_shot", "fixed", "nearest"]
 

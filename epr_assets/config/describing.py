@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.tables.columns import listed
-from epr_assets.serving.calls import read_calls
-from epr_assets.serving.template import Template
+from epr_assets.runtime.chat import read_calls
+from epr_assets.runtime.template import Template
 
 OPENAI_MAX_TOOLS = 128
 OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

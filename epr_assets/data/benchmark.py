@@ -14,7 +14,7 @@ from typing import TextIO
 from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.settings import DataSettings
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 
 @dataclass(frozen=True)

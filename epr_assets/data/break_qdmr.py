@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from epr_assets.data.benchmark import Archive, Benchmark, SplitFile
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 _ARCHIVE = Archive(
     "https://github.com/allenai/Break/raw/cef3ed359754e5b0942bb1f90e6b12586898d593/break_dataset/Break-dataset.zip",

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from epr_assets.data.settings import DataSettings
-from epr_assets.serving.calls import Tool
-from epr_assets.serving.example import Example
+from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.example import Example
 
 Split = Literal["train", "dev", "test"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.settings import DataSettings
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 _CALLS = {
     "lamp.on({room})": ("light up the {room}", "it is too dark in the {room}", "switch the {room} lights on"),

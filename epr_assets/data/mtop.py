@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from epr_assets.data.benchmark import Archive, Benchmark, SplitFile
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 _ARCHIVE = Archive(
     "https://dl.fbaipublicfiles.com/mtop/mtop.zip",

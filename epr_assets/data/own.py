@@ -11,8 +11,8 @@ from epr_assets.data.settings import DataSettings
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.limits import MIN_INPUTS
 from epr_assets.errors import EprError
-from epr_assets.serving.calls import Tool, read_calls
-from epr_assets.serving.example import trim
+from epr_assets.runtime.chat import Tool, read_calls
+from epr_assets.runtime.example import trim
 
 
 class OwnDataset(Dataset):

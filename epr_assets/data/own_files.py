@@ -12,7 +12,7 @@ from epr_assets.data.tables.columns import CHAT_NAMES, ChatsError, Column, examp
 from epr_assets.data.tables.read import Table, read_table
 from epr_assets.data.tables.table import TOOL_ROLES
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example, trim
+from epr_assets.runtime.example import Example, trim
 from epr_assets.settings import Settings
 
 

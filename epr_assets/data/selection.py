@@ -14,8 +14,8 @@ from epr_assets.data.settings import DataSettings, HoldoutSettings, SampleSettin
 from epr_assets.data.splits import cut_pool, sample_for_evaluation
 from epr_assets.errors import EprError
 from epr_assets.home import Home
+from epr_assets.runtime.example import Example
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
 
 
 def content_hash(examples: Iterable[Example]) -> str:

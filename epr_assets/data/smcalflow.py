@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from epr_assets.data.benchmark import Archive, Benchmark, SplitFile
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 _FOLDER = (
     "https://raw.githubusercontent.com/microsoft/task_oriented_dialogue_as_dataflow_synthesis/"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from epr_assets import hashing
-from epr_assets.serving.example import Example, number_repeats
+from epr_assets.runtime.example import Example, number_repeats
 
 DEV_SHARE = 0.1
 MAX_HOLDOUT_SHARE = 0.1

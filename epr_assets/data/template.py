@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from epr_assets.data.selection import TrainingData
+from epr_assets.runtime.template import Template
 from epr_assets.service import Service
-from epr_assets.serving.template import Template
 from epr_assets.settings import Settings
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from epr_assets.serving.calls import read_calls
+from epr_assets.runtime.chat import read_calls
 
 _FENCED = re.compile(r"(```+|~~~+)(?:[A-Za-z]\w*(?=[\s{\[]))?(.*)\1", re.DOTALL)
 _NOT_JSON = (ValueError, ArithmeticError, RecursionError)

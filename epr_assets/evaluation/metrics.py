@@ -20,7 +20,7 @@ def _em(question: str, gold: str, prediction: str) -> bool:
 
 
 def _f1(question: str, gold: str, prediction: str) -> float:
-    from epr_assets.serving.words import split_words
+    from epr_assets.runtime.words import split_words
 
     wanted, given = Counter(split_words(gold.lower())), Counter(split_words(prediction.lower()))
     return 2 * (wanted & given).total() / (wanted.total() + given.total()) if wanted or given else 1.0

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from epr_assets.serving.example import Example
-from epr_assets.serving.searcher import Searcher
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Searcher
 
 KEPT_SHARE = 0.95
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from epr_assets.data.selection import TrainingData
 from epr_assets.labelling.settings import MatchSettings
 from epr_assets.lm.models import Models
-from epr_assets.model_files import own_prefix
+from epr_assets.models.loading import own_prefix
+from epr_assets.runtime.bm25 import BM25, all_weights_are_positive
+from epr_assets.runtime.searcher import Scores
 from epr_assets.service import Service
-from epr_assets.serving.bm25 import BM25, all_weights_are_positive
-from epr_assets.serving.ranking import Scores
 from epr_assets.settings import Settings
 
 if TYPE_CHECKING:
-    from epr_assets.encoders.sbert import SentenceEncoder
+    from epr_assets.training.encoders.sbert import SentenceEncoder
 
 
 class Bm25Settings(Settings):
@@ -58,7 +58,7 @@ class SentenceModel(Service):
 
 
 def load_sentence_encoder(identity: Mapping[str, Any], device: str) -> "SentenceEncoder":
-    from epr_assets.encoders.sbert import SentenceEncoder
+    from epr_assets.training.encoders.sbert import SentenceEncoder
 
     pinned = identity["retrieval.sbert_model"]
     return SentenceEncoder(pinned["model"], pinned["revision"], device, identity.get("retrieval.sbert_prefix", ""))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from epr_assets.lm.local import LocalLM
+    from epr_assets.lm.local.lm import LocalLM
 
 __all__ = ["LocalLM"]
 
@@ -11,7 +11,7 @@ __all__ = ["LocalLM"]
 def __getattr__(name: str) -> object:
     # Imported on first use, because torch takes seconds to load.
     if name == "LocalLM":
-        from epr_assets.lm.local import LocalLM
+        from epr_assets.lm.local.lm import LocalLM
 
         return LocalLM
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,9 +3,9 @@
 import json
 import re
 
-from epr_assets.serving.example import drop_blank_start, trim
-from epr_assets.serving.template import Prompt
-from epr_assets.serving.turns import example_outputs
+from epr_assets.runtime.chat import example_outputs
+from epr_assets.runtime.example import drop_blank_start, trim
+from epr_assets.runtime.template import Prompt
 
 _BEFORE_JSON = re.compile(r"\s*(?:[^\n{\[]*:[ \t]*\n\s*)?(?:```\w*\s*)?")
 """A line that ends in a colon, and then a Markdown fence, may stand before a JSON answer."""

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from epr_assets import files, hashing
+from epr_assets.console import progress
 from epr_assets.errors import EprError
+from epr_assets.home import locked
 from epr_assets.lm.base import LM
-from epr_assets.locks import locked
-from epr_assets.progress import progress
-from epr_assets.serving.calls import Tool
-from epr_assets.serving.template import Pair, Prompt
+from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.template import Pair, Prompt
 
 Kind = Literal["pairs", "answers"]
 Item = TypeVar("Item")

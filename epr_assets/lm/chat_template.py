@@ -9,8 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from epr_assets.errors import EprError
-from epr_assets.serving.calls import Tool, calls_text, describe_tools
-from epr_assets.serving.turns import Message, turn_text
+from epr_assets.runtime.chat import Message, Tool, calls_text, describe_tools, turn_text
 
 _BREAK = "\u200b"
 

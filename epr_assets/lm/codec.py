@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 from epr_assets.errors import EprError
 from epr_assets.lm.answers import is_complete, read_answer
 from epr_assets.lm.chat_template import calls_in
-from epr_assets.serving.template import Pair
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.packing import Tokens
+from epr_assets.runtime.template import Pair
 
 
 class TokenizedPair(NamedTuple):

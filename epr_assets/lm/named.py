@@ -9,16 +9,15 @@ from itertools import compress
 from typing import Literal
 
 from epr_assets.errors import EprError
-from epr_assets.lm import hub
 from epr_assets.lm.base import LM
 from epr_assets.lm.cache import CachedLM, Kind
-from epr_assets.lm.models import Models
-from epr_assets.lm.served_cache import CachedServedLM
-from epr_assets.lm.served_url import checked_url
+from epr_assets.lm.models import Models, context_size
+from epr_assets.lm.served.cache import CachedServedLM
+from epr_assets.lm.served.checks import checked_url
 from epr_assets.lm.settings import ContextSettings, LMSettings, ServerSettings
-from epr_assets.serving.calls import Tool, describe_tools
-from epr_assets.serving.template import Pair
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.chat import Tool, describe_tools
+from epr_assets.runtime.packing import Tokens
+from epr_assets.runtime.template import Pair
 
 
 def served_api(name: str) -> Literal["chat", "completions"] | None:
@@ -72,7 +71,7 @@ class NamedLM:
 
     @property
     def context_size(self) -> int:
-        own = None if self.api else hub.context_size(self.local_name, self.models.revision(self.local_name))
+        own = None if self.api else context_size(self.local_name, self.models.revision(self.local_name))
         return own or self.context.context_tokens
 
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
@@ -89,7 +88,7 @@ class NamedLM:
         """Give the tokens that the definitions leave of a local LM's context. A served LM's true limit is unknown."""
         if self.api or not tools:
             return self.context_size
-        own = hub.context_size(self.local_name, self.models.revision(self.local_name))
+        own = context_size(self.local_name, self.models.revision(self.local_name))
         if (left := own - self.tool_tokens(tools) if own else self.context.context_tokens) <= 0:
             raise EprError(
                 f"The definitions of the tools take {self.tool_tokens(tools):,} tokens, and {self.name} reads no more "
@@ -122,7 +121,7 @@ class NamedLM:
 
     def _load(self, stack: ExitStack) -> LM:
         if self.api:
-            from epr_assets.lm.served import ServedLM
+            from epr_assets.lm.served.lm import ServedLM
 
             model = self.name.partition(":")[2]
             connect = partial(ServedLM, model, api=self.api, **self.server.model_dump(exclude={"revision"}))
@@ -134,7 +133,7 @@ class NamedLM:
 
             remote = WorkerLM(settings.scheduler, name, settings.dtype, device=settings.device, revision=revision)
             return stack.enter_context(closing(remote))
-        from epr_assets.lm.local import LocalLM
+        from epr_assets.lm.local.lm import LocalLM
 
         return LocalLM(name, settings.dtype, device=settings.device, revision=revision)
 

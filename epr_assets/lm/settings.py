@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from epr_assets.hardware import Precision
-from epr_assets.lm.served_fields import check_fields
+from epr_assets.lm.served.checks import check_fields
+from epr_assets.models.hardware import Precision
 from epr_assets.settings import NO_EFFECT, Device, Names, Settings
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from epr_assets.hardware import Precision
 from epr_assets.lm.base import LM
+from epr_assets.models.hardware import Precision
 
 Work = Callable[[LM, list[Any]], list[Any]]
 
@@ -40,7 +40,7 @@ def run_shard(model: Model, work: Work, items: list[Any], addresses: Sequence[st
     import torch
     from distributed import get_worker
 
-    from epr_assets.lm.local import LocalLM
+    from epr_assets.lm.local.lm import LocalLM
 
     worker = get_worker()
     with _lm_lock:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from epr_assets.errors import EprError
-from epr_assets.hardware import Precision
 from epr_assets.lm.base import LM
 from epr_assets.lm.shards import Shards
 from epr_assets.lm.worker_task import Model, Outcome, Work, run_shard
-from epr_assets.serving.calls import Tool
-from epr_assets.serving.template import Pair, Prompt
+from epr_assets.models.hardware import Precision
+from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.template import Pair, Prompt
 
 if TYPE_CHECKING:
     from distributed import Future

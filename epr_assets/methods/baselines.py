@@ -9,9 +9,8 @@ import numpy as np
 
 from epr_assets.lm.named import NamedLM
 from epr_assets.methods.method import Ranker, Top, fixed
-from epr_assets.serving.example import Example
-from epr_assets.serving.scopes import sees
-from epr_assets.serving.words import split_words
+from epr_assets.runtime.example import Example, sees
+from epr_assets.runtime.words import split_words
 
 _SAMPLE = 2000
 

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal
 from epr_assets.data.selection import TrainingData
 from epr_assets.labelling.similarity import Bm25Settings
 from epr_assets.methods.method import SearchRanker
-from epr_assets.serving.example import Example
-from epr_assets.serving.lexical import LexicalSearcher
-from epr_assets.serving.searcher import Searcher
+from epr_assets.runtime.bm25 import LexicalSearcher
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Searcher
 
 
 @dataclass(frozen=True)

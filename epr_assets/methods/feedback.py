@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from epr_assets.labelling.candidates import CandidateSet
-from epr_assets.labelling.overlap import output_overlap
+from epr_assets.data.outputs import output_overlap
 from epr_assets.labelling.similarity import CandidateBm25
+from epr_assets.runtime.example import Example
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
+from epr_assets.training.labels import CandidateSet
 
 
 class Feedback(Service, ABC):

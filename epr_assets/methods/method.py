@@ -8,9 +8,9 @@ from typing import Literal
 
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.methods.feedback import Feedback, LMFeedback
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Searcher
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
-from epr_assets.serving.searcher import Searcher
 
 Top = Callable[[int], Sequence[Example]]
 """This gives one query's best hits, down to the depth asked for."""

@@ -9,7 +9,7 @@ from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import ScoringLM
 from epr_assets.methods.bm25 import OutputBm25
 from epr_assets.methods.method import Ranker, Top, by_score, fixed
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 
 @dataclass(frozen=True)

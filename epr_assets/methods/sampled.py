@@ -10,9 +10,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import InferenceLMs
 from epr_assets.methods.method import Ranker, Top, by_score
-from epr_assets.serving.example import Example
-from epr_assets.serving.ranking import TieBreaker
-from epr_assets.serving.template import Pair
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import TieBreaker
+from epr_assets.runtime.template import Pair
 from epr_assets.settings import Settings
 
 

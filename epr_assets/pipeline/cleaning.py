@@ -10,7 +10,7 @@ from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.purging import row_hashes
 from epr_assets.pipeline.request import SERVING
 from epr_assets.report.contents import shown_artifacts
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 
 
 def find_unneeded(project: Project, home: Home, reports: bool, lm_cache: bool) -> list[Path]:

@@ -9,10 +9,9 @@ from epr_assets.data.selection import TrainingData
 from epr_assets.data.template import ChosenTemplate
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.serving.calls import Tool, describe_tools
-from epr_assets.serving.packing import TOKENS_A_TURN
-from epr_assets.serving.turns import turn_text
-from epr_assets.store.artifact import Manifest
+from epr_assets.runtime.chat import Tool, describe_tools, turn_text
+from epr_assets.runtime.packing import TOKENS_A_TURN
+from epr_assets.store import Manifest
 
 # Until a speed has been measured, it is taken to be that of two CPU cores with the default models.
 _ASSUMED_TOKENS_A_SECOND = 1000

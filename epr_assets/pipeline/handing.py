@@ -10,7 +10,7 @@ from epr_assets.methods.method import Method
 from epr_assets.service import Service
 from epr_assets.settings import Settings
 from epr_assets.steps.step import Step, parameters
-from epr_assets.store.artifact import Artifact
+from epr_assets.store import Artifact
 
 T = TypeVar("T")
 

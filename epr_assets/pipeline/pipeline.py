@@ -11,12 +11,11 @@ from epr_assets.config.project import Project
 from epr_assets.config.schema import AllSettings
 from epr_assets.data.dataset import Dataset
 from epr_assets.errors import explaining_storage_faults
-from epr_assets.home import Home, ProjectFolder
+from epr_assets.home import Home, ProjectFolder, locked
 from epr_assets.lm.models import Models
 from epr_assets.lm.settings import LMSettings
-from epr_assets.locks import locked
-from epr_assets.memory import releasing_memory
 from epr_assets.pipeline.handing import Handing, NotStored
+from epr_assets.pipeline.memory import releasing_memory
 from epr_assets.report.results import token_metrics
 from epr_assets.steps.champion import Intent
 from epr_assets.steps.graph import all_steps, direct_needs, lineage
@@ -24,8 +23,7 @@ from epr_assets.steps.judging import Judge
 from epr_assets.steps.promotion import MarginSettings
 from epr_assets.steps.registration import MethodRuns
 from epr_assets.steps.step import Step, parameters
-from epr_assets.store.artifact import Artifact, Manifest
-from epr_assets.store.store import Store
+from epr_assets.store import Artifact, Manifest, Store
 from epr_assets.tracking.registry import Registry
 from epr_assets.tracking.runs import Subject, TrackedRun, track
 from epr_assets.tracking.server import TrackingServer

@@ -6,8 +6,8 @@ from pathlib import Path
 from epr_assets.data.selection import TrainingData
 from epr_assets.errors import EprError
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.serving.example import Example, read_examples
-from epr_assets.store.artifact import Artifact
+from epr_assets.runtime.example import Example, read_examples
+from epr_assets.store import Artifact
 
 _ROW_HASHES = ("pool", "holdout", "evaluation_set")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from epr_assets import hashing
 from epr_assets.methods.table import METHODS
-from epr_assets.store.artifact import Manifest
+from epr_assets.store import Manifest
 
 Conditions = Mapping[str, Any]
 

@@ -8,9 +8,8 @@ from epr_assets.report.conditions import common, conditions_of, conflicts, has_n
 from epr_assets.report.entries import Entry, Group, Pairing
 from epr_assets.report.patterns import PoolPatterns
 from epr_assets.report.results import BASELINE, count_of_shots, results_of, shots_order
-from epr_assets.serving.example import read_examples
-from epr_assets.store.artifact import Artifact, Manifest
-from epr_assets.store.store import Store
+from epr_assets.runtime.example import read_examples
+from epr_assets.store import Artifact, Manifest, Store
 
 _ANALYSES = ("copying", "copy_distance", "embedding_map", "side_by_side")
 

@@ -11,7 +11,7 @@ from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS, Conditions, conditions_of, has_no_count
 from epr_assets.report.patterns import Figure
 from epr_assets.report.results import Result, Shots, is_sweep
-from epr_assets.store.artifact import Artifact
+from epr_assets.store import Artifact
 
 
 def is_oracle(method: str) -> bool:

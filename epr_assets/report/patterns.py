@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from epr_assets.data.patterns import pattern
+from epr_assets.data.outputs import pattern
 from epr_assets.evaluation.statistics import interval
 from epr_assets.report.results import Result
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from statistics import fmean
 from typing import Any, Literal
 
 from epr_assets.evaluation.statistics import Comparison, compare
+from epr_assets.files import read_rows
 from epr_assets.methods.table import METHODS
-from epr_assets.rows import read_rows
-from epr_assets.store.artifact import Artifact
-from epr_assets.store.store import upstream_of
+from epr_assets.store import Artifact, upstream_of
 
 VERDICTS_FILE = "verdicts.parquet"
 BASELINE = "bm25"

@@ -9,16 +9,14 @@ from pathlib import Path
 from epr_assets import files, hashing
 from epr_assets.errors import explaining_storage_faults
 from epr_assets.evaluation import statistics
-from epr_assets.home import Home
-from epr_assets.locks import locked
+from epr_assets.home import Home, locked
 from epr_assets.methods.table import METHODS
 from epr_assets.report import published
 from epr_assets.report.contents import advised, collect, shown_artifacts
 from epr_assets.report.entries import Group, is_oracle
 from epr_assets.report.predictions import Predictions
 from epr_assets.report.spreadsheet import write_results
-from epr_assets.store.artifact import MANIFEST, png_uri
-from epr_assets.store.store import Store
+from epr_assets.store import MANIFEST, Store, png_uri
 
 PAGE = "report.html"
 _CODE = Path(__file__).parent

@@ -1,12 +1,15 @@
-"""These are the routes of `epr serve`."""
+"""The routes of `epr serve`, and the uvicorn server that puts them on a port."""
 
 import copy
+import errno
 import os
+import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import uvicorn
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -14,12 +17,11 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from epr_assets.errors import EprError, unknown
-from epr_assets.server.bodies import Query, checked, context_beside, read_json, read_scope
+from epr_assets.runtime.retriever import Retriever
+from epr_assets.server.bodies import Query, Refusal, checked, context_beside, error_response, read_json, read_scope
 from epr_assets.server.chat import with_examples
 from epr_assets.server.guard import Access, Guard
-from epr_assets.server.refusals import Refusal, error_response
 from epr_assets.server.upstream import Relay, Upstream, open_client
-from epr_assets.serving.retriever import Retriever
 
 _ROUTES = "POST /NAME/select, /NAME/prompt, /NAME/messages or /NAME/v1/chat/completions, or GET /health"
 
@@ -117,3 +119,30 @@ def _prompt(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
 def _messages(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
     tools = retriever.tools
     return {"messages": retriever.messages(text, **options)} | ({"tools": tools} if tools else {})
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise EprError(f"Port {port} is taken. Stop what uses it, or choose another with --port.") from None
+        raise EprError(f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port.") from None
+    # asyncio sets this only on sockets of its own making. Without it, an answer's body waits 40 ms behind its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def make_server(app: FastAPI) -> uvicorn.Server:
+    """There is no access log, since an address may hold a user's text or a key."""
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        access_log=False,
+        log_config=None,
+        log_level="error",
+        # This outlasts the idle connections of clients and load balancers, so none is closed under a request.
+        timeout_keep_alive=125,
+        timeout_graceful_shutdown=30,
+    )
+    return uvicorn.Server(config)

@@ -1,17 +1,34 @@
-"""A request is read and checked here, within limits that keep a refusal quick."""
+"""Requests are read and checked here, within limits that keep a refusal quick.
+
+Every error has the shape of OpenAI's, so that a client library shows its message.
+"""
 
 import codecs
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from fastapi import Request
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 from pydantic_core import from_json
 
 from epr_assets.errors import EprError
-from epr_assets.server.refusals import Refusal
-from epr_assets.serving.packing import InputTooLong
-from epr_assets.serving.turns import Message, context_of
+from epr_assets.runtime.chat import Message, context_of
+from epr_assets.runtime.packing import InputTooLong
+
+
+class Refusal(EprError):
+    """This is a mistake whose HTTP status is not the usual 400."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def error_response(status: int, message: str) -> JSONResponse:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": None}}, status)
+
 
 MOST_BYTES = 4 * 2**20
 MOST_CHARACTERS = 100_000

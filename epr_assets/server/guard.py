@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from epr_assets.errors import EprError
-from epr_assets.server.refusals import error_response
+from epr_assets.server.bodies import error_response
 
 TOKEN_VARIABLE = "EPR_SERVE_TOKEN"
 

@@ -12,9 +12,9 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from epr_assets.errors import EprError
-from epr_assets.lm.served_url import checked_url, read_key
+from epr_assets.lm.served.checks import checked_url, read_key
 from epr_assets.lm.settings import ServerSettings
-from epr_assets.server.refusals import error_response
+from epr_assets.server.bodies import error_response
 
 _PASSED_BACK = ("content-type", "cache-control", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry")
 """A header of the answer is passed back if its name starts with one of these."""

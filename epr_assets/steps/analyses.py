@@ -5,16 +5,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from epr_assets.evaluation.copying import copied_from
+from epr_assets.evaluation.analyses import copied_from
 from epr_assets.evaluation.statistics import interval
+from epr_assets.files import write_rows
 from epr_assets.methods.method import Method
 from epr_assets.report.results import BASELINE
-from epr_assets.rows import write_rows
 from epr_assets.steps.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.index import FaissIndex
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary
+from epr_assets.store import Artifact, Summary
 
 _MAPPED_EXAMPLES = 1500
 _SHOWN_CLUSTERS = 10
@@ -72,9 +72,9 @@ def copy_distance(folder: Path, evaluation: Evaluation) -> Summary:
 @step(EmbeddingMap, uses_models=True)
 def embedding_map(folder: Path, examples: Examples, index: FaissIndex) -> Summary:
     """A t-SNE map shows the learned embeddings, with their clusters and some members of each."""
-    from epr_assets.evaluation.embedding_map import map_embeddings
+    from epr_assets.evaluation.analyses import map_embeddings
     from epr_assets.report.plots import plot_map
-    from epr_assets.serving.dense import all_vectors, read_index
+    from epr_assets.runtime.dense import all_vectors, read_index
 
     # The pool is in hash order, so its head is a random sample.
     points, clusters = map_embeddings(all_vectors(read_index(index.path))[:_MAPPED_EXAMPLES])

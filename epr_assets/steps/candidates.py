@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from epr_assets.errors import EprError
-from epr_assets.labelling.candidates import CandidateSet, choose_queries, find_candidates
+from epr_assets.files import write_rows
 from epr_assets.labelling.settings import CandidateSettings
 from epr_assets.labelling.similarity import CandidateRetriever
-from epr_assets.rows import write_rows
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary, Values
+from epr_assets.store import Artifact, Summary, Values
+from epr_assets.training.labels import CandidateSet, choose_queries, find_candidates
 from epr_assets.training.settings import DeviceSettings
 
 

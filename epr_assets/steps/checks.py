@@ -11,7 +11,7 @@ from epr_assets.steps.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.steps.predictions import Predictions
 from epr_assets.steps.promotion import Promotion
 from epr_assets.steps.surrogate import SurrogateWeights
-from epr_assets.store.artifact import Values
+from epr_assets.store import Values
 
 _CUT_OFF_SHARE = 0.05
 

@@ -5,14 +5,14 @@ from statistics import fmean
 
 from epr_assets.evaluation.promotion import Contender
 from epr_assets.evaluation.statistics import interval
-from epr_assets.lm.faults import count_faults
+from epr_assets.lm.base import count_faults
 from epr_assets.methods.method import SearchRanker
 from epr_assets.report.results import BASELINE
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.judging import Judge
 from epr_assets.steps.prompts import name_too_long
 from epr_assets.steps.registration import Assembly
-from epr_assets.store.artifact import Summary
+from epr_assets.store import Summary
 from epr_assets.tracking.registry import Model
 
 

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets import files
-from epr_assets.data.label import Label
 from epr_assets.data.selection import TrainingData
-from epr_assets.hardware import pick_device
 from epr_assets.home import Home
-from epr_assets.labelling.labels import make_labels
 from epr_assets.lm.models import Models
+from epr_assets.models.hardware import pick_device
 from epr_assets.service import Service
 from epr_assets.steps.candidates import CandidateSets
 from epr_assets.steps.examples import Examples
@@ -19,7 +17,8 @@ from epr_assets.steps.labels import Labels
 from epr_assets.steps.lm_scores import LMScores
 from epr_assets.steps.step import step
 from epr_assets.steps.surrogate import SurrogateWeights
-from epr_assets.store.artifact import Artifact, Manifest, Summary, Values
+from epr_assets.store import Artifact, Manifest, Summary, Values
+from epr_assets.training.labels import Label, make_labels
 from epr_assets.training.settings import (
     ContrastiveSettings,
     DeviceSettings,
@@ -30,7 +29,7 @@ from epr_assets.training.settings import (
 )
 
 if TYPE_CHECKING:
-    from epr_assets.encoders.dual_encoder import DualEncoder
+    from epr_assets.training.encoders.dual_encoder import DualEncoder
     from epr_assets.training.loop import Batches
 
 Model = TypeVar("Model", bound="DualEncoder")
@@ -40,7 +39,7 @@ class Encoders(Artifact):
     key = "{method}/encoders"
 
     def load(self, device: str) -> "DualEncoder":
-        from epr_assets.encoders.dual_encoder import load_trained
+        from epr_assets.training.encoders.dual_encoder import load_trained
 
         return load_trained(self.path).to(pick_device(device))
 
@@ -81,8 +80,8 @@ class Training(Service):
     ) -> Summary:
         """Of the labels, only those of holdout queries are used here, to measure recall."""
         from epr_assets.report.plots import plot_loss
+        from epr_assets.training.holdout import recall_at
         from epr_assets.training.loop import Trainer
-        from epr_assets.training.recall import recall_at
 
         pool_size = len(self.examples.pool)
         unseen = [label for label in labels if label.query >= pool_size]
@@ -131,7 +130,7 @@ def contrastive_encoders(
     settings: ContrastiveSettings,
 ) -> Summary:
     """Two encoders learn to put each query nearer to its positives than to any other example of the batch."""
-    from epr_assets.encoders.dual_encoder import DualEncoder
+    from epr_assets.training.encoders.dual_encoder import DualEncoder
     from epr_assets.training.triples import Triples
 
     model, pool, every = start.load(DualEncoder), training.examples.pool, labels.labels()
@@ -151,9 +150,9 @@ def ranking_encoder(
     ranking: RankingSchedule,
 ) -> Summary:
     """One encoder learns to rank the pool as the surrogate does, and to predict an output's parts from its input."""
-    from epr_assets.encoders.dual_encoder import SharedEncoder
-    from epr_assets.labelling.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
+    from epr_assets.training.encoders.dual_encoder import SharedEncoder
     from epr_assets.training.neighbourhoods import Neighbourhoods
+    from epr_assets.training.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 
     model, examples = start.load(SharedEncoder), training.examples
     overlaps = Overlaps(examples.pool)

@@ -7,16 +7,16 @@ from typing import Any, Literal
 from epr_assets.evaluation.chosen_metric import ChosenMetric
 from epr_assets.evaluation.metrics import Metric
 from epr_assets.evaluation.statistics import interval
+from epr_assets.files import write_rows
 from epr_assets.methods.method import Method
 from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, mean_tokens, metric_label, results_of
-from epr_assets.rows import write_rows
-from epr_assets.serving.turns import turn_text
+from epr_assets.runtime.chat import turn_text
 from epr_assets.settings import Settings
 from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.predictions import Predictions
 from epr_assets.steps.prompts import Prompts
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import SAMPLE_ROWS, Artifact, Manifest, Summary
+from epr_assets.store import SAMPLE_ROWS, Artifact, Manifest, Summary
 
 Profile = Literal["quick", "full", "paper"]
 

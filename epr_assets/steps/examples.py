@@ -4,9 +4,9 @@ from functools import cached_property
 from pathlib import Path
 
 from epr_assets.data.selection import EvaluationData, TrainingData
-from epr_assets.serving.example import Example, read_examples, write_examples
+from epr_assets.runtime.example import Example, read_examples, write_examples
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary, Values
+from epr_assets.store import Artifact, Summary, Values
 
 
 class Examples(Artifact):

@@ -9,24 +9,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets import files
-from epr_assets.encoders.on_torch import OnTorch, read_encoder
-from epr_assets.hardware import pick_device, pick_dtype, products_in
+from epr_assets.home import locked
 from epr_assets.labelling.similarity import SentenceModel, load_sentence_encoder
-from epr_assets.locks import locked
 from epr_assets.methods.method import SearchRanker
-from epr_assets.serving.example import Example
-from epr_assets.serving.onnx_encoder import is_onnx
-from epr_assets.serving.saved import ENCODERS
-from epr_assets.serving.searcher import Searcher
+from epr_assets.models.hardware import pick_device, pick_dtype, products_in
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.onnx_encoder import is_onnx
+from epr_assets.runtime.saved import ENCODERS
+from epr_assets.runtime.searcher import Searcher
 from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary
+from epr_assets.store import Artifact, Summary
+from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.training.settings import DeviceSettings, SectionSettings, TrainingSettings
 
 if TYPE_CHECKING:
-    from epr_assets.encoders.to_onnx import Exportable
-    from epr_assets.serving.nearest import Vectors
+    from epr_assets.runtime.dense import Vectors
+    from epr_assets.training.encoders.to_onnx import Exportable
 
 
 class FaissIndex(Artifact):
@@ -34,7 +34,7 @@ class FaissIndex(Artifact):
 
     def searcher(self, pool: Sequence[Example], load: Callable[[], "Exportable"]) -> Searcher:
         """Search with the encoder as it is served. An index in format 1 has none, and gains one from `load`."""
-        from epr_assets.serving.dense import DenseSearcher, read_index
+        from epr_assets.runtime.dense import DenseSearcher, read_index
 
         if not (served := self.path / ENCODERS).exists():
             with locked(served.with_suffix(".lock"), "another run to export the encoder"):
@@ -60,9 +60,9 @@ def weighted_index(
     settings: SectionSettings,
 ) -> Summary:
     """Each pool input becomes a vector of its meaning, likely parts and words, with weights chosen on the holdout."""
-    from epr_assets.encoders.dual_encoder import SharedEncoder
-    from epr_assets.encoders.sections import join, split
-    from epr_assets.training.weighing import choose_weights
+    from epr_assets.training.encoders.dual_encoder import SharedEncoder
+    from epr_assets.training.encoders.sections import join, split
+    from epr_assets.training.holdout import choose_weights
 
     device, size = pick_device(place.device), len(examples.pool)
     model = SharedEncoder.load(encoders.path).to(device)
@@ -104,7 +104,7 @@ class PretrainedSearch(SearchRanker):
 def _write_index(
     folder: Path, pool: Sequence[Example], encoder: "Exportable", vectors: "Vectors | None" = None
 ) -> Summary:
-    from epr_assets.serving.dense import DenseSearcher, read_index
+    from epr_assets.runtime.dense import DenseSearcher, read_index
 
     DenseSearcher.build(pool, OnTorch(encoder), vectors).save(folder)
     index = read_index(folder)

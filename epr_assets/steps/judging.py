@@ -7,9 +7,9 @@ from functools import partial
 
 from epr_assets.evaluation.chosen_metric import ChosenMetric
 from epr_assets.lm.roles import FirstInferenceLM
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
-from epr_assets.serving.packing import InputTooLong, Packer
 from epr_assets.steps.packers import Packers
 from epr_assets.tracking.registry import Model
 

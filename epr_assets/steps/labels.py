@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
-from epr_assets.data.label import Label
 from epr_assets.errors import EprError
-from epr_assets.labelling.labels import make_labels
+from epr_assets.files import write_rows
 from epr_assets.labelling.settings import LabelSettings
 from epr_assets.methods.feedback import Feedback
-from epr_assets.rows import write_rows
 from epr_assets.steps.candidates import CandidateSets, show_set
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary, Values
+from epr_assets.store import Artifact, Summary, Values
+from epr_assets.training.labels import Label, make_labels
 
 
 class Labels(Artifact):

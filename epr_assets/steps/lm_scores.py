@@ -6,17 +6,17 @@ from pathlib import Path
 from statistics import fmean
 
 from epr_assets.data.selection import TrainingData
-from epr_assets.labelling.candidates import CandidateSet, choose_queries
+from epr_assets.files import write_rows
 from epr_assets.labelling.settings import CandidateSettings
 from epr_assets.labelling.similarity import CandidateRetriever
-from epr_assets.lm.faults import count_faults, is_lost
+from epr_assets.lm.base import count_faults, is_lost
 from epr_assets.lm.named import Work
-from epr_assets.rows import write_rows
 from epr_assets.steps.candidates import CandidateSets, find_sets, show_set
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.scorers import ChosenScorer, Positions
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Summary, Values
+from epr_assets.store import Summary, Values
+from epr_assets.training.labels import CandidateSet, choose_queries
 
 FLAT_SHARE = 0.05
 """Scores are flat where they tell candidates apart for less than this share of the queries."""

@@ -13,10 +13,10 @@ from epr_assets.data.template import ChosenTemplate
 from epr_assets.lm.named import NamedLM
 from epr_assets.lm.roles import InferenceLMs
 from epr_assets.methods.method import Method
+from epr_assets.runtime.packing import Packer, answer_room
+from epr_assets.runtime.selection import Selection
+from epr_assets.runtime.template import Prompt
 from epr_assets.service import Service
-from epr_assets.serving.packing import Packer, answer_room
-from epr_assets.serving.selection import Selection
-from epr_assets.serving.template import Prompt
 from epr_assets.settings import Settings, Size
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from epr_assets import hashing
 from epr_assets.data.selection import EvaluationData
+from epr_assets.files import write_rows
 from epr_assets.labelling.settings import CandidateCount
-from epr_assets.lm.faults import Faulty, count_faults
+from epr_assets.lm.base import Faulty, count_faults
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import InferenceLMs
-from epr_assets.rows import write_rows
 from epr_assets.service import Service
 from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.packers import Packers
 from epr_assets.steps.prompts import InputCount, Prompts
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import SAMPLE_ROWS, Artifact, Summary
+from epr_assets.store import SAMPLE_ROWS, Artifact, Summary
 
 
 class Predictions(Artifact):

@@ -23,7 +23,7 @@ from epr_assets.steps.examples import Examples
 from epr_assets.steps.judging import Judge
 from epr_assets.steps.registration import Assembly, MethodRuns, RegisteredModel
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Manifest, Summary
+from epr_assets.store import Artifact, Manifest, Summary
 
 
 class MarginSettings(Settings):

@@ -9,22 +9,22 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from epr_assets.console import progress
 from epr_assets.data.selection import EvaluationData, TrainingData
 from epr_assets.errors import EprError, unknown
+from epr_assets.files import write_rows
 from epr_assets.lm.named import Work
 from epr_assets.methods.method import Method, Ranker, Top, fixed
 from epr_assets.methods.table import METHODS
-from epr_assets.progress import progress
-from epr_assets.rows import write_rows
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import InputTooLong, Packer
+from epr_assets.runtime.template import Template
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
-from epr_assets.serving.packing import InputTooLong, Packer
-from epr_assets.serving.template import Template
 from epr_assets.settings import NO_EFFECT, Names, Settings, Size
 from epr_assets.steps.examples import EvaluationSet, Examples
 from epr_assets.steps.packers import Packers
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import SAMPLE_ROWS, Artifact, Summary, Values
+from epr_assets.store import SAMPLE_ROWS, Artifact, Summary, Values
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from epr_assets.evaluation.threshold import suggest_min_score
 from epr_assets.lm.roles import FirstInferenceLM, InferenceLMs
 from epr_assets.methods.method import SearchRanker
 from epr_assets.methods.table import METHODS
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Searcher
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
-from epr_assets.serving.searcher import Searcher
 from epr_assets.settings import Settings
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.packers import Packers
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Manifest, Summary
+from epr_assets.store import Artifact, Manifest, Summary
 from epr_assets.tracking.registry import Model, Registry
 
 

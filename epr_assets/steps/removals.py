@@ -10,8 +10,8 @@ from pydantic import Field
 from epr_assets import hashing
 from epr_assets.data.selection import TrainingData
 from epr_assets.errors import EprError
+from epr_assets.runtime.example import Example
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
 from epr_assets.settings import NO_EFFECT, Settings
 from epr_assets.tracking.registry import Model
 

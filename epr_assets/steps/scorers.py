@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from epr_assets.data.nearness import nearness
+from epr_assets.data.outputs import nearness
 from epr_assets.data.template import ChosenTemplate
 from epr_assets.labelling.settings import FeedbackSettings, ScoreSettings
+from epr_assets.lm.base import is_lost
 from epr_assets.lm.cache import CachedLM
-from epr_assets.lm.faults import is_lost
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.lm.roles import ScoringLM
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.template import Pair, Prompt
 from epr_assets.service import Service
-from epr_assets.serving.example import Example
-from epr_assets.serving.template import Pair, Prompt
 from epr_assets.steps.packers import Budget
 
 Positions = Sequence[tuple[int, int]]

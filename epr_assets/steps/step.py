@@ -18,7 +18,7 @@ from typing import Any, get_type_hints
 from epr_assets.lm.named import Work
 from epr_assets.methods.method import Method
 from epr_assets.service import Service
-from epr_assets.store.artifact import Artifact, Summary
+from epr_assets.store import Artifact, Summary
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from epr_assets.labelling.settings import LabelSettings
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.steps.step import step
-from epr_assets.store.artifact import Artifact, Summary, Values
+from epr_assets.store import Artifact, Summary, Values
 
 
 class SurrogateWeights(Artifact):
@@ -27,7 +27,7 @@ class SurrogateWeights(Artifact):
 @step(SurrogateWeights)
 def surrogate(folder: Path, examples: Examples, scores: LMScores, for_recall: LabelSettings) -> Summary:
     """A linear model is fitted to the LM's scores, and can then score any two pool examples."""
-    from epr_assets.labelling.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate
+    from epr_assets.training.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate
 
     sets = [found for found in scores.sets() if len(found.candidates) > 1]
     seen = [found for found in sets if found.query < len(examples.pool)]

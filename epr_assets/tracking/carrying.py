@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from epr_assets.serving.onnx_encoder import is_onnx
-from epr_assets.serving.saved import ENCODERS
+from epr_assets.runtime.onnx_encoder import is_onnx
+from epr_assets.runtime.saved import ENCODERS
 
 _ROOT = Path(__file__).parents[1]
 _OUR_IMPORT = re.compile(r"^( *from )epr_assets\b", re.MULTILINE)
@@ -38,8 +38,8 @@ def installed_version(library: str) -> str:
 def retriever_import(retriever: Path) -> str:
     """Give the line of source that imports, as `Retriever`, the lightest class that loads a saved retriever."""
     if needs_torch(retriever):
-        return "from epr_assets.encoders.on_torch import AnyRetriever as Retriever"
-    return "from epr_assets.serving.retriever import Retriever"
+        return "from epr_assets.training.encoders.on_torch import AnyRetriever as Retriever"
+    return "from epr_assets.runtime.retriever import Retriever"
 
 
 def sources(entry: str) -> dict[Path, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.serving.retriever import Retriever
+from epr_assets.runtime.retriever import Retriever
 from epr_assets.tracking import carrying
 
 _READ_NO_FILE = {"numpy": "numpy~=2.0", "regex": "regex>=2024.11"}

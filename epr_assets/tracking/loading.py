@@ -1,18 +1,23 @@
-"""An address such as `models:/epr-faq@champion` leads to a retriever in MLflow's registry."""
+"""Loads a retriever from an address such as `models:/epr-faq@champion`, and follows that alias as it moves."""
 
+import logging
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from epr_assets.encoders.on_torch import read_encoder
 from epr_assets.errors import EprError
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import is_whole, read_retriever
-from epr_assets.serving.searcher import Searcher
+from epr_assets.runtime.packing import Packer
+from epr_assets.runtime.retriever import Retriever
+from epr_assets.runtime.saved import is_whole, read_retriever
+from epr_assets.runtime.searcher import Searcher
 from epr_assets.tracking.model import RETRIEVER_PATH
 from epr_assets.tracking.server import TrackingServer, unless_absent
+from epr_assets.training.encoders.on_torch import read_encoder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -64,3 +69,71 @@ def downloaded(server: TrackingServer, version: "ModelVersion") -> Iterator[Path
         if {"MLmodel", "data"} <= {Path(found.path).name for found in list_artifacts(source, tracking_uri=server.uri)}:
             download_artifacts(f"{source}/data", dst_path=scratch, tracking_uri=server.uri)
         yield Path(scratch, RETRIEVER_PATH)
+
+
+_RETRY_SECONDS = 60
+_THREAD_NAME = "epr-follower"
+
+log = logging.getLogger(__name__)
+
+
+class Follower:
+    """It holds its retriever weakly, so its thread ends when the application drops that retriever."""
+
+    def __init__(
+        self, server: TrackingServer, uri: str, loaded: "ModelVersion", swap: Callable[[Retriever], None]
+    ) -> None:
+        """`swap` is the retriever's method that takes on another's contents."""
+        self._server, self._uri, self._loaded, self._swap = server, uri, loaded, weakref.WeakMethod(swap)
+        self._moving = threading.Lock()
+        self._failures: dict[tuple[int, int] | None, float] = {}
+        """This says when each version last failed to load. None stands for a failure to look the address up."""
+
+    def refresh(self, retry_seconds: float = 0) -> bool:
+        """Tell whether it moved. A version that failed to load within `retry_seconds` is not fetched again."""
+        with self._moving:
+            wanted, moved = None, False
+            try:
+                found = find_version(self._server, self._uri)
+                if (wanted := _identity(found)) != _identity(self._loaded):
+                    if wanted in self._failures and time.monotonic() < self._failures[wanted] + retry_seconds:
+                        return False
+                    self._move_to(found)
+                    moved = True
+            # A version from a later release, or one too large for memory, may fail with any library's error.
+            except Exception as error:
+                if wanted not in self._failures:
+                    log.warning("Keeping version %s of %s. %s", self._loaded.version, self._uri, error)
+                self._failures[wanted] = time.monotonic()
+                return False
+            self._failures.clear()
+            return moved
+
+    def start(self, seconds: float) -> None:
+        # During an outage, MLflow's HTTP client would log each of its retries.
+        logging.getLogger("urllib3.connectionpool").addFilter(_is_from_another_thread)
+        threading.Thread(target=self._follow, args=(seconds,), name=_THREAD_NAME, daemon=True).start()
+
+    def _follow(self, seconds: float) -> None:
+        time.sleep(seconds)
+        while self._swap():
+            self.refresh(_RETRY_SECONDS)
+            time.sleep(seconds)
+
+    def _move_to(self, found: "ModelVersion") -> None:
+        new = Retriever(*load_version(self._server, found), int(found.version))
+        # A version that loads but cannot search must fail here, and not in the application's next request.
+        new.select("a first query")
+        if swap := self._swap():
+            swap(new)
+        self._loaded = found
+        log.info("Moved to version %s of %s.", found.version, self._uri)
+
+
+def _identity(version: "ModelVersion") -> tuple[int, int]:
+    """The number alone will not do: a model that is deleted and registered again counts from 1 again."""
+    return int(version.version), version.creation_timestamp
+
+
+def _is_from_another_thread(record: logging.LogRecord) -> bool:
+    return record.threadName != _THREAD_NAME

@@ -5,9 +5,9 @@ import warnings
 from pathlib import Path
 
 from epr_assets import hashing
-from epr_assets.encoders.on_torch import AnyRetriever
 from epr_assets.tracking import carrying
 from epr_assets.tracking.predictor import COLUMNS, Predictor
+from epr_assets.training.encoders.on_torch import AnyRetriever
 
 RETRIEVER_PATH = "data/retriever"
 

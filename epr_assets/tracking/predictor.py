@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from epr_assets.errors import EprError
-from epr_assets.serving.retriever import Retriever
+from epr_assets.runtime.retriever import Retriever
 
 if TYPE_CHECKING:
     import pandas as pd

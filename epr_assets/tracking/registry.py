@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from epr_assets.locks import locked
-from epr_assets.serving.example import Example
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.saved import is_whole, read_pool, write_retriever
-from epr_assets.serving.searcher import Searcher
+from epr_assets.home import locked
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import Packer
+from epr_assets.runtime.saved import is_whole, read_pool, write_retriever
+from epr_assets.runtime.searcher import Searcher
 from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve
 from epr_assets.tracking.model import save_model
 from epr_assets.tracking.server import TrackingServer, unless_absent

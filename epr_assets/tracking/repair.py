@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from epr_assets import files
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 from epr_assets.tracking.server import TrackingServer, unless_absent
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from epr_assets.locks import locked
-from epr_assets.store.artifact import Artifact
+from epr_assets.home import locked
+from epr_assets.store import Artifact
 from epr_assets.tracking.repair import adopt_earlier_runs
 from epr_assets.tracking.server import TrackingServer
 

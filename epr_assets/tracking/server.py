@@ -1,4 +1,4 @@
-"""The MLflow in use is the one at MLFLOW_TRACKING_URI, or else an embedded one, with SQLite in EPR_HOME."""
+"""The MLflow in use: the one at MLFLOW_TRACKING_URI, or else an embedded one, with SQLite in EPR_HOME."""
 
 import os
 import re
@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets import files, hashing
+from epr_assets.console import quiet_mlflow
 from epr_assets.errors import EprError, explaining_storage_faults
-from epr_assets.home import Home
-from epr_assets.locks import locked
-from epr_assets.quiet import quiet_mlflow
-from epr_assets.tracking.moving import follow_move
+from epr_assets.home import Home, locked
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -151,3 +149,26 @@ def unless_absent(get: Callable[[], T]) -> T | None:
 
 def _without_login(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
+
+
+_PATHS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "logged_models": ["artifact_location"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+def follow_move(database: Path, artifacts: Path) -> None:
+    """Point the database at the artifacts beside it. A copy of a project then never reads or writes the original's."""
+    from sqlalchemy import NullPool, create_engine, text
+
+    here = f"{artifacts.as_uri()}/"
+    with create_engine(f"sqlite:///{database}", poolclass=NullPool).begin() as connection:
+        ours = connection.execute(text("SELECT name, artifact_location FROM experiments WHERE name LIKE 'epr%'"))
+        folders = {path.removesuffix(name) for name, path in ours if path.endswith(f"/mlflow/artifacts/{name}")}
+        for old in folders - {here}:
+            for table, columns in _PATHS.items():
+                for column in columns:
+                    update = f"UPDATE {table} SET {column} = replace({column}, :old, :new)"
+                    connection.execute(text(update), {"old": old, "new": here})

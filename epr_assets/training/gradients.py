@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from epr_assets.encoders.dual_encoder import DualEncoder
-from epr_assets.encoders.encoder import Encoder, Ids, chunks_by_length
-from epr_assets.hardware import products_in
+from epr_assets.models.hardware import products_in
+from epr_assets.training.encoders.dual_encoder import DualEncoder
+from epr_assets.training.encoders.encoder import Encoder, Ids, chunks_by_length
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A trainer fits an encoder to batches, and carries on from its last epoch after a kill."""
+"""The training loop: it fits an encoder to a recipe's batches, and resumes from its last epoch after a kill."""
 
 import logging
 import math
@@ -8,21 +8,53 @@ from pathlib import Path
 from typing import Protocol
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 
-from epr_assets.encoders.dual_encoder import DualEncoder
+from epr_assets import files
+from epr_assets.console import progress
 from epr_assets.errors import EprError
-from epr_assets.hardware import is_out_of_memory, pick_dtype
-from epr_assets.progress import progress
-from epr_assets.training.checkpoint import restore_checkpoint, save_checkpoint
+from epr_assets.models.hardware import is_out_of_memory, pick_dtype
+from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.settings import Schedule, TrainingSettings
+
+log = logging.getLogger(__name__)
+
+
+def save_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, losses: list[float]) -> None:
+    tensors = {"format": torch.tensor(files.FORMAT), "losses": torch.tensor(losses, dtype=torch.float64)}
+    tensors |= {f"model/{name}": weight for name, weight in model.state_dict().items()}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{number}/{name}": value for name, value in state.items()}
+    with files.replacing(path) as draft:
+        save_file(tensors, draft)
+
+
+def restore_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
+    """Restore the state, and give the losses of the steps already taken: none where there is no usable checkpoint."""
+    try:
+        tensors = load_file(path)
+    except (FileNotFoundError, SafetensorError):
+        return []
+    files.check_format(int(tensors["format"]), path)
+    weights, states = {}, optimizer.state_dict()
+    for key, tensor in tensors.items():
+        match key.split("/"):
+            case ["model", name]:
+                weights[name] = tensor
+            case ["optimizer", number, name]:
+                states["state"].setdefault(int(number), {})[name] = tensor.clone()
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(states)
+    log.info("Training carries on after step %d.", len(tensors["losses"]))
+    return tensors["losses"].tolist()
+
 
 _WARM_UP_SHARE = 0.1
 _CLIP_NORM = 2.0
 _CPU_ACTIVATIONS = 14_000_000
 """A CPU keeps the activations of this many tokens x layers x width at once, which is about 1.5 GB."""
-
-log = logging.getLogger(__name__)
 
 
 class Batches(Protocol):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from epr_assets.encoders.dual_encoder import SharedEncoder
-from epr_assets.serving.example import Example
-from epr_assets.serving.ranking import Scores
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Scores
+from epr_assets.training.encoders.dual_encoder import SharedEncoder
 from epr_assets.training.gradients import Batch
 from epr_assets.training.loss import ranking_and_parts_loss
 

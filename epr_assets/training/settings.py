@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from epr_assets.hardware import Precision
+from epr_assets.models.hardware import Precision
 from epr_assets.settings import Device, Settings, Size
 
 

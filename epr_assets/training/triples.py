@@ -6,10 +6,10 @@ from functools import partial
 
 import torch
 
-from epr_assets.data.label import Label
-from epr_assets.encoders.dual_encoder import DualEncoder
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
+from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch
+from epr_assets.training.labels import Label
 from epr_assets.training.loss import contrastive_loss
 
 

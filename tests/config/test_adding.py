@@ -6,7 +6,7 @@ import pytest
 from dagster_project.commands.request import read_request
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 from tests.servers import answer, mock_server
 from tests.workspace import demo_rows
 

@@ -6,7 +6,7 @@ import pytest
 from epr_assets.config.project import Project
 from epr_assets.data.template import ChosenTemplate
 from epr_assets.pipeline.staleness import source_version
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 from tests.data.test_chats import CALL, FUNCTION, RING, TOOL, called, chat, write
 
 ROWS = [{"messages": chat(f"ask {n}", CALL, "Be brief.")} for n in range(12)]

@@ -18,8 +18,8 @@ from epr_assets.data.own import OwnDataset
 from epr_assets.data.own_files import OwnFiles, read_file
 from epr_assets.data.tables.read import Column, read_table
 from epr_assets.errors import EprError
-from epr_assets.serving.example import Example
-from epr_assets.serving.turns import context_of
+from epr_assets.runtime.chat import context_of
+from epr_assets.runtime.example import Example
 
 RING = '{"name": "ring", "arguments": {"at": 7}}'
 SCHEMA = {"type": "object", "properties": {"at": {"type": "integer"}}}

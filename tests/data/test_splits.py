@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets.data.splits import cut_dev, cut_pool, sample, sample_for_evaluation
-from epr_assets.serving.example import Example, number_repeats, read_examples, write_examples
+from epr_assets.runtime.example import Example, number_repeats, read_examples, write_examples
 
 tables = st.lists(st.builds(Example, st.text("abc", min_size=1, max_size=4), st.sampled_from("xy")), min_size=2)
 

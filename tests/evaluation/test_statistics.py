@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from epr_assets import EprError
-from epr_assets.evaluation.copying import copied_from
+from epr_assets.evaluation.analyses import copied_from
 from epr_assets.evaluation.metrics import METRICS, find_metric
 from epr_assets.evaluation.statistics import compare, interval, mean_difference
 

@@ -9,9 +9,9 @@ from transformers.models.auto import tokenization_auto
 
 from epr_assets import hashing
 from epr_assets.errors import EprError
-from epr_assets.lm import hub
-from epr_assets.lm.local import LocalLM
-from epr_assets.serving.tokens import Tokens
+from epr_assets.lm import models as hub
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.runtime.packing import Tokens
 from tests.tiny_encoder import save_tiny_t5
 from tests.tiny_models import load, needing_custom_code, save_tiny_lm
 

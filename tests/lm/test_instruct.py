@@ -9,10 +9,10 @@ import torch
 from epr_assets import EprError
 from epr_assets.lm.answers import read_answer
 from epr_assets.lm.chat_template import ChatTemplate, calls_in
-from epr_assets.lm.fast.network import Network
-from epr_assets.lm.local import LocalLM
-from epr_assets.serving.example import Example
-from epr_assets.serving.template import Template
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.lm.local.network import Network
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.template import Template
 from tests.tiny_models import END, START, load
 
 PLAIN = f"{{% for m in messages %}}{START}{{{{ m.role }}}} {{{{ m.content }}}}{END}{{% endfor %}}{START}assistant "
@@ -106,7 +106,7 @@ def test_calls_are_found_in_any_models_tags(reply, calls):
 def test_a_start_that_all_prompts_share_is_read_once_and_changes_no_answer(
     tiny, monkeypatch, architecture, copied_up_to
 ):
-    monkeypatch.setattr("epr_assets.lm.fast.rows.LONGEST_COPY", copied_up_to)
+    monkeypatch.setattr("epr_assets.lm.local.rows.LONGEST_COPY", copied_up_to)
     lm, start = LocalLM(tiny(architecture), "float32"), "what is the weather in Paris\t[IN:GET_WEATHER ]\n" * 20
     prompts = [start + ending for ending in ("", "call", "call me", "wake me up", "play" * 20)]
     alone = [lm.generate([prompt], 6)[0] for prompt in prompts]

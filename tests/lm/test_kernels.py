@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
 
-from epr_assets.hardware import is_out_of_memory, pick_dtype
-from epr_assets.lm.fast import attention
-from epr_assets.lm.fast import linear as products
-from epr_assets.lm.fast.linear import Linear, PackedLinear
-from epr_assets.lm.fast.network import causal_mask
+from epr_assets.lm.local import attention
+from epr_assets.lm.local import linear as products
+from epr_assets.lm.local.linear import Linear, PackedLinear
+from epr_assets.lm.local.network import causal_mask
+from epr_assets.models.hardware import is_out_of_memory, pick_dtype
 
 
 @pytest.mark.parametrize("kind", [Linear, PackedLinear])

@@ -5,13 +5,13 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from epr_assets.errors import EprError
-from epr_assets.lm import local
 from epr_assets.lm.codec import Codec
-from epr_assets.lm.fast.decoding import Decoder
-from epr_assets.lm.fast.network import Network
-from epr_assets.lm.fast.slots import run_in_slots
-from epr_assets.lm.local import LocalLM
-from epr_assets.serving.tokens import Tokens
+from epr_assets.lm.local import lm as local
+from epr_assets.lm.local.decoding import Decoder
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.lm.local.network import Network
+from epr_assets.lm.local.slots import run_in_slots
+from epr_assets.runtime.packing import Tokens
 from tests.tiny_models import save_tiny_lm, threads
 
 

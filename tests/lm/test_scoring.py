@@ -7,9 +7,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from epr_assets.lm.fast import linear, scoring
-from epr_assets.lm.fast.network import Network
-from epr_assets.lm.local import LocalLM
+from epr_assets.lm.local import linear, scoring
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.lm.local.network import Network
 from tests.tiny_models import WINDOW, load, threads
 
 FAST = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo"]

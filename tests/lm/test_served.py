@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, nullcontext
 import pytest
 
 from epr_assets.errors import EprError, TransientError
-from epr_assets.lm.served import ServedLM
-from epr_assets.lm.served_client import ServerClient
+from epr_assets.lm.served.client import ServerClient
+from epr_assets.lm.served.lm import ServedLM
 from tests.servers import HOST, Response, answer, fault, free_port, mock_server, turn
 
 KEY = "sk-test-0123456789abcdef"

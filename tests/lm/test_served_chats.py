@@ -6,13 +6,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM
+from epr_assets.lm.base import LM, count_faults
 from epr_assets.lm.cache import CachedLM, ResultCache
-from epr_assets.lm.faults import count_faults
-from epr_assets.lm.served import ServedLM
-from epr_assets.lm.served_cache import CachedServedLM
-from epr_assets.serving.example import Example
-from epr_assets.serving.template import Template
+from epr_assets.lm.served.cache import CachedServedLM
+from epr_assets.lm.served.lm import ServedLM
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.template import Template
 from tests.servers import Response, answer, broken_rule, fault, mock_server, strict_tool_caller, turn
 
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("ring", "stop")]

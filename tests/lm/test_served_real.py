@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from epr_assets.errors import EprError
-from epr_assets.lm.local import LocalLM
-from epr_assets.lm.served import ServedLM
+from epr_assets.lm.local.lm import LocalLM
+from epr_assets.lm.served.lm import ServedLM
 from tests.servers import add_chat_template, transformers_server
 from tests.tiny_models import save_tiny_lm
 

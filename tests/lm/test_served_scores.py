@@ -1,8 +1,8 @@
 import pytest
 
 from epr_assets.errors import EprError
-from epr_assets.lm.served_replies import Reply
-from epr_assets.lm.served_scores import check_not_shifted, target_score
+from epr_assets.lm.served.replies import Reply
+from epr_assets.lm.served.scores import check_not_shifted, target_score
 
 LOST = "\ufffd"
 

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 from epr_assets.errors import EprError
 from epr_assets.lm import workers
-from epr_assets.lm.local import LocalLM
+from epr_assets.lm.local.lm import LocalLM
 from epr_assets.lm.shards import Shards
 from epr_assets.lm.worker_task import thread_count
 from epr_assets.lm.workers import WorkerLM

@@ -1,7 +1,7 @@
 import pytest
 
 from epr_assets.config.project import Project
-from epr_assets.data.nearness import nearness
+from epr_assets.data.outputs import nearness
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import make_plan
 from epr_assets.steps.champion import Intent

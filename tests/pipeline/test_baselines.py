@@ -1,7 +1,7 @@
 from collections import Counter
 
 from epr_assets.methods.baselines import spread
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 from tests.servers import answer, mock_server
 from tests.workspace import demo_rows
 

@@ -1,7 +1,7 @@
 import pytest
 
 from epr_assets import PromptRetriever
-from epr_assets.locks import locked
+from epr_assets.home import locked
 
 
 @pytest.mark.slow

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from epr_assets.pipeline.plan import make_plan, summarize
-from epr_assets.serving.calls import describe_tools
-from epr_assets.store.artifact import MANIFEST
+from epr_assets.runtime.chat import describe_tools
+from epr_assets.store import MANIFEST
 from tests.servers import answer, mock_server
 from tests.workspace import demo_rows
 

@@ -13,11 +13,11 @@ from dagster_project.metadata import describe_serving
 from epr_assets import PromptRetriever
 from epr_assets.data.splits import cut_dev, cut_pool, sample_for_evaluation
 from epr_assets.evaluation.threshold import suggest_min_score
-from epr_assets.labelling.candidates import find_candidates
 from epr_assets.methods.baselines import FixedSet
 from epr_assets.methods.sampled import Random, SeedSettings
-from epr_assets.serving.example import Example
+from epr_assets.runtime.example import Example
 from epr_assets.steps.checks import inputs_not_in_pool
+from epr_assets.training.labels import find_candidates
 from tests.servers import answer, mock_server
 
 scopes = st.sampled_from(["", "p", "q"])

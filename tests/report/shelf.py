@@ -8,12 +8,11 @@ from unittest.mock import patch
 
 from epr_assets import hashing
 from epr_assets.evaluation.statistics import interval
+from epr_assets.files import write_rows
 from epr_assets.home import Home
 from epr_assets.report.results import VERDICTS_FILE
 from epr_assets.report.write import PAGE, write_report
-from epr_assets.rows import write_rows
-from epr_assets.store.artifact import Manifest, Summary
-from epr_assets.store.store import Store
+from epr_assets.store import Manifest, Store, Summary
 
 NEW_YEAR = 1_767_225_600
 """This is 2026-01-01 00:00 UTC. Each evaluation is stored an hour after the one before."""

@@ -1,6 +1,6 @@
 import pytest
 
-from epr_assets.store.artifact import Summary
+from epr_assets.store import Summary
 from tests.report.shelf import EVERY_METHOD, LM
 
 NONE, HALF, ALL = (0, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 1)

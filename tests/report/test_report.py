@@ -8,7 +8,7 @@ from epr_assets.report import write
 from epr_assets.report.contents import collect
 from epr_assets.report.results import results_of
 from epr_assets.report.write import PAGE, write_report
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 from tests.report.shelf import LM, read_results, verdict
 
 

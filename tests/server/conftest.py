@@ -4,11 +4,10 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 
-from epr_assets.server.app import Served, make_app
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.retriever import Retriever
+from epr_assets.server.app import Served, listen, make_app, make_server
 from epr_assets.server.guard import Access
-from epr_assets.server.listening import listen, make_server
-from epr_assets.serving.example import Example
-from epr_assets.serving.retriever import Retriever
 from tests.registered import bm25_parts
 from tests.servers import HOST
 

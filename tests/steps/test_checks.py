@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from epr_assets.steps.checks import answers_not_cut_off, inputs_not_in_pool, loss_fell, not_worse_than_bm25
-from epr_assets.store.artifact import Artifact, Manifest, Summary
+from epr_assets.store import Artifact, Manifest, Summary
 from tests.workspace import copycat_lm, demo_rows
 
 

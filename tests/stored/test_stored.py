@@ -17,12 +17,12 @@ from epr_assets.config.project import Project
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.report.contents import collect
-from epr_assets.serving.example import Example
-from epr_assets.serving.retriever import Retriever
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.retriever import Retriever
 from epr_assets.steps.encoders import Encoders
 from epr_assets.steps.examples import Examples
 from epr_assets.steps.index import FaissIndex
-from epr_assets.store.store import Store
+from epr_assets.store import Store
 
 
 @pytest.fixture(params=["format-1", "format-2"])

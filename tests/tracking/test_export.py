@@ -15,16 +15,15 @@ import pytest
 from packaging.requirements import Requirement
 
 from epr_assets import EprError, PromptRetriever
-from epr_assets.encoders.dual_encoder import SharedEncoder
-from epr_assets.encoders.on_torch import OnTorch
-from epr_assets.serving.dense import DenseSearcher
-from epr_assets.serving.example import Example
-from epr_assets.serving.lexical import LexicalSearcher
-from epr_assets.serving.packing import Packer
-from epr_assets.serving.template import Template
-from epr_assets.serving.tokens import Tokens
+from epr_assets.runtime.bm25 import LexicalSearcher
+from epr_assets.runtime.dense import DenseSearcher
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.template import Template
 from epr_assets.tracking.export import Export
 from epr_assets.tracking.model import save_model
+from epr_assets.training.encoders.dual_encoder import SharedEncoder
+from epr_assets.training.encoders.on_torch import OnTorch
 from tests.workspace import demo_rows
 
 POOL = [*(Example(*row) for row in demo_rows(20)), Example("lock the shed", "acme()", scope="acme")]

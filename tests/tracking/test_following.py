@@ -8,7 +8,7 @@ import pytest
 
 from epr_assets import EprError, PromptRetriever
 from epr_assets.home import Home
-from epr_assets.tracking import following
+from epr_assets.tracking import loading as following
 from epr_assets.tracking.registry import Registry, datasets_with_a_champion
 from epr_assets.tracking.server import TrackingServer
 from tests.registered import register

@@ -5,15 +5,15 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
 from epr_assets.data.demo import generate
-from epr_assets.encoders.dual_encoder import SharedEncoder, load_trained
-from epr_assets.encoders.on_torch import OnTorch
-from epr_assets.encoders.sections import join, split
-from epr_assets.labelling.surrogate import Overlaps
-from epr_assets.serving.dense import all_vectors, read_index
-from epr_assets.serving.example import Example
-from epr_assets.serving.onnx_encoder import OnnxEncoder
+from epr_assets.runtime.dense import all_vectors, read_index
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.onnx_encoder import OnnxEncoder
+from epr_assets.training.encoders.dual_encoder import SharedEncoder, load_trained
+from epr_assets.training.encoders.on_torch import OnTorch
+from epr_assets.training.encoders.sections import join, split
+from epr_assets.training.holdout import choose_weights
 from epr_assets.training.settings import SectionSettings
-from epr_assets.training.weighing import choose_weights
+from epr_assets.training.surrogate import Overlaps
 from tests.tiny_encoder import save_tiny_t5
 
 POOL = generate("train", 60)

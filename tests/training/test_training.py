@@ -6,13 +6,13 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
-from epr_assets.data.label import Label
-from epr_assets.encoders.dual_encoder import DualEncoder
 from epr_assets.training import loop
+from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
+from epr_assets.training.holdout import recall_at
+from epr_assets.training.labels import Label
 from epr_assets.training.loop import Trainer, rate_factor
 from epr_assets.training.loss import contrastive_loss
-from epr_assets.training.recall import recall_at
 from epr_assets.training.settings import Schedule, TrainingSettings
 from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_encoder
@@ -63,7 +63,7 @@ def test_embedding_equals_a_plain_padded_pass(tiny_encoder):
 @pytest.mark.parametrize("budget", [10**6, 300, 1])
 @pytest.mark.parametrize("packed", [True, False])
 def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, packed, tmp_path, monkeypatch):
-    monkeypatch.setattr("epr_assets.encoders.encoder.Encoder.packs", packed)
+    monkeypatch.setattr("epr_assets.training.encoders.encoder.Encoder.packs", packed)
     name, examples = save_tiny_encoder(tmp_path, dropout=0.0), POOL[:30] + POOL[:2]
     model = DualEncoder.pretrained(name, None, 256).train()
     loss = backpropagate(model, batch_of(model, examples), budget, 0, torch.float32)
@@ -77,7 +77,7 @@ def test_gradients_equal_those_of_one_plain_pass_whatever_the_memory(budget, pac
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_gradient_caching_replays_the_same_dropout(tiny_encoder, monkeypatch, dtype):
-    monkeypatch.setattr("epr_assets.encoders.encoder.Encoder.chunk_tokens", 768)
+    monkeypatch.setattr("epr_assets.training.encoders.encoder.Encoder.chunk_tokens", 768)
     found = []
     for budget in (10**6, 768):
         model = DualEncoder.pretrained(tiny_encoder, None, 256).train()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from epr_assets.errors import EprError
-from epr_assets.serving.turns import turn_text
+from epr_assets.runtime.chat import turn_text
 
 _SPEAKERS = {
     "system": ("system", "developer"),

@@ -15,9 +15,8 @@ from epr_assets.data.chats.tools import read_tools
 from epr_assets.data.tables.limits import check_cell, check_characters
 from epr_assets.data.tables.read import Table
 from epr_assets.errors import EprError
-from epr_assets.serving.calls import Tool
-from epr_assets.serving.example import Example, trim
-from epr_assets.serving.turns import context_of
+from epr_assets.runtime.chat import Tool, context_of
+from epr_assets.runtime.example import Example, trim
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
-from epr_assets.serving.example import Example, trim
+from epr_assets.runtime.example import Example, trim
 
 
 def shared_instruction(systems: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from epr_assets.data.tables import limits
 from epr_assets.data.tables.read import naming_faults
 from epr_assets.data.tables.text import open_text
 from epr_assets.errors import EprError
-from epr_assets.serving.calls import Call, Tool
+from epr_assets.runtime.chat import Call, Tool
 
 _SHAPE = 'Write a list of {"name": ..., "description": ..., "parameters": {"type": "object", "properties": {...}}}.'
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")

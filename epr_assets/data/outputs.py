@@ -1,0 +1,56 @@
+"""Ways to compare two outputs: by their patterns, and by the words that they share."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
+from itertools import groupby, pairwise
+
+from epr_assets.runtime.words import split_words
+
+_STRUCTURE = re.compile(r"\[(?:IN|SL):\w+|#\d+")
+"""MTOP's labels and BREAK's references would otherwise be masked where an input has "in" or a digit."""
+
+
+def pattern(text: str, output: str) -> tuple[str | None, ...]:
+    """Give the output's words, with None for each run of words that also occur in its own input."""
+    given = set(split_words(text.lower()))
+    marked: list[tuple[str, bool]] = []
+    for part in re.split(f"({_STRUCTURE.pattern})", output):
+        if _STRUCTURE.fullmatch(part):
+            marked.append((part, False))
+        else:
+            marked += [(word, word.lower() in given) for word in split_words(part)]
+    words: list[str | None] = []
+    for in_input, group in groupby(marked, key=lambda mark: mark[1]):
+        run = [word for word, _ in group]
+        words += [None] if in_input and any(word.isalnum() for word in run) else run
+    return tuple(words)
+
+
+def nearness(gold: str, answer: str) -> float:
+    """Give, from 0 to 1, the mean of three agreements: of the words, of the word pairs, and of the whole."""
+    wanted, given = ["", *split_words(gold), ""], ["", *split_words(answer), ""]
+    return (_f1(wanted[1:-1], given[1:-1]) + _f1(pairwise(wanted), pairwise(given)) + (wanted == given)) / 3
+
+
+def _f1(wanted: Iterable[Hashable], given: Iterable[Hashable]) -> float:
+    left, right = Counter(wanted), Counter(given)
+    return 2 * (left & right).total() / (left.total() + right.total()) if left or right else 1.0
+
+
+# The paper gives no list. This one is short because words such as "most" and "not" carry meaning in a program.
+_STOP_WORDS = frozenset(
+    "a an the of to in on at by for with from and or is are was were be been that this these those it its as".split()
+)
+
+
+def output_overlap(first: str, second: str) -> float:
+    """Give the F1 between the two sets of words, without stop words and punctuation."""
+    left, right = _content_words(first), _content_words(second)
+    return 2 * len(left & right) / (len(left) + len(right)) if left and right else 0.0
+
+
+@lru_cache(maxsize=1 << 16)
+def _content_words(text: str) -> frozenset[str]:
+    return frozenset(word for word in split_words(text.lower()) if any(map(str.isalnum, word))) - _STOP_WORDS

@@ -1,0 +1,123 @@
+"""A local LM is a causal LM that runs in this process."""
+
+import logging
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from epr_assets.console import cap_kernel_cache
+from epr_assets.errors import EprError
+from epr_assets.lm.base import LM
+from epr_assets.lm.chat_template import ChatTemplate
+from epr_assets.lm.codec import ChatCodec, Codec, TokenizedPair
+from epr_assets.lm.local.architectures import to_network, unsupported_reason
+from epr_assets.lm.local.decoding import Decoder
+from epr_assets.lm.local.plain import PlainPath
+from epr_assets.lm.local.scoring import Scorer
+from epr_assets.models.hardware import Precision, pick_device, pick_dtype
+from epr_assets.models.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
+from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.packing import Tokens
+from epr_assets.runtime.template import Pair, Prompt
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 2048
+"""This many distinct pairs are tokenized at a time."""
+
+
+class LocalLM(LM):
+    """This runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
+
+    _scores: Callable[[Sequence[TokenizedPair]], Iterator[tuple[int, float]]]
+    _decoder: Callable[[Codec], Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]]
+
+    def __init__(
+        self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
+    ) -> None:
+        cap_kernel_cache()
+        self._device = pick_device(device)
+        self._dtype = pick_dtype(dtype, self._device)
+        with loading(model):
+            loaded = _load_causal_lm(model, revision, self._dtype, self._device)
+            self._name, self._tokenizer = model, load_tokenizer(model, revision)
+            self._codec = _codec(loaded, self._tokenizer)
+        self._plain_reason = unsupported_reason(loaded.config)
+        if self._plain_reason:
+            logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._plain_reason)
+            self._scores = PlainPath(loaded, self._codec).scores
+            self._decoder = lambda codec: PlainPath(loaded, codec).answers
+        else:
+            network = to_network(loaded)
+            self._scores, self._decoder = Scorer(network), partial(Decoder, network)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "device": str(self._device),
+            "dtype": str(self._dtype).removeprefix("torch."),
+            "path": "plain" if self._plain_reason else "fast",
+        }
+
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        for window in _windows(pairs):
+            for index, score in self._scores(self._codec.pairs([pairs[same[0]] for same in window])):
+                for position in window[index]:
+                    yield position, score
+
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        texts = {at: prompt for at, prompt in enumerate(prompts) if isinstance(prompt, str)}
+        yield from self._answer(texts, self._codec, max_new_tokens, stop)
+        if chats := {at: prompt for at, prompt in enumerate(prompts) if not isinstance(prompt, str)}:
+            template = ChatTemplate(self._name, self._tokenizer)
+            codec = ChatCodec(self._codec, native_calls=bool(tools) and template.shows_tools)
+            rendered = {at: template.render(chat, tools) for at, chat in chats.items()}
+            yield from self._answer(rendered, codec, max_new_tokens, stop)
+
+    def _answer(self, texts: dict[int, str], codec: Codec, max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
+        positions: dict[str, list[int]] = defaultdict(list)
+        for position, text in texts.items():
+            positions[text].append(position)
+        distinct = list(positions)
+        for index, answer in self._decoder(codec)(distinct, max_new_tokens, stop):
+            for position in positions[distinct[index]]:
+                yield position, answer
+
+
+def _load_causal_lm(name: str, revision: str | None, dtype: torch.dtype, device: torch.device) -> Any:
+    remedy = "Choose a causal (decoder-only) LM, such as 'HuggingFaceTB/SmolLM2-135M'."
+    config = load_config(name, revision)
+    if config.is_encoder_decoder:
+        raise EprError(f"The model {name!r} is an encoder-decoder, so it cannot continue a prompt. {remedy}")
+    model = load_model(AutoModelForCausalLM, name, revision, dtype=dtype).to(device)
+    # The fast path's architectures are all causal, so they are spared the trial.
+    if unsupported_reason(config) and not is_causal(model):
+        raise EprError(f"The model {name!r} reads in both directions, so it sees the tokens that it scores. {remedy}")
+    return model
+
+
+def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
+    """Yield the positions of each distinct pair, a window at a time, keeping a demonstration's pairs together."""
+    window: list[list[int]] = []
+    for _, same in groupby(sorted(range(len(pairs)), key=pairs.__getitem__), key=pairs.__getitem__):
+        window.append(list(same))
+        if len(window) == WINDOW:
+            yield window
+            window = []
+    if window:
+        yield window
+
+
+def _codec(model: Any, tokenizer: Any) -> Codec:
+    declared = model.generation_config.eos_token_id
+    candidates = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+    ends = [token for token in candidates if token is not None]
+    blank = next(token for token in (tokenizer.bos_token_id, *ends, 0) if token is not None)
+    return Codec(Tokens(tokenizer.backend_tokenizer), context_limit(model.config) or sys.maxsize, blank, ends)

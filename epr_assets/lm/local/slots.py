@@ -1,0 +1,67 @@
+"""Several forward passes run at once, each in a slot: a thread with its own share of the processor's cores.
+
+One pass on all cores makes them wait for each other after every small operation, and stalls whenever another program
+takes one of them.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import torch
+
+from epr_assets.errors import EprError
+from epr_assets.models.hardware import is_out_of_memory
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_SLOTS = 4
+
+
+def slot_count(device: torch.device, most: int) -> int:
+    """Return the largest number of slots that share the cores evenly, up to the `most` that there is work for."""
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    return max((slots for slots in range(1, min(MOST_SLOTS, most) + 1) if threads % slots == 0), default=1)
+
+
+def run_in_slots(
+    take: Callable[[], list[Item]], work: Callable[[list[Item]], Result], slots: int
+) -> Iterator[tuple[list[Item], Result | None]]:
+    """Yield each batch with its result, or with None if it was too large for memory.
+
+    `take` is asked for a batch whenever a slot is free, and always after the caller has seen the results so far.
+    The end comes when it has none and nothing is running.
+    """
+    if slots == 1:
+        while batch := take():
+            yield batch, _attempt(work, batch)
+        return
+    threads = torch.get_num_threads()
+    running: dict[Future[Result | None], list[Item]] = {}
+    try:
+        with ThreadPoolExecutor(slots, initializer=torch.set_num_threads, initargs=(threads // slots,)) as pool:
+            while True:
+                while len(running) < slots and (batch := take()):
+                    running[pool.submit(_attempt, work, batch)] = batch
+                if not running:
+                    return
+                finished = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                yield running.pop(finished), finished.result()
+    finally:
+        # A slot's setting also becomes the default for threads that start later.
+        torch.set_num_threads(threads)
+
+
+def _attempt(work: Callable[[list[Item]], Result], batch: list[Item]) -> Result | None:
+    try:
+        with torch.inference_mode():
+            return work(batch)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        if len(batch) == 1:
+            raise EprError(
+                "The LM ran out of memory on a single text. Free some memory, or use a smaller LM or shorter prompts."
+            ) from error
+        return None

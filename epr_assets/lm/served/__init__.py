@@ -1,0 +1,1 @@
+"""LMs behind an OpenAI-compatible server."""

@@ -1,0 +1,191 @@
+"""A served LM runs behind an OpenAI-compatible server."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+from epr_assets.errors import EprError
+from epr_assets.lm.base import LM, Faulty
+from epr_assets.lm.chat_template import plain_turns
+from epr_assets.lm.served.client import Api, Refused, ServerClient
+from epr_assets.lm.served.replies import Reply, chat_answer, completion_answer
+from epr_assets.lm.served.scores import LOCAL_SCORER, check_not_shifted, target_score
+from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.template import Pair, Prompt
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class ServedLM(LM):
+    """It answers greedily by the chat or completions API, and scores if the server gives a prompt's log-probabilities.
+
+    A call is one pair, one prompt or the scoring probe, however often it has to be sent.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api: Api,
+        url: str,
+        key_variable: str = "OPENAI_API_KEY",
+        concurrency: int = 4,
+        timeout: float = 60,
+        retries: int = 5,
+        max_calls: int | None = None,
+        fields: Mapping[str, object] | None = None,
+        omit_fields: Sequence[str] = (),
+        reasoning_tokens: int = 0,
+    ) -> None:
+        if api not in ("chat", "completions"):
+            raise EprError(f"Unknown API {api!r}. Name a served LM as 'chat:MODEL' or 'completions:MODEL'.")
+        if concurrency < 1 or timeout <= 0 or retries < 0:
+            raise EprError("server.concurrency and server.timeout must be positive, and server.retries at least 0.")
+        self._model = model
+        self._api = api
+        self._concurrency = concurrency
+        self._max_calls = max_calls
+        self._fields, self._omit_fields = dict(fields or {}), omit_fields
+        self._reasoning_tokens = reasoning_tokens
+        self._calls = 0
+        self._can_score = False
+        self._sends_stop = True
+        self._sends_tools = "tools" not in omit_fields
+        self._length_field = "max_tokens"
+        self._server = ServerClient(url, key_variable, timeout, retries, list(self._fields))
+
+    def close(self) -> None:
+        self._server.close()
+
+    def describe(self) -> dict[str, str]:
+        return {"api": self._api, "url": self._server.url} | ({} if self._sends_tools else {"tools": "sent as text"})
+
+    def check_scoring(self) -> None:
+        """Raise unless the server can score. Many take `echo` and ignore it, so only a trial tells."""
+        if self._can_score:
+            return
+        if self._api == "chat":
+            raise EprError(
+                f"The chat API gives no log-probabilities of the prompt, so it cannot score.\n{LOCAL_SCORER}"
+            )
+        self._check_room(1)
+        self._calls += 1
+        context, target = "one two three four", " five six"
+        try:
+            reply = self._echo(context + target, new_tokens=4)
+        except Refused as error:
+            raise EprError(
+                f"The server at {self._server.url} refused to give log-probabilities of a prompt for "
+                f"{self._model!r}: {error.reason}\n{LOCAL_SCORER}"
+            ) from None
+        check_not_shifted(reply)
+        target_score(reply, context, target)
+        self._can_score = True
+
+    def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
+        if pairs:
+            self._check_room(len(pairs) + (not self._can_score))
+            self.check_scoring()
+            yield from self._call_each(self._score, pairs)
+
+    def iter_answers(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
+            raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
+        self._check_room(len(prompts))
+
+        def answer(prompt: Prompt) -> str:
+            try:
+                if self._api == "chat":
+                    return self._chat(prompt, max_new_tokens + self._reasoning_tokens, stop, tools)
+                return self._complete(prompt, max_new_tokens, stop)
+            except Refused as error:
+                if not error.fault:
+                    raise
+                return Faulty.of(error.fault)
+
+        yield from self._call_each(answer, prompts)
+
+    def _check_room(self, calls: int) -> None:
+        if self._max_calls is not None and self._calls + calls > self._max_calls:
+            raise EprError(
+                f"This needs {calls:,} calls to {self._model!r}, but {self._max_calls - self._calls:,} of the "
+                f"{self._max_calls:,} allowed are left. Raise server.max_calls, or ask for less."
+            )
+
+    def _call_each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        """After a failure nothing more is sent, but calls in flight are paid for, so their results still come first."""
+        unsent = enumerate(items)
+        in_flight: dict[Future[Result], int] = {}
+        failure: BaseException | None = None
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            while True:
+                for position, item in islice(unsent, 0 if failure else self._concurrency - len(in_flight)):
+                    self._calls += 1
+                    in_flight[pool.submit(call, item)] = position
+                if not in_flight:
+                    break
+                for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                    position = in_flight.pop(future)
+                    if future.exception():
+                        failure = failure or future.exception()
+                    else:
+                        yield position, future.result()
+        finally:
+            # An interrupt should not wait for a request's retries.
+            pool.shutdown(wait=False)
+        if failure:
+            raise failure
+
+    def _score(self, pair: Pair) -> float:
+        demonstration, query, target = pair
+        # Some servers refuse max_tokens=0, and others read it as "no limit".
+        return target_score(self._echo("".join(pair), new_tokens=1), demonstration + query, target)
+
+    def _echo(self, text: str, new_tokens: int) -> Reply:
+        return self._send(prompt=text, max_tokens=new_tokens, echo=True, logprobs=1)
+
+    def _complete(self, prompt: Prompt, max_new_tokens: int, stop: str) -> str:
+        stops = {"stop": [stop]} if stop and self._sends_stop else {}
+        try:
+            return completion_answer(self._send(prompt=prompt, max_tokens=max_new_tokens, **stops), stop)
+        except Refused as error:
+            if error.fault or not stops or "stop" not in error.reason.lower():
+                raise
+        self._sends_stop = False
+        return self._complete(prompt, max_new_tokens, stop)
+
+    def _chat(self, prompt: Prompt, room: int, stop: str, tools: Sequence[Tool]) -> str:
+        field = self._length_field
+        # The server is not told the stop string: it would end a turn that opens with a blank line at once.
+        body: dict[str, Any] = {"messages": prompt, field: room}
+        if isinstance(prompt, str):
+            body["messages"] = [{"role": "user", "content": prompt}]
+        elif tools:
+            body |= {"tools": list(tools)} if self._sends_tools else {"messages": plain_turns(prompt, tools)}
+        try:
+            reply = self._send(**body)
+        except Refused as error:
+            # The newer name is not the first choice, because a server that does not know it generates without limit.
+            if field != "max_tokens" or "max_completion_tokens" not in error.reason:
+                raise
+            self._length_field = "max_completion_tokens"
+        else:
+            if not ("tools" in body and reply.timings and self._drops_tools):
+                return chat_answer(reply, prompt, stop, tools)
+            self._sends_tools = False
+        return self._chat(prompt, room, stop, tools)
+
+    @cached_property
+    def _drops_tools(self) -> bool:
+        """Where a chat template has no place for tools and calls, llama.cpp leaves them out and gives no error."""
+        return not self._server.llama_cpp_shows_tools(self._model)
+
+    def _send(self, **own: Any) -> Reply:
+        body = {"model": self._model, "temperature": 0, **own, **self._fields}
+        return self._server.send(self._api, {name: body[name] for name in body if name not in self._omit_fields})

@@ -1,0 +1,1 @@
+"""Loading models and tokenizers, and choosing the device and precision that they run in."""

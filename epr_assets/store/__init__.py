@@ -1,1 +1,0 @@
-"""Artifacts are stored here, in folders that are named by their fingerprints."""

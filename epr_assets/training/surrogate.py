@@ -1,0 +1,121 @@
+"""The surrogate is a cheap stand-in for the scoring LM. Fitted on a few scores, it scores any two examples.
+
+An LM gains from a demonstration by copying from it, and is misled by the rest. So a score is taken to be linear in how
+much two examples share, and in how much the candidate has besides, under a few views of an example.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import csr_array, hstack
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from epr_assets.data.outputs import pattern
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.searcher import Scores
+from epr_assets.runtime.words import split_words
+from epr_assets.training.labels import CandidateSet
+
+Words = Sequence[Hashable]
+
+_READINGS: dict[str, Callable[[Example], Words]] = {
+    "input": lambda example: split_words(example.input_text.lower()),
+    "output": lambda example: split_words(example.output),
+    "pattern": lambda example: pattern(example.input_text, example.output),
+}
+_VIEWS: dict[str, tuple[str, int | None]] = {
+    "input words": ("input", 1),
+    "input word pairs": ("input", 2),
+    "output words": ("output", 1),
+    "output word pairs": ("output", 2),
+    "whole output": ("output", None),
+    "pattern words": ("pattern", 1),
+    "pattern word triples": ("pattern", 3),
+    "whole pattern": ("pattern", None),
+}
+_PART_VIEWS = ("pattern words", "pattern word triples", "whole output")
+_MOST_PARTS = 1000
+
+Weights = Mapping[str, tuple[float, float]]
+"""Each view has a gain for a unit that is shared, and a cost for one that only the candidate has."""
+
+SIMILAR_INPUTS: Weights = {"input words": (1, 0.3)}
+"""Under these weights, the surrogate ranks examples by how much their inputs look like the query's."""
+
+SIMILAR_OUTPUTS: Weights = {"input words": (0.2, 0), "output word pairs": (1, 0.3), "pattern word triples": (1, 0.3)}
+"""These stand in where an LM's scores say nothing: an example helps as far as its output is like the query's."""
+
+_TYPICAL_SPREAD = 4.0
+"""This is about the standard deviation of the log-probabilities among one query's candidates."""
+
+
+class Overlaps:
+    """This holds each example's terms under each view. A term weighs its inverse document frequency."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        words = {name: [read(example) for example in examples] for name, read in _READINGS.items()}
+        self.terms = {view: _terms(words[reading], length) for view, (reading, length) in _VIEWS.items()}
+        self.sizes = {view: terms.power(2).sum(axis=1) for view, terms in self.terms.items()}
+
+    def features(self, queries: Sequence[int], candidates: Sequence[int]) -> Scores:
+        """Give each pair two columns a view: what it shares, and minus what only its candidate has."""
+        columns = []
+        for view, terms in self.terms.items():
+            shared = (terms[queries] * terms[candidates]).sum(axis=1)
+            columns += [shared, shared - self.sizes[view][candidates]]
+        return np.stack(columns, axis=1)
+
+    def frequent_parts(self) -> csr_array:
+        """Give each example a row with ones for its output's parts, among the most frequent that recur."""
+        parts = (hstack([self.terms[view] for view in _PART_VIEWS], format="csr") > 0).astype(np.float32)
+        holders = parts.sum(axis=0)
+        count = np.clip(np.count_nonzero(holders > 1), 1, _MOST_PARTS)
+        return parts[:, np.argsort(-holders, kind="stable")[:count]]
+
+    def fit(self, sets: Sequence[CandidateSet]) -> Weights:
+        """Fit the weights by non-negative least squares on the differences among each query's candidates."""
+        centred = self._differences(sets)
+        weights = nnls(centred[:, :-1], centred[:, -1])[0].reshape(-1, 2).tolist()
+        return {view: (gain, cost) for view, (gain, cost) in zip(self.terms, weights, strict=True)}
+
+    def like_log_probabilities(self, weights: Weights, sets: Sequence[CandidateSet]) -> Weights:
+        """Scale weights that have another unit, so that their scores spread as log-probabilities do."""
+        flat = [weight for view in self.terms for weight in weights.get(view, (0, 0))]
+        spread = float((self._differences(sets)[:, :-1] @ flat).std()) if sets else 0.0
+        scale = _TYPICAL_SPREAD / spread if spread > 1e-9 else 1.0
+        return {view: (gain * scale, cost * scale) for view, (gain, cost) in weights.items()}
+
+    def _differences(self, sets: Sequence[CandidateSet]) -> Scores:
+        """Give a row for each pair, of its features and then its score, less their means over the query's set."""
+        counts = [len(found.candidates) for found in sets]
+        queries = np.repeat([found.query for found in sets], counts).tolist()
+        features = self.features(queries, [at for found in sets for at in found.candidates])
+        table = np.column_stack([features, np.concatenate([found.scores for found in sets])])
+        return np.concatenate([part - part.mean(axis=0) for part in np.split(table, np.cumsum(counts)[:-1])])
+
+
+def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
+    """Entries are roots of the weights, so that the product of two rows is the weight that they share."""
+
+    def ngrams(words: Words) -> list[str]:
+        padded = [0, *words, 1] if length != 1 else list(words) or [0]
+        size = min(length or len(padded), len(padded))
+        return [repr(padded[start : start + size]) for start in range(len(padded) - size + 1)]
+
+    return csr_array(TfidfVectorizer(analyzer=ngrams, binary=True, norm=None).fit_transform(texts)).sqrt()
+
+
+class Surrogate:
+    """Scores are in the LM's own unit, up to a constant for each query."""
+
+    def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
+        self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")
+        self._queries.eliminate_zeros()
+        self._candidates = hstack([overlaps.terms[view] for view in weights], format="csr")
+        self._costs = np.sum([overlaps.sizes[view] * cost for view, (_, cost) in weights.items()], axis=0)
+
+    def among(self, candidates: Sequence[int]) -> Callable[[Sequence[int]], Scores]:
+        """Make a function that gives each of some queries a row of scores, with one for each of these candidates."""
+        by_term, costs = self._candidates[candidates].T.tocsr(), self._costs[candidates]
+        return lambda queries: (self._queries[queries] @ by_term).toarray() - costs

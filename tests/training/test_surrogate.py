@@ -1,0 +1,47 @@
+import math
+import random
+
+import numpy as np
+import pytest
+
+from epr_assets.data.demo import generate
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.words import split_words
+from epr_assets.training.labels import CandidateSet
+from epr_assets.training.surrogate import Overlaps, Surrogate
+
+POOL = generate("train", 80)
+WEIGHTS = {"input words": (0.5, 0.0), "output words": (2.0, 0.25)}
+
+
+def plain_score(query, candidate):
+    score = 0.0
+    for view, (gain, cost) in WEIGHTS.items():
+        words = [set(split_words(e.input.lower() if view == "input words" else e.output)) for e in POOL]
+        for word in words[candidate]:
+            weight = 1 + math.log((1 + len(POOL)) / (1 + sum(word in other for other in words)))
+            score += weight * (gain if word in words[query] else -cost)
+    return score
+
+
+def test_scores_equal_a_plain_sum_over_words():
+    expected = [[plain_score(query, at) for at in range(20)] for query in (3, 40)]
+    np.testing.assert_allclose(Surrogate(Overlaps(POOL), WEIGHTS).among(range(20))([3, 40]), expected, atol=1e-9)
+
+
+def test_fitting_finds_the_weights_behind_scores_whatever_each_querys_level():
+    rng, overlaps = random.Random(0), Overlaps(POOL)
+    sets = []
+    for query, row in enumerate(Surrogate(overlaps, WEIGHTS).among(range(80))(range(60))):
+        candidates = rng.sample(range(len(POOL)), rng.randint(2, 9))
+        sets.append(CandidateSet(query, candidates, (row[candidates] - 100 * rng.random()).tolist()))
+    for view, found in overlaps.fit(sets).items():
+        assert found == pytest.approx(WEIGHTS.get(view, (0, 0)), abs=1e-6)
+
+
+def test_examples_without_words_or_spaces_are_scored():
+    pool = [Example("?", " "), Example("今天天气", "天气"), Example("明天天气", "天气"), Example("a", "b")]
+    overlaps = Overlaps(pool)
+    scores = Surrogate(overlaps, dict.fromkeys(overlaps.terms, (1, 1))).among(range(4))([0, 1])
+    assert np.isfinite(scores).all()
+    assert np.argsort(-scores[1])[:2].tolist() == [1, 2]
