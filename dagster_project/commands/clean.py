@@ -6,16 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import click
-from tqdm import tqdm
 
 from epr_assets import files
-from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home, is_locked, locked
-from epr_assets.pipeline.cleaning import find_unneeded
-from epr_assets.pipeline.pipeline import Pipeline, Resources
-from epr_assets.pipeline.purging import find_purge
-from epr_assets.pipeline.reporting import publish_report
 from epr_assets.tracking.registry import Registry
 
 _ELSEWHERE = """\
@@ -28,7 +22,18 @@ Removed rows may remain in:
 - saved retrievers, running applications, backups, and the logs of a served LM's provider."""
 
 
-def clean_home(yes: bool, reports: bool, lm_cache: bool, purge: bool) -> None:
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
+@click.option("--reports", is_flag=True, help="Also drop the report's results under other settings than today's.")
+@click.option("--lm-cache", is_flag=True, help="Also remove LM scores and answers.")
+@click.option("--purge", is_flag=True, help="Also remove results and model versions with rows that left your files.")
+def clean(yes: bool, reports: bool, lm_cache: bool, purge: bool) -> None:
+    """Free what no current setting, report or registered model needs."""
+    from tqdm import tqdm
+
+    from epr_assets.pipeline.pipeline import Resources
+    from epr_assets.pipeline.reporting import publish_report
+
     home = Home.from_environment()
     paths, versions = _find(home, reports, lm_cache, purge)
     if paths or versions:
@@ -53,6 +58,11 @@ def clean_home(yes: bool, reports: bool, lm_cache: bool, purge: bool) -> None:
 
 def _find(home: Home, reports: bool, lm_cache: bool, purge: bool) -> tuple[list[Path], dict[str, tuple[Registry, int]]]:
     """Give the paths to remove, and the model versions by their addresses."""
+    from epr_assets.config.project import Project
+    from epr_assets.pipeline.cleaning import find_unneeded
+    from epr_assets.pipeline.pipeline import Pipeline, Resources
+    from epr_assets.pipeline.purging import find_purge
+
     project = Project.load()
     paths = set(find_unneeded(project, home, reports, lm_cache))
     versions: dict[str, tuple[Registry, int]] = {}

@@ -6,12 +6,19 @@ from statistics import fmean
 
 import click
 
-from epr_assets.data.tables.read import Column, read_table
-from epr_assets.evaluation.metrics import find_metric
-from epr_assets.evaluation.statistics import interval
+from dagster_project.commands import FILE
 
 
-def print_score(file: Path, metric_name: str, as_json: bool) -> None:
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--metric", "metric_name", required=True, metavar="em|f1|json|nem|lf_em")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")
+def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
+    """Score a table with the columns gold and prediction, and question for lf_em."""
+    from epr_assets.data.tables.read import Column, read_table
+    from epr_assets.evaluation.metrics import find_metric
+    from epr_assets.evaluation.statistics import interval
+
     columns = [
         Column("question", aliases=("question", "question_text", "input"), required=metric_name == "lf_em"),
         Column("gold", aliases=("gold",)),

@@ -12,24 +12,31 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import click
 import psutil
-from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
 
-from dagster_project.instance import open_instance, prepare_home
-from epr_assets.config.project import FILE_NAME, Project
+from dagster_project.commands import PORT
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.tracking.server import TrackingServer
+from epr_assets.tracking.server import DEFAULT_PORT, TrackingServer
 
 _HOST = "127.0.0.1"
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Windows has no SIGHUP, and only Windows has SIGBREAK.
+_ENDINGS = [ending for ending in signal.Signals if ending.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 _MARK = "EPR_UI_SERVER"
 _MODULE = "dagster_project.definitions"
 
 log = logging.getLogger("epr_assets")
 
 
-def serve(port: int, mlflow_port: int) -> None:
+@click.command()
+@click.option("--port", type=PORT, default=3000, show_default=True, help="Dagster's port.")
+@click.option("--mlflow-port", type=PORT, default=DEFAULT_PORT, show_default=True, help="MLflow's port.")
+def ui(port: int, mlflow_port: int) -> None:
+    """Serve Dagster and MLflow on 127.0.0.1, with the daemon for schedules."""
+    from dagster_project.instance import open_instance, prepare_home
+    from epr_assets.config.project import FILE_NAME, Project
+
     home, configuration = Home.from_environment(), Project.load().folder / FILE_NAME
     tracking = TrackingServer(home)
     _require_free({"--port": port} if tracking.is_remote else {"--port": port, "--mlflow-port": mlflow_port})
@@ -102,6 +109,10 @@ def _saved_at(path: Path) -> int | None:
 
 def _reload(port: int) -> bool:
     """Datasets and schedules are part of the definitions, so Dagster loads those again. False means try later."""
+    from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
+
+    from epr_assets.config.project import FILE_NAME, Project
+
     try:
         Project.load()
     except EprError as error:

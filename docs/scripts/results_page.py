@@ -15,8 +15,8 @@ from pathlib import Path
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
-from dagster_project.cli import run as run_command
 from dagster_project.commands.request import read_request
+from dagster_project.commands.run import run as run_command
 from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import compare, in_percent, mean_difference

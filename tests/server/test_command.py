@@ -28,7 +28,7 @@ def test_mistakes_at_the_start_get_a_plain_message(ready, monkeypatch):
         assert "a secret of its own" in message()
 
     monkeypatch.delenv("EPR_SERVE_TOKEN")
-    monkeypatch.setattr("dagster_project.commands.serve.listen", lambda *_: pytest.fail("It must not bind."))
+    monkeypatch.setattr("epr_assets.server.app.listen", lambda *_: pytest.fail("It must not bind."))
     assert "EPR_SERVE_TOKEN" in message("--host", "0.0.0.0")
 
 
