@@ -1,0 +1,111 @@
+"""Answers without an LM: a query's hits vote for an output, and a certificate says when the vote can be trusted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from epr_assets.runtime.chat import read_calls
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.words import split_words
+
+VOTERS = 10
+"""How many of the top hits vote."""
+
+_SHARPNESS = 20
+"""A hit weighs its share of the best score to this power, so one that scores 3.5% less has half the weight."""
+
+_COPIED_SHARE = 0.75
+"""A word of an output counts as copied from the input if more than this share of its voters have it in theirs."""
+
+
+@dataclass(frozen=True)
+class Vote:
+    output: str
+    confidence: float
+    """The winner's share of the weight times its voters' mean score: low if the hits disagree or are all far off."""
+    eligible: bool
+    """Whether the output may be sent without the LM, given enough confidence."""
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With 95% confidence, under `max_error` of the eligible votes at or above `threshold` are wrong."""
+
+    max_error: float
+    threshold: float | None = None
+    """None if the held-out rows certified nothing. Every input then goes to the LM."""
+
+    def accepts(self, vote: Vote | None) -> bool:
+        return vote is not None and vote.eligible and self.threshold is not None and vote.confidence >= self.threshold
+
+
+def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
+    """Return the output with the most weight among the hits, which come best first. None if no hit matches at all.
+
+    Hits that have the query's own input and context, such as a correction, decide alone. Otherwise a winner is
+    eligible only if the top hit and a second input vote for it, and it holds nothing of their inputs.
+    """
+    hits = [hit for hit in hits[:VOTERS] if hit.score > 0]
+    same = [hit for hit in hits if (hit.input, hit.context) == (query.input, query.context)]
+    if not (voters := [hit for hit in same if hit.scope == query.scope] or same or hits):
+        return None
+    weights, weighted_scores = defaultdict[str, float](float), defaultdict[str, float](float)
+    for hit in voters:
+        weight = (hit.score / voters[0].score) ** _SHARPNESS
+        weights[hit.output] += weight
+        weighted_scores[hit.output] += weight * hit.score
+    output = max(weights, key=weights.__getitem__)
+    backers = [hit for hit in voters if hit.output == output]
+    supported = backers[0] is voters[0] and len({hit.input for hit in backers}) > 1
+    eligible = len(weights) == 1 if same else supported and not _holds_foreign_words(query, backers)
+    return Vote(output, weighted_scores[output] / sum(weights.values()), eligible)
+
+
+def certified_answer(
+    query: Example,
+    hits: Sequence[Example],
+    certificate: Certificate | None,
+    offered: Collection[str] | None = None,
+    correction: Example | None = None,
+) -> str | None:
+    """Return the output to send without the LM, or None if the LM must answer.
+
+    `offered` names the tools that the request allows, and None stands for a dataset without tools. `correction` is
+    the user's own answer to this very query, which needs no vote.
+    """
+    if certificate is None or certificate.threshold is None:
+        return None
+    if correction is not None:
+        output = correction.output
+    elif (vote := count_votes(query, hits)) and certificate.accepts(vote):
+        output = vote.output
+    else:
+        return None
+    return output if offered is None or all(call["name"] in offered for call in read_calls(output)) else None
+
+
+def _holds_foreign_words(query: Example, backers: Sequence[Example]) -> bool:
+    """Tell whether the backers' output has a word that the query lacks, in an argument or copied from their inputs.
+
+    Every argument counts, as it may be a rewording: "half past six" in one user's input, and "18:30" in the call.
+    """
+    output = backers[0].output
+    if calls := read_calls(output):
+        taken = _words(" ".join(_values([call["arguments"] for call in calls])))
+    else:
+        wanted = _words(output)
+        holders = Counter(word for hit in backers for word in wanted & _words(hit.input_text))
+        # A word with a digit, such as an order's number, is one user's own even if few of the voters said it.
+        taken = {word for word, count in holders.items() if count > _COPIED_SHARE * len(backers) or not word.isalpha()}
+    return not taken <= _words(query.input_text)
+
+
+def _values(value: object) -> list[str]:
+    """Return the leaves of a JSON value as text, without the keys."""
+    if isinstance(value, dict | list):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _values(item)]
+    return [] if value is None else [str(value)]
+
+
+def _words(text: str) -> set[str]:
+    return {word for word in split_words(text.lower()) if word[0].isalnum()}
