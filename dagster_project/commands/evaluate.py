@@ -11,7 +11,7 @@ from dagster_project.commands import FILE
 
 @click.command()
 @click.argument("file", type=FILE)
-@click.option("--metric", "metric_name", required=True, metavar="em|f1|json|nem|lf_em")
+@click.option("--metric", "metric_name", required=True, metavar="em|f1|json|calls|set|nem|lf_em")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")
 def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
     """Score a table with the columns gold and prediction, and question for lf_em."""
@@ -30,9 +30,11 @@ def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
     )
     metric = find_metric(metric_name, Path(), decompositions)
     verdicts = [metric.judge(row.get("question", ""), row["gold"], row["prediction"]) for row in rows]
-    inputs = [row.get("question") or f"row {number}" for number, row in enumerate(rows)]
-    value, (low, high) = fmean(verdicts), interval(verdicts, inputs)
+    groups = [row.get("question") or f"row {number}" for number, row in enumerate(rows)]
+    value, (low, high) = fmean(verdicts), interval(verdicts, groups)
+    details = metric.details([row["gold"] for row in rows], [row["prediction"] for row in rows])
     if as_json:
-        click.echo(json.dumps({"metric": metric.name, "value": value, "n": len(rows), "verdicts": verdicts}))
-    else:
-        click.echo(f"{metric.name}: {value:.1%} (95% interval {low:.1%} to {high:.1%}, n = {len(rows):,})")
+        click.echo(json.dumps({"metric": metric.name, "value": value, "n": len(rows), "verdicts": verdicts, **details}))
+        return
+    click.echo(f"{metric.name}: {value:.1%} (95% interval {low:.1%} to {high:.1%}, n = {len(rows):,})")
+    click.echo("".join(f"{name}: {share:.1%}\n" for name, share in details.items() if share is not None), nl=False)

@@ -14,8 +14,7 @@ from epr_assets.data.own import OwnDataset
 from epr_assets.data.tables.choosing import choose
 from epr_assets.data.tables.columns import listed
 from epr_assets.errors import EprError
-from epr_assets.evaluation.json_values import are_json
-from epr_assets.evaluation.metrics import find_metric
+from epr_assets.evaluation.metrics import find_metric, suited_metric
 from epr_assets.home import Home, locked
 
 BASELINES = ["zero_shot", "fixed", "nearest"]
@@ -42,9 +41,9 @@ def add_dataset(
         dataset, chosen, notes = _read_files(name, sources, splits, columns, project.folder)
         lines = [*describe(dataset, splits, chosen, project.values), *notes]
         outputs = [example.output for example in dataset.file("train").examples]
-        if not metric and "evaluation.metric" not in project.values and are_json(outputs):
-            metric = "json"
-            lines.append("Metric: json, which compares values and not their spelling")
+        if not metric and "evaluation.metric" not in project.values and (suited := suited_metric(outputs)):
+            metric = suited[0]
+            lines.append(f"Metric: {', '.join(suited)}")
         # These stand in the file and not in the code, so that an older dataset goes on running what it always has.
         settings: dict[str, object] = {"evaluation.metric": metric} if metric else {}
         settings |= {} if "evaluation.baselines" in project.values else {"evaluation.baselines": BASELINES}

@@ -31,10 +31,11 @@ def pattern(text: str, output: str) -> tuple[str | None, ...]:
 def nearness(gold: str, answer: str) -> float:
     """Give, from 0 to 1, the mean of three agreements: of the words, of the word pairs, and of the whole."""
     wanted, given = ["", *split_words(gold), ""], ["", *split_words(answer), ""]
-    return (_f1(wanted[1:-1], given[1:-1]) + _f1(pairwise(wanted), pairwise(given)) + (wanted == given)) / 3
+    return (token_f1(wanted[1:-1], given[1:-1]) + token_f1(pairwise(wanted), pairwise(given)) + (wanted == given)) / 3
 
 
-def _f1(wanted: Iterable[Hashable], given: Iterable[Hashable]) -> float:
+def token_f1(wanted: Iterable[Hashable], given: Iterable[Hashable]) -> float:
+    """Return the F1 between two bags of tokens. Two empty bags agree."""
     left, right = Counter(wanted), Counter(given)
     return 2 * (left & right).total() / (left.total() + right.total()) if left or right else 1.0
 
@@ -48,7 +49,7 @@ _STOP_WORDS = frozenset(
 def output_overlap(first: str, second: str) -> float:
     """Give the F1 between the two sets of words, without stop words and punctuation."""
     left, right = _content_words(first), _content_words(second)
-    return 2 * len(left & right) / (len(left) + len(right)) if left and right else 0.0
+    return token_f1(left, right) if left and right else 0.0
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,6 +1,6 @@
-"""Accuracies get an interval here, and two methods get a paired test.
+"""Confidence intervals for an accuracy, and paired tests between two methods.
 
-Examples that share an input are not independent, so each function takes their inputs, and counts those as one.
+Examples of one group (a conversation, or near-copies of one input) are not independent, so the group is the unit.
 """
 
 from collections import Counter, defaultdict
@@ -17,35 +17,35 @@ _Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
 _RESAMPLES = 10_000
 
 
-def interval(scores: Sequence[float], inputs: Sequence[str] | None = None) -> tuple[float, float]:
-    """Give Wilson's 95% interval for the mean, with Kish's effective n where inputs repeat.
+def interval(scores: Sequence[float], groups: Sequence[str] | None = None) -> tuple[float, float]:
+    """Return Wilson's 95% interval for the mean, with Kish's effective n over the groups.
 
     No scores from 0 to 1 vary more than right-or-wrong ones, so it also holds, on the wide side, for partial credit.
     """
     mean = fmean(scores)
-    n = len(scores) ** 2 / sum(copies**2 for copies in Counter(inputs or range(len(scores))).values())
+    n = len(scores) ** 2 / sum(copies**2 for copies in Counter(groups or range(len(scores))).values())
     centre = (n * mean + _Z**2 / 2) / (n + _Z**2)
     half = _Z * (n * mean * (1 - mean) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
     return min(mean, max(0.0, centre - half)), max(mean, min(1.0, centre + half))
 
 
-def in_percent(scores: Sequence[float], inputs: Sequence[str]) -> str:
+def in_percent(scores: Sequence[float], groups: Sequence[str]) -> str:
     """Write the mean with its interval, as in `41.7 (38.7 to 44.8)`."""
-    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (fmean(scores), *interval(scores, inputs))))
+    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (fmean(scores), *interval(scores, groups))))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """This is how much better one method did than another on the same examples, on a scale from -1 to 1."""
+    """How much better one method did than another on the same examples, on a scale from -1 to 1."""
 
     difference: float
     low: float
     high: float
-    """With `low`, this bounds the difference's 95% interval."""
+    """`low` and `high` bound the difference's 95% interval."""
     p: float
     n: int
     variance: float
-    """This estimates the variance of the difference."""
+    """The estimated variance of the difference."""
 
     @property
     def clearly_worse(self) -> bool:
@@ -63,15 +63,15 @@ class Comparison:
 
 
 def compare(
-    scores: Mapping[str, float], baseline: Mapping[str, float], inputs: Mapping[str, str] | None = None
+    scores: Mapping[str, float], baseline: Mapping[str, float], groups: Mapping[str, str] | None = None
 ) -> Comparison | None:
-    """Compare two methods on the examples that both answered, if there are any. All three mappings go by example."""
-    by_input = defaultdict(list)
+    """Compare two methods on the examples that both answered, if there are any. The mappings' keys are their ids."""
+    by_group = defaultdict(list)
     for key in sorted(scores.keys() & baseline.keys()):
-        by_input[inputs[key] if inputs else key].append(scores[key] - baseline[key])
-    if not by_input:
+        by_group[groups[key] if groups else key].append(scores[key] - baseline[key])
+    if not by_group:
         return None
-    sums, sizes = (np.array([total(group) for group in by_input.values()], dtype=float) for total in (sum, len))
+    sums, sizes = (np.array([total(group) for group in by_group.values()], dtype=float) for total in (sum, len))
     n, p = int(sizes.sum()), _sign_flip_test(sums)
     mean = float(sums.sum() / n)
     variance = float(((sums - mean * sizes) ** 2).sum() / n**2)
@@ -89,14 +89,14 @@ def compare(
 
 
 def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:
-    """Give the unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
+    """Return the unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
     mean = fmean(one.difference for one in comparisons)
     half = _Z * sum(one.variance for one in comparisons) ** 0.5 / len(comparisons)
     return mean, mean - half, mean + half
 
 
 def _sign_flip_test(differences: NDArray[np.float64]) -> float:
-    """Give the two-sided p. Where each input is simply right or wrong, this is McNemar's exact test."""
+    """Return the two-sided p. Where each group is simply right or wrong, this is McNemar's exact test."""
     changed = differences[differences != 0]
     if np.all(np.abs(changed) == 1):
         from scipy.special import bdtr

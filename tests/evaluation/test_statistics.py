@@ -56,7 +56,7 @@ def test_partial_credit_is_compared_by_flipping_signs():
 
 
 def test_f1_counts_words():
-    assert METRICS["f1"]("", "a b b c", "B a") == pytest.approx(2 * (1 * 0.5) / 1.5)
+    assert METRICS["f1"].judge("", "a b b c", "B a") == pytest.approx(2 * (1 * 0.5) / 1.5)
 
 
 @pytest.mark.parametrize(("body", "message"), [("return 2", "0 to 1"), ("return 1 / 0", "ZeroDivisionError")])
