@@ -13,10 +13,8 @@ from typing import Any
 import pytest
 
 from epr_assets.evaluation.qdmr.lf_em import lf_em
-from epr_assets.evaluation.qdmr.nem import nem
-from epr_assets.evaluation.qdmr.normal_form.canonical import canonical_labels
-from epr_assets.evaluation.qdmr.normal_form.nodes import Word
-from epr_assets.evaluation.qdmr.normal_form.rewriting import rewrite
+from epr_assets.evaluation.qdmr.nem import canonical_labels, nem, rewrite
+from epr_assets.evaluation.qdmr.nem_tagger import Word
 from epr_assets.evaluation.qdmr.steps import MalformedError, exact_match, split_steps
 
 SAMPLE_EVERY = 5

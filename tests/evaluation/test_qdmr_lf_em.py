@@ -1,7 +1,6 @@
 import pytest
 
-from epr_assets.evaluation.qdmr.lf_em import lf_em
-from epr_assets.evaluation.qdmr.logical_form.graph import operations
+from epr_assets.evaluation.qdmr.lf_em import lf_em, operations
 
 
 @pytest.mark.parametrize(

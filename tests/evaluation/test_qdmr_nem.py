@@ -1,10 +1,7 @@
 import pytest
 
-from epr_assets.evaluation.qdmr.nem import nem
-from epr_assets.evaluation.qdmr.normal_form.analysis import analyse
-from epr_assets.evaluation.qdmr.normal_form.canonical import canonical_labels
-from epr_assets.evaluation.qdmr.normal_form.rewriting import rewrite
-from epr_assets.evaluation.qdmr.normal_form.tokenizer import tokenize
+from epr_assets.evaluation.qdmr.nem import canonical_labels, nem, rewrite
+from epr_assets.evaluation.qdmr.nem_tagger import analyse, tokenize
 
 
 @pytest.mark.parametrize(

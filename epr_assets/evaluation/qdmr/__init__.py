@@ -1,1 +1,1 @@
-"""This package has BREAK's metrics, EM, LF-EM and NEM, which compare two decompositions (QDMR) of a question."""
+"""BREAK's metrics, EM, LF-EM and NEM, which compare two decompositions (QDMR) of a question."""
