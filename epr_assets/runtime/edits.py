@@ -1,22 +1,33 @@
-"""Additions and removals lie over a searcher that stays as it is, so an edit costs the same in any size of pool."""
+"""A pool with edits: corrections from a file, and on top of them what one process has added and removed.
+
+The searcher's index is never changed. A search drops the hits that an edit hides, and scores the added examples apart.
+"""
 
 import copy
 import heapq
+import logging
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.example import Example, sees
+from epr_assets.runtime.corrections import Corrections, CorrectionsFile, content_id, key_of
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher, Vector
+
+_SPARE_HITS = 2
+"""An edited pool is searched this much deeper, so that a hidden hit seldom costs a second search."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Removal:
-    """This names the examples of one scope that have an input. None stands for any output, or any context."""
+    """The examples of one scope that have an input. None stands for any output, or any context."""
 
     input: str
     scope: str
@@ -29,92 +40,225 @@ class Removal:
 
 
 class EditedPool:
-    """Any thread may search at any time, and sees each edit whole or not at all. Only one at a time may edit."""
+    """Any thread may search at any time, and sees each edit whole or not at all."""
 
     def __init__(self, searcher: Searcher) -> None:
-        self._searcher, self._lock = searcher, threading.Lock()
-        self.has_context = any(one.context for one in searcher.pool)
-        # In a large pool, sorted hashes take a tenth of a dictionary's memory.
-        hashes = np.fromiter((hash((one.input, one.scope)) for one in searcher.pool), np.int64, len(searcher.pool))
-        self._by_hash = np.argsort(hashes)
-        self._hashes = hashes[self._by_hash]
-        self._hidden: set[int] = set()
-        self._vectors: dict[Example, Vector] = {}
-        # What was asked for is kept apart from what it changed, since another searcher has another pool.
-        self._removals: set[Removal] = set()
-        self._additions: dict[tuple[str, str], list[Example]] = {}
+        self._view, self._lock = _View(_Base(searcher)), threading.Lock()
+        self.file: CorrectionsFile | None = None
 
-    def copy(self) -> Self:
+    def follow(self, file: CorrectionsFile) -> None:
+        """Apply a corrections file from now on, as it is at each search."""
+        self.file = file
+        self._now().prepare()
+
+    def copy(self) -> "EditedPool":
+        """Return the pool as it is now, in constant time. The copy follows no file."""
         twin = copy.copy(self)
-        twin._lock, twin._hidden, twin._vectors = threading.Lock(), set(self._hidden), dict(self._vectors)
-        twin._removals, twin._additions = set(self._removals), dict(self._additions)
+        twin._view, twin._lock, twin.file = self._now(), threading.Lock(), None
         return twin
 
     def moved_to(self, other: "EditedPool") -> "EditedPool":
-        """Give the other pool with these edits."""
-        moved = other.copy()
-        moved.edit(self._removals, [example for examples in self._additions.values() for example in examples])
+        """Return the other pool's searcher with these edits and this corrections file."""
+        moved = self.copy()
+        moved._view, moved.file = replace(moved._view, base=other._view.base), self.file
+        moved._view.prepare()
         return moved
 
+    @property
+    def has_context(self) -> bool:
+        view = self._now()
+        return view.base.has_context or view.added.has_context
+
+    @property
+    def scopes(self) -> set[str]:
+        view = self._now()
+        return view.base.scopes | set(view.added.scopes)
+
     def edit(self, removals: Iterable[Removal], additions: Sequence[Example]) -> int:
-        """Remove, then add what is not there yet. Return how many examples were removed."""
-        pool, removals, additions = self._searcher.pool, list(removals), list(dict.fromkeys(additions))
-        hidden = {at for removal in removals for at in self._positions(removal) if removal.covers(pool[at])}
-        dropped = {one for removal in removals for one in self._added(removal) if removal.covers(one)}
-        new = [one for one in additions if all(at in hidden or pool[at] != one for at in self._positions(one))]
-        vectors = self._searcher.embed_examples(new) if new else []
+        """Remove, then add, in this process alone. Return how many examples were removed."""
+        self._now().base.vectors(additions)
         with self._lock:
-            self._hidden |= hidden
-            count = len(hidden) + sum(self._vectors.pop(one, None) is not None for one in dropped)
-            self._vectors.update(zip(new, vectors, strict=True))
-            self.has_context |= any(one.context for one in new)
-        self._removals.update(removals)
-        for one in dropped:
-            self._additions[one.input, one.scope] = [other for other in self._added(one) if other != one]
-        for one in additions:
-            self._additions[one.input, one.scope] = list(dict.fromkeys([*self._added(one), one]))
-        return count
+            view, gone = self._view, set[Example]()
+            removed, own = dict(view.removals), dict(view.own)
+            for removal in removals:
+                place = (removal.input, removal.scope)
+                gone.update(filter(removal.covers, view.with_input(*place)))
+                removed[place] = removed.get(place, frozenset()) | {removal}
+                own[place] = tuple(one for one in own.get(place, ()) if not removal.covers(one))
+            for one in additions:
+                own[one.input, one.scope] = tuple(dict.fromkeys([*own.get((one.input, one.scope), ()), one]))
+            self._view = replace(view, removals=removed, own=own)
+        return len(gone)
 
     def search(self, queries: Sequence[Example], k: int, min_score: float) -> list[list[Example]]:
-        """Give each query's k best examples with their scores, best first. An addition wins a tie."""
+        """Return each query's k best examples with their scores, best first."""
         if not (queries and k):
             return [[] for _ in queries]
-        with self._lock:
-            hidden, added = set(self._hidden), list(self._vectors.items())
-        found = []
-        for query, vector in zip(queries, self._searcher.embed_queries(queries), strict=True):
-            seen = [(one, own) for one, own in reversed(added) if sees(query.scope, one)]
-            scores = self._searcher.scores(vector, [own for _, own in seen]) if seen else []
-            hits = [*zip((one for one, _ in seen), scores, strict=True), *self._left(query, vector, k, hidden)]
-            best = heapq.nlargest(k, hits, key=lambda hit: hit[1])
-            found.append([replace(one, score=score) for one, score in best if score >= min_score])
-        return found
+        view = self._now()
+        pairs = zip(queries, view.base.searcher.embed_queries(queries), strict=True)
+        return [[replace(one, score=at) for one, at in view.best(*pair, k) if at >= min_score] for pair in pairs]
+
+    def correction_for(self, query: Example) -> Example | None:
+        """Return the correction of exactly this input and context, if the query's scope sees one."""
+        return self._now().correction_for(query)
+
+    def with_key(self, example: Example) -> list[Example]:
+        """Return the examples that a correction with this input, context and scope would replace."""
+        return [one for one in self._now().with_input(example.input, example.scope) if one.context == example.context]
+
+    def find(self, example_id: str) -> Example | None:
+        """Return the example with this id, unless it has been removed. The first call hashes the whole pool."""
+        view, wanted = self._now(), content_id(example_id)
+        if (row := view.base.by_id.get(wanted)) and view.shows(row):
+            return row
+        return next((one for one in view.added.examples if content_id(one.id) == wanted), None)
 
     def searcher(self) -> Searcher:
-        """Give a searcher over the pool as it is now, which holds nothing of the removed examples."""
-        with self._lock:
-            hidden, added = set(self._hidden), list(self._vectors)
-        if not (hidden or added):
-            return self._searcher
-        if not (pool := [one for at, one in enumerate(self._searcher.pool) if at not in hidden] + added):
+        """Return a searcher over the pool as it is now, which holds nothing of the removed examples."""
+        view = self._now()
+        searcher = view.base.searcher
+        kept = [row for row in searcher.pool if view.shows(row)] if view.can_hide else searcher.pool
+        if len(kept) == len(searcher.pool) and not view.added.examples:
+            return searcher
+        if not (pool := [*kept, *view.added.examples]):
             raise EprError("Every example has been removed, so there is nothing to save. Add one first.")
-        return self._searcher.over(pool)
+        return searcher.over(pool)
 
-    def _left(self, query: Example, vector: Vector, k: int, hidden: set[int]) -> list[tuple[Example, float]]:
-        """Search ever deeper, until k hits are left that have not been removed."""
-        depth = k + min(k, len(hidden))
+    def _now(self) -> "_View":
+        with self._lock:
+            if self.file and (corrections := self.file.current()) is not self._view.corrections:
+                if corrections.unreadable and corrections.unreadable != self._view.corrections.unreadable:
+                    log.warning("Passing over line %s of %s: not a correction.", corrections.unreadable[-1], self.file.path)
+                self._view = replace(self._view, corrections=corrections)
+            return self._view
+
+
+class _Base:
+    """A searcher, with what all views of it share: look-ups in its pool, and the vectors of added examples."""
+
+    def __init__(self, searcher: Searcher) -> None:
+        self.searcher, pool = searcher, searcher.pool
+        self.has_context = any(one.context for one in pool)
+        self.scopes = {one.scope for one in pool}
+        # In a large pool, sorted hashes take a tenth of a dictionary's memory.
+        hashes = np.fromiter((hash((one.input, one.scope)) for one in pool), np.int64, len(pool))
+        self._by_hash = np.argsort(hashes)
+        self._hashes = hashes[self._by_hash]
+        self._vectors: dict[Example, Vector] = {}
+        self._twins: dict[Example, Example | None] = {}
+
+    @cached_property
+    def by_id(self) -> dict[str, Example]:
+        return {content_id(row.id): row for row in self.searcher.pool}
+
+    def with_input(self, text: str, scope: str) -> list[Example]:
+        key = hash((text, scope))
+        positions = self._by_hash[self._hashes.searchsorted(key) : self._hashes.searchsorted(key, "right")]
+        rows = (self.searcher.pool[at] for at in positions.tolist())
+        return [row for row in rows if (row.input, row.scope) == (text, scope)]
+
+    def twin(self, example: Example) -> Example | None:
+        """Return the pool's row that equals an added example, as it does once a champion has learnt it."""
+        if example not in self._twins:
+            rows = self.with_input(example.input, example.scope)
+            self._twins[example] = next((row for row in rows if row == example), None)
+        return self._twins[example]
+
+    def vectors(self, examples: Sequence[Example]) -> list[Vector]:
+        if new := [one for one in examples if one not in self._vectors]:
+            self._vectors.update(zip(new, self.searcher.embed_examples(new), strict=True))
+        return [self._vectors[one] for one in examples]
+
+
+class _Added:
+    """The added examples, scored against a query in one step: dense vectors as a matrix, word weights by word."""
+
+    def __init__(self, examples: Sequence[Example], vectors: Sequence[Vector]) -> None:
+        self.examples, self.has_context = examples, any(one.context for one in examples)
+        self.scopes = {"": 0}
+        self._owners = np.array([self.scopes.setdefault(one.scope, len(self.scopes)) for one in examples])
+        self._matrix = np.array(vectors) if vectors and isinstance(vectors[0], np.ndarray) else None
+        postings = defaultdict[str, dict[int, float]](dict)
+        for at, weights in enumerate(vectors if self._matrix is None else ()):
+            for word, weight in weights.items():
+                postings[word][at] = weight
+        self._postings = {word: (np.array(list(of)), np.array(list(of.values()))) for word, of in postings.items()}
+
+    def best(self, scope: str, vector: Vector, k: int, floor: float) -> list[tuple[Example, float]]:
+        """Return the k best that a scope sees and that score at least `floor`. The latest wins a tie."""
+        if not self.examples:
+            return []
+        if self._matrix is not None:
+            scores = self._matrix @ vector
+        else:
+            scores = np.zeros(len(self.examples))
+            for word in filter(self._postings.__contains__, vector):
+                positions, weights = self._postings[word]
+                scores[positions] += vector[word] * weights
+        kept = np.flatnonzero(scores >= floor)[::-1]
+        kept = kept[(self._owners[kept] == 0) | (self._owners[kept] == self.scopes.get(scope, 0))]
+        return [(self.examples[at], float(scores[at])) for at in kept[np.argsort(-scores[kept], kind="stable")[:k]]]
+
+
+@dataclass(frozen=True)
+class _View:
+    """One state of an edited pool. It never changes, so searches need no lock."""
+
+    base: _Base
+    corrections: Corrections = field(default_factory=Corrections)
+    removals: Mapping[tuple[str, str], frozenset[Removal]] = field(default_factory=dict)
+    own: Mapping[tuple[str, str], tuple[Example, ...]] = field(default_factory=dict)
+    """What this process added. Like `removals`, it is listed by input and scope."""
+
+    @property
+    def can_hide(self) -> bool:
+        return bool(self.corrections or self.removals)
+
+    @cached_property
+    def added(self) -> _Added:
+        corrected = (one for one in self.corrections.examples.values() if not self._is_removed(one))
+        wanted = dict.fromkeys([*corrected, *(one for examples in self.own.values() for one in examples)])
+        new = [one for one in wanted if not ((twin := self.base.twin(one)) and self.shows(twin))]
+        return _Added(new, self.base.vectors(new))
+
+    def prepare(self) -> None:
+        """Encode the added examples now, so that no request waits for them."""
+        _ = self.added
+
+    def shows(self, row: Example) -> bool:
+        return not (self.corrections.hides(row) or self._is_removed(row))
+
+    def with_input(self, text: str, scope: str) -> list[Example]:
+        corrected = (one for one in self.corrections.examples.values() if one.input == text and one.scope == scope)
+        rows = filter(self.shows, [*self.base.with_input(text, scope), *corrected])
+        return list(dict.fromkeys([*rows, *self.own.get((text, scope), ())]))
+
+    def correction_for(self, query: Example) -> Example | None:
+        found = self.corrections.examples.get(key_of(query))
+        # A shared correction yields to the scope's own row for that input.
+        if not found and (shared := self.corrections.examples.get((query.input, query.context, ""))):
+            own_rows = self.with_input(query.input, query.scope)
+            found = None if any(row.context == query.context for row in own_rows) else shared
+        return found if found and not self._is_removed(found) else None
+
+    def best(self, query: Example, vector: Vector, k: int) -> list[tuple[Example, float]]:
+        """An added example wins a tie, and the correction of this very input comes first, with the best score."""
+        left = self._left(query, vector, k)
+        added = self.added.best(query.scope, vector, k, left[k - 1][1] if len(left) >= k else -np.inf)
+        hits = heapq.nlargest(k, [*added, *left], key=lambda hit: hit[1])
+        if correction := self.correction_for(query):
+            hits = [(correction, hits[0][1]), *(hit for hit in hits if hit[0] != correction)][:k]
+        return hits
+
+    def _left(self, query: Example, vector: Vector, k: int) -> list[tuple[Example, float]]:
+        """Search the index ever deeper, until k hits are left that no edit hides."""
+        searcher, depth = self.base.searcher, k + _SPARE_HITS * self.can_hide
         while True:
-            hits = self._searcher.rank(query, vector, depth)
-            left = [(self._searcher.pool[at], score) for at, score in hits if at not in hidden]
+            hits = [(searcher.pool[at], score) for at, score in searcher.rank(query, vector, depth)]
+            left = [hit for hit in hits if self.shows(hit[0])] if self.can_hide else hits
             if len(left) >= k or len(hits) < depth:
                 return left
             depth *= 4
 
-    def _positions(self, like: Example | Removal) -> list[int]:
-        """Find the searcher's examples that are still there and may have this input and scope."""
-        key = hash((like.input, like.scope))
-        same = self._by_hash[self._hashes.searchsorted(key) : self._hashes.searchsorted(key, "right")]
-        return [at for at in same.tolist() if at not in self._hidden]
-
-    def _added(self, like: Example | Removal) -> list[Example]:
-        return self._additions.get((like.input, like.scope), [])
+    def _is_removed(self, row: Example) -> bool:
+        return any(removal.covers(row) for removal in self.removals.get((row.input, row.scope), ()))
