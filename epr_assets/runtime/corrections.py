@@ -37,15 +37,13 @@ def content_id(example_id: str) -> str:
     return example_id.partition("-")[0]
 
 
-def corrections_path(dataset: str, folder: Path, train: str | None = None) -> Path:
+def corrections_path(dataset: str, folder: Path, train: Path | None = None) -> Path:
     """Locate a dataset's corrections: beside its training file, or in the project's `folder` if it has no such file.
 
     A corrections file that is already in the project's folder wins, which serves data on a read-only disk.
     """
     in_project = folder / f"{dataset}.corrections.jsonl"
-    if not train or train.startswith("mlflow:") or in_project.exists():
-        return in_project
-    return (folder / train).with_name(in_project.name)
+    return train.with_name(in_project.name) if train and not in_project.exists() else in_project
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Corrections:
         return bool(self.removed) and content_id(row.id) in self.removed
 
     def applied_to(self, rows: Iterable[Example]) -> list[Example]:
-        """Return a file's rows as corrected. A correction has line 0, and the place and group of the row it replaces."""
+        """Return a file's rows as corrected. A correction has line 0, and the replaced row's place and group."""
         if not self:
             return list(rows)
         kept, waiting = [], dict(self.examples)
@@ -179,7 +177,7 @@ class CorrectionsFile:
         from filelock import FileLock
 
         if not self.path.parent.is_dir():
-            raise EprError(f"Cannot write {self.path}: its folder does not exist.")
+            raise WriteFailed(f"Cannot write {self.path}: its folder does not exist.")
         try:
             with FileLock(self.path.with_name(f".{self.path.name}.lock")):
                 yield

@@ -128,7 +128,7 @@ class EditedPool:
         with self._lock:
             if self.file and (corrections := self.file.current()) is not self._view.corrections:
                 if corrections.unreadable and corrections.unreadable != self._view.corrections.unreadable:
-                    log.warning("Passing over line %s of %s: not a correction.", corrections.unreadable[-1], self.file.path)
+                    log.warning("Line %s of %s is not a correction.", corrections.unreadable[-1], self.file.path)
                 self._view = replace(self._view, corrections=corrections)
             return self._view
 
