@@ -2,9 +2,12 @@
 
 import math
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from epr_assets.errors import EprError
+from epr_assets.home import Home
+from epr_assets.migrate import upgraded_retriever
 from epr_assets.training.encoders.on_torch import AnyRetriever
 
 if TYPE_CHECKING:
@@ -29,12 +32,12 @@ class PromptRetriever(AnyRetriever):
         if not (uri := os.fspath(source)).startswith("models:/"):
             if follow:
                 raise EprError(_NOTHING_TO_FOLLOW)
-            return super().load(source)
-        from epr_assets.home import Home
+            with upgraded_retriever(Path(source)) as folder:
+                return super().load(folder)
         from epr_assets.tracking.loading import Follower, find_version, load_version
         from epr_assets.tracking.server import TrackingServer
 
-        server = TrackingServer(Home.from_environment())
+        server = TrackingServer(Home.for_reading())
         found = find_version(server, uri)
         retriever = cls(*load_version(server, found), int(found.version))
         retriever._follower = Follower(server, uri, found, retriever._move_to)

@@ -112,8 +112,7 @@ class Store:
     def write(self, manifest: Manifest, build: Callable[[Path], Summary]) -> Artifact:
         """The caller holds this artifact's lock, so any draft of it is that of a killed run."""
         path = self.path(manifest.dataset, manifest.key, manifest.fingerprint)
-        for abandoned in path.parent.glob(f".{path.name}.*"):
-            files.remove(abandoned)
+        files.remove_drafts(path)
         started = time.monotonic()
         with files.replacing(path) as draft:
             draft.mkdir()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets.errors import EprError
+from epr_assets.migrate import upgraded_retriever
 from epr_assets.runtime.packing import Packer
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.runtime.saved import is_whole, read_retriever
@@ -23,9 +24,14 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
+_THREAD_NAME = "epr-follower"
+
 
 def find_version(server: TrackingServer, uri: str) -> "ModelVersion":
-    """Give the version that `models:/NAME@ALIAS`, `models:/NAME/VERSION` or `models:/NAME/latest` names now."""
+    """Return the version that `models:/NAME@ALIAS`, `models:/NAME/VERSION` or `models:/NAME/latest` names now."""
     if server.exists:
         with server.connected() as client:
             if found := resolve(client, uri.removeprefix("models:/")):
@@ -37,7 +43,7 @@ def find_version(server: TrackingServer, uri: str) -> "ModelVersion":
 
 
 def load_version(server: TrackingServer, found: "ModelVersion") -> tuple[Searcher, Packer]:
-    with downloaded(server, found) as folder:
+    with downloaded(server, source_of(server, found)) as folder:
         if not is_whole(folder):
             raise EprError(
                 f"The files of models:/{found.name}/{found.version} are missing or damaged. "
@@ -58,27 +64,27 @@ def resolve(client: "MlflowClient", reference: str) -> "ModelVersion | None":
     return unless_absent(lambda: client.get_model_version(name, version)) if name and version.isdigit() else None
 
 
+def source_of(server: TrackingServer, version: "ModelVersion") -> str:
+    """Return the URI of a version's files."""
+    with server.connected() as client:
+        return server.located(client.get_model_version_download_uri(version.name, version.version))
+
+
 @contextmanager
-def downloaded(server: TrackingServer, version: "ModelVersion") -> Iterator[Path]:
-    """Give a copy of the version's retriever folder. It does not exist where the model's files are gone."""
-    with server.connected() as client, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+def downloaded(server: TrackingServer, source: str) -> Iterator[Path]:
+    """Yield a copy of a logged model's retriever folder. The folder does not exist if the model's files are gone."""
+    with server.connected(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         from mlflow.artifacts import download_artifacts, list_artifacts
 
-        source = client.get_model_version_download_uri(version.name, version.version)
         # Listing comes first, since a download fails in the same way whether the files or the server are gone.
         if {"MLmodel", "data"} <= {Path(found.path).name for found in list_artifacts(source, tracking_uri=server.uri)}:
             download_artifacts(f"{source}/data", dst_path=scratch, tracking_uri=server.uri)
-        yield Path(scratch, RETRIEVER_PATH)
-
-
-_RETRY_SECONDS = 60
-_THREAD_NAME = "epr-follower"
-
-log = logging.getLogger(__name__)
+        with upgraded_retriever(Path(scratch, RETRIEVER_PATH)) as folder:
+            yield folder
 
 
 class Follower:
-    """It holds its retriever weakly, so its thread ends when the application drops that retriever."""
+    """Keeps a retriever on the version that an alias names. Its thread ends once the retriever is dropped."""
 
     def __init__(
         self, server: TrackingServer, uri: str, loaded: "ModelVersion", swap: Callable[[Retriever], None]
@@ -87,10 +93,10 @@ class Follower:
         self._server, self._uri, self._loaded, self._swap = server, uri, loaded, weakref.WeakMethod(swap)
         self._moving = threading.Lock()
         self._failures: dict[tuple[int, int] | None, float] = {}
-        """This says when each version last failed to load. None stands for a failure to look the address up."""
+        """When each version last failed to load. None stands for a failure to look the address up."""
 
     def refresh(self, retry_seconds: float = 0) -> bool:
-        """Tell whether it moved. A version that failed to load within `retry_seconds` is not fetched again."""
+        """Load the alias's version if it is new, and say so. One that failed within `retry_seconds` is not retried."""
         with self._moving:
             wanted, moved = None, False
             try:
@@ -131,7 +137,7 @@ class Follower:
 
 
 def _identity(version: "ModelVersion") -> tuple[int, int]:
-    """The number alone will not do: a model that is deleted and registered again counts from 1 again."""
+    """Identify a version by more than its number: a model that is deleted and registered again counts from 1 again."""
     return int(version.version), version.creation_timestamp
 
 

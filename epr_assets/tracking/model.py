@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 from epr_assets import hashing
+from epr_assets.migrate import upgraded_retriever
 from epr_assets.tracking import carrying
 from epr_assets.tracking.predictor import COLUMNS, Predictor
 from epr_assets.training.encoders.on_torch import AnyRetriever
@@ -50,5 +51,6 @@ def save_model(folder: Path, retriever: Path) -> None:
 
 
 def _load_pyfunc(path: str) -> Predictor:
-    """MLflow calls this for a version in format 1, whose own copy of `epr_assets` is hidden by one that is imported."""
-    return Predictor(AnyRetriever.load(path))
+    """Load a version that names this module as its loader, as MLflow does if `epr_assets` is already imported."""
+    with upgraded_retriever(Path(path)) as folder:
+        return Predictor(AnyRetriever.load(folder))

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from epr_assets.home import locked
+from epr_assets.migrate import method_of_version
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer
 from epr_assets.runtime.saved import is_whole, read_pool, write_retriever
 from epr_assets.runtime.searcher import Searcher
-from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve
+from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve, source_of
 from epr_assets.tracking.model import save_model
 from epr_assets.tracking.server import TrackingServer, unless_absent
 
@@ -79,13 +80,13 @@ class Registry:
 
     def is_whole(self, version: int) -> bool:
         if version not in self._whole:
-            with downloaded(self._server, self._get(version)) as folder:
+            with downloaded(self._server, source_of(self._server, self._get(version))) as folder:
                 self._whole[version] = is_whole(folder)
         return self._whole[version]
 
     def rows(self, version: int) -> list[Example]:
         """Give all rows that a whole version serves, without loading its encoder."""
-        with downloaded(self._server, self._get(version)) as folder:
+        with downloaded(self._server, source_of(self._server, self._get(version))) as folder:
             return read_pool(folder)
 
     def load(self, version: int) -> Model:
@@ -96,10 +97,9 @@ class Registry:
         return Model(self.method(version), searcher.over(pool) if set_aside else searcher, packer, set_aside)
 
     def method(self, version: int) -> str:
-        method = self.tags(version).get("method", "")
-        # Earlier releases wrote "2 reindexed" for version 2's method over a newer pool.
-        parent = method.removesuffix(" reindexed")
-        return self.method(int(parent)) if parent.isdigit() and int(parent) in self.versions() else method
+        return (
+            method_of_version(self.tags(version).get("method", ""), self.method) if version in self.versions() else ""
+        )
 
     def run_id(self, version: int) -> str | None:
         """Give the MLflow run that a version came from, unless that has been deleted."""
@@ -111,7 +111,7 @@ class Registry:
     def register(self, fingerprint: str, run_id: str, make: Callable[[], Model]) -> int:
         """Give the version that has this fingerprint, adding it if need be. A killed call is never doubled."""
         lock = locked(self._server.home.lock(f"registry.{self.name}"), f"another run to register {self.name}")
-        with lock, self._server.connected() as client:
+        with lock, self._server.connected(writing=True) as client:
             if not unless_absent(lambda: client.get_registered_model(self.name)):
                 client.create_registered_model(self.name, None, "Chooses few-shot examples and writes the prompt.")
             if version := self.find(fingerprint):
@@ -135,7 +135,7 @@ class Registry:
         with self._server.connected() as client:
             from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-            source = client.get_model_version_download_uri(self.name, found.version)
+            source = source_of(self._server, found)
             get_artifact_repository(source, tracking_uri=self._server.uri).delete_artifacts()
             client.delete_model_version(self.name, found.version)
 

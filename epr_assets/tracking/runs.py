@@ -1,6 +1,7 @@
 """Each result of a method has one MLflow run, and every asset on the way to that result is logged to it."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,17 +10,19 @@ from typing import TYPE_CHECKING
 
 from epr_assets.home import locked
 from epr_assets.store import Artifact
-from epr_assets.tracking.repair import adopt_earlier_runs
 from epr_assets.tracking.server import TrackingServer
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+_RESULT_ASSETS = ("prompts", "predictions", "evaluation")
+_RESULT_COUNTS = re.compile(r"answers.*|n|inputs_too_long")
+
 
 @dataclass(frozen=True)
 class Subject:
-    """A run is about this. `result` is the fingerprint of the method's evaluation, and `data` that of the examples."""
+    """What a run is about. `result` is the fingerprint of the method's evaluation, and `data` that of the examples."""
 
     dataset: str
     method: str
@@ -27,7 +30,7 @@ class Subject:
     data: str
     settings: Mapping[str, object]
     metrics: Mapping[str, float]
-    """A run that an earlier release logged gains those of these that it lacks."""
+    """Figures of the result that no artifact's summary holds."""
 
 
 @dataclass(frozen=True)
@@ -38,25 +41,25 @@ class TrackedRun:
 
 def track(server: TrackingServer, subject: Subject, artifacts: Sequence[Artifact]) -> TrackedRun:
     """Find or start the subject's run, and log those of the artifacts that it lacks."""
-    with locked(server.home.lock("mlflow-runs"), "another run to log to MLflow"), server.connected() as client:
-        adopt_earlier_runs(server, client)
+    with (
+        locked(server.home.lock("mlflow-runs"), "another run to log to MLflow"),
+        server.connected(writing=True) as client,
+    ):
         experiment = server.experiment(client, f"epr-{subject.dataset}")
         found = client.search_runs([experiment], f"tags.result = '{subject.result}'", max_results=1)
         run = found[0] if found else _start(client, experiment, subject)
-        if not (run.inputs and run.inputs.dataset_inputs):
-            _name_dataset(client, run.info.run_id, subject)
-        for name in subject.metrics.keys() - run.data.metrics.keys():
-            client.log_metric(run.info.run_id, name, subject.metrics[name])
+        for name, value in subject.metrics.items() - run.data.metrics.items():
+            client.log_metric(run.info.run_id, name, value)
         if new := [artifact for artifact in artifacts if not _is_logged(run, artifact)]:
             for artifact in new:
-                log_artifact(client, run.info.run_id, artifact)
+                _log_artifact(client, run.info.run_id, artifact)
             client.set_terminated(run.info.run_id)
     return _tracked(server, run)
 
 
 def track_report(server: TrackingServer, fingerprint: str, folder: Path) -> TrackedRun:
-    """MLflow serves the report over HTTP, which lets a link in Dagster open it."""
-    with locked(server.home.lock("report"), "another run's report"), server.connected() as client:
+    """Copy the report to the home's one report run. MLflow serves it over HTTP, so a link in Dagster can open it."""
+    with locked(server.home.lock("report"), "another run's report"), server.connected(writing=True) as client:
         experiment, tags = server.experiment(client, "epr.reports"), {"epr_home": server.id}
         found = client.search_runs([experiment], f"tags.epr_home = '{server.id}'", max_results=1)
         run = found[0] if found else client.create_run(experiment, tags=tags, run_name="report")
@@ -67,18 +70,23 @@ def track_report(server: TrackingServer, fingerprint: str, folder: Path) -> Trac
     return _tracked(server, run)
 
 
-def log_artifact(client: "MlflowClient", run_id: str, artifact: Artifact) -> None:
+def _log_artifact(client: "MlflowClient", run_id: str, artifact: Artifact) -> None:
     from mlflow.entities import Metric, RunTag
 
     summary, name, now = artifact.summary, _name(artifact), int(time.time() * 1000)
     values = summary.values | {f"{name}_seconds": artifact.manifest.seconds}
-    metrics = [Metric(key, value, now, 0) for key, value in values.items() if not isinstance(value, str)]
+    metrics = [Metric(_metric_name(name, key), one, now, 0) for key, one in values.items() if not isinstance(one, str)]
     metrics += [Metric(key, y, now, step) for key, curve in summary.curves.items() for step, y in enumerate(curve)]
     tags = [RunTag(f"{name}.{key}", value) for key, value in values.items() if isinstance(value, str)]
     client.log_batch(run_id, metrics, tags=tags)
     for plot in artifact.plots:
         client.log_artifact(run_id, str(plot))
     client.set_tag(run_id, f"{name}.fingerprint", artifact.manifest.fingerprint)
+
+
+def _metric_name(asset: str, key: str) -> str:
+    """Scoring and promotion count answers too. Their counts are prefixed, so that they do not replace the result's."""
+    return f"{asset}_{key}" if asset not in _RESULT_ASSETS and _RESULT_COUNTS.fullmatch(key) else key
 
 
 def _name(artifact: Artifact) -> str:
@@ -92,21 +100,28 @@ def _is_logged(run: "Run", artifact: Artifact) -> bool:
 
 
 def _start(client: "MlflowClient", experiment: str, subject: Subject) -> "Run":
-    from mlflow.entities import Param, RunTag
+    from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
 
+    params = {key: str(value) for key, value in subject.settings.items()}
     tags = {"dataset": subject.dataset, "method": subject.method, "data_fingerprint": subject.data}
-    run = client.create_run(experiment, tags=tags, run_name=subject.method)
-    params = [Param(key, str(value)) for key, value in subject.settings.items()]
-    client.log_batch(run.info.run_id, params=params, tags=[RunTag("result", subject.result)])
+    run = client.create_run(experiment, tags=tags, run_name=_run_name(client, experiment, subject, params))
+    source = json.dumps({"uri": f"artifacts/{subject.dataset}/examples/{subject.data}"})
+    dataset = Dataset(subject.dataset, subject.data, "local", source)
+    client.log_inputs(run.info.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
+    # The run is found by this tag, so it comes last: a run that a kill left incomplete is never continued.
+    client.log_batch(
+        run.info.run_id, params=list(map(Param, params, params.values())), tags=[RunTag("result", subject.result)]
+    )
     return run
 
 
-def _name_dataset(client: "MlflowClient", run_id: str, subject: Subject) -> None:
-    from mlflow.entities import Dataset, DatasetInput, InputTag
-
-    source = json.dumps({"uri": f"artifacts/{subject.dataset}/examples/{subject.data}"})
-    dataset = Dataset(subject.dataset, subject.data, "local", source)
-    client.log_inputs(run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
+def _run_name(client: "MlflowClient", experiment: str, subject: Subject, params: Mapping[str, str]) -> str:
+    """Name a run by its method, the settings that differ from that method's first run, and its result's fingerprint."""
+    same_method = f"tags.method = '{subject.method}'"
+    first = client.search_runs([experiment], same_method, max_results=1, order_by=["attributes.start_time ASC"])
+    before = first[0].data.params if first else {}
+    changed = [f"{key}={value[:30]}" for key, value in params.items() if before.get(key, value) != value]
+    return " ".join([subject.method, *changed[:3], f"({subject.result[:6]})"])
 
 
 def _tracked(server: TrackingServer, run: "Run") -> TrackedRun:

@@ -1,10 +1,11 @@
-"""The MLflow in use: the one at MLFLOW_TRACKING_URI, or else an embedded one, with SQLite in EPR_HOME."""
+"""Connects to MLflow: the one at MLFLOW_TRACKING_URI, or else an embedded one, with SQLite in EPR_HOME."""
 
 import os
 import re
+import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -19,19 +20,28 @@ if TYPE_CHECKING:
 
 DEFAULT_PORT = 5000
 _PATIENCE_SECONDS = 10
-_OPENS_ON_RUNS = ("mlflow.experimentKind", "custom_model_development")
+_OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}
+_IN_A_HOME = re.compile(r"^file://.*/mlflow/artifacts(?=/epr[-.])")
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 T = TypeVar("T")
 
 
 class TrackingServer:
     def __init__(self, home: Home) -> None:
-        self.home = home
+        self.home, self.artifacts = home, home.mlflow / "artifacts"
         self._database = home.mlflow / "mlflow.db"
         self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self._database}"
-        # MLflow's own commands need the variable to find the embedded store, which is then no other MLflow.
+        # Users set the variable to the embedded store for MLflow's own commands, so the path decides.
         scheme, _, path = self.uri.partition(":///")
         self._external = scheme != "sqlite" or Path(path).resolve() != self._database.resolve()
+        self._is_databricks = self.uri.partition("://")[0] == "databricks"
 
     @property
     def is_remote(self) -> bool:
@@ -43,7 +53,7 @@ class TrackingServer:
 
     @cached_property
     def id(self) -> str:
-        """This changes when MLflow starts afresh or another is used, so that the model is registered there again."""
+        """Identifies the store. It changes with a new or emptied MLflow, so that models are registered there again."""
         if self._external:
             return hashing.fingerprint(_without_login(self.uri))
         marker = self.home.mlflow / "identity.json"
@@ -54,7 +64,9 @@ class TrackingServer:
             return fresh
 
     def link(self, path: str) -> str:
-        """Give the address of a page of MLflow's UI."""
+        """Return the address of a page of MLflow's UI."""
+        if self._is_databricks:
+            return f"{self._workspace[0]}/ml/{path}"
         if self.is_remote:
             return f"{_without_login(self.uri).rstrip('/')}/#/{path}"
         port = DEFAULT_PORT
@@ -63,49 +75,66 @@ class TrackingServer:
         return f"http://127.0.0.1:{port}/#/{path}"
 
     def experiment_links(self) -> dict[str, str]:
-        """Give the address of each dataset's runs. Without the query, a browser opens on MLflow's pages for traces."""
+        """Return the address of each dataset's runs. Without the query, MLflow opens on its pages for traces."""
         with self.connected() as client:
-            found = client.search_experiments(filter_string="name LIKE 'epr-%'")
-        query = "workflowType=machine_learning"
-        return {
-            one.name.removeprefix("epr-"): self.link(f"experiments/{one.experiment_id}/runs?{query}") for one in found
-        }
+            found = client.search_experiments(filter_string=f"name LIKE '{(prefix := self.experiment_name('epr-'))}%'")
+        page = "experiments/{}/runs?workflowType=machine_learning"
+        return {one.name.removeprefix(prefix): self.link(page.format(one.experiment_id)) for one in found}
 
     def prepare_ui(self, port: int) -> None:
-        """Create the database, and note the port for the links of all later runs."""
-        with self.connected():
+        """Create the database, and note the UI's port for the links of later runs."""
+        with self.connected(writing=True):
             files.write_json(self.home.mlflow / "ui.json", {"port": port})
 
     @contextmanager
-    def connected(self) -> Iterator["MlflowClient"]:
+    def connected(self, writing: bool = False) -> Iterator["MlflowClient"]:
+        """Yield a client, and turn MLflow's failures into an `EprError`. Say `writing` before logging any file."""
         quiet_mlflow()
         from mlflow.exceptions import MlflowException
         from sqlalchemy.exc import SQLAlchemyError
 
         try:
             with explaining_storage_faults("to MLflow"):
-                yield self._client
-        except (MlflowException, SQLAlchemyError, ConnectionError, TimeoutError) as error:
+                client = self._client
+                if writing and not self._external:
+                    self._follow_move()
+                yield client
+        except (MlflowException, SQLAlchemyError, sqlite3.Error, ConnectionError, TimeoutError) as error:
             # Not chained: the cause may quote the address with its password.
             raise EprError(
                 f"MLflow at {_without_login(self.uri)} failed: {_without_login(str(error))[:300]}\n"
                 "Check that it is running and that MLFLOW_TRACKING_URI is right, then run again; finished work is kept."
             ) from None
 
+    def located(self, uri: str) -> str:
+        """Return where a logged file is now. MLflow records absolute paths, and a home can be moved or copied."""
+        return uri if self._external else _IN_A_HOME.sub(lambda _: self.artifacts.as_uri(), uri)
+
+    def experiment_name(self, name: str) -> str:
+        """Databricks names an experiment by an absolute path. The user's own folder is the one that is private."""
+        return f"/Users/{self._workspace[1]}/{name}" if self._is_databricks else name
+
     def experiment(self, client: "MlflowClient", name: str) -> str:
+        """Return an experiment's id, after creating or restoring the experiment if need be."""
         with self._setting_up():
-            if found := client.get_experiment_by_name(name):
+            if found := client.get_experiment_by_name(self.experiment_name(name)):
                 if found.lifecycle_stage == "deleted":
                     client.restore_experiment(found.experiment_id)
-                if found.tags.get(_OPENS_ON_RUNS[0]) != _OPENS_ON_RUNS[1]:
-                    client.set_experiment_tag(found.experiment_id, *_OPENS_ON_RUNS)
                 return str(found.experiment_id)
-            # MLflow's own default for a database is a folder under whatever the working directory happens to be.
-            location = None if self.is_remote else (self.home.mlflow / "artifacts" / name).as_uri()
-            return client.create_experiment(name, location, dict([_OPENS_ON_RUNS]))
+            # With a database, MLflow's default is a folder under whatever the working directory happens to be.
+            location = None if self.is_remote or self._is_databricks else (self.artifacts / name).as_uri()
+            return client.create_experiment(self.experiment_name(name), location, _OPENS_ON_RUNS)
 
     def _setting_up(self) -> AbstractContextManager[None]:
         return locked(self.home.lock("mlflow-setup"), "another run to set MLflow up")
+
+    @cached_property
+    def _workspace(self) -> tuple[str, str]:
+        """The Databricks workspace's address and the user's name in it."""
+        from databricks.sdk import WorkspaceClient
+
+        workspace = WorkspaceClient(profile=self.uri.partition("://")[2] or None)
+        return workspace.config.host, str(workspace.current_user.me().user_name)
 
     @cached_property
     def _client(self) -> "MlflowClient":
@@ -113,7 +142,7 @@ class TrackingServer:
 
         if self.is_remote:
             self._require_a_reply()
-        if self._external:
+        if self._external and not self._is_databricks:
             return MlflowClient(self.uri, self.uri)
         # Two first starts at once crash in MLflow's migrations, and a killed one leaves them half applied.
         if not self._database.exists():
@@ -121,11 +150,11 @@ class TrackingServer:
                 if not self._database.exists():
                     with files.replacing(self._database) as draft:
                         MlflowClient(f"sqlite:///{draft}").search_experiments()
-        follow_move(self._database, self.home.mlflow / "artifacts")
-        return MlflowClient(self.uri, self.uri)
+        # Databricks' workspace registry has no aliases, so the registry stays embedded there too.
+        return MlflowClient(self.uri, f"sqlite:///{self._database}")
 
     def _require_a_reply(self) -> None:
-        """MLflow's client waits minutes for each reply, as a large upload needs. It reports all other faults itself."""
+        """Give up early on a silent server. MLflow's client waits minutes, as a large upload needs."""
         import requests
 
         try:
@@ -135,8 +164,18 @@ class TrackingServer:
         except requests.RequestException:
             return
 
+    def _follow_move(self) -> None:
+        """Point the database at the files beside it, so that a copy of a home never writes to the original."""
+        with closing(sqlite3.connect(self._database, timeout=60)) as connection, connection:
+            connection.create_function("located", 1, lambda uri: uri and self.located(uri))
+            old = connection.execute("SELECT 1 FROM experiments WHERE artifact_location <> located(artifact_location)")
+            if old.fetchall():
+                for table, column in _LOCATIONS:
+                    connection.execute(f"UPDATE {table} SET {column} = located({column})")
+
 
 def unless_absent(get: Callable[[], T]) -> T | None:
+    """Call MLflow, and return None if what is asked for does not exist."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -149,26 +188,3 @@ def unless_absent(get: Callable[[], T]) -> T | None:
 
 def _without_login(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
-
-
-_PATHS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "logged_models": ["artifact_location"],
-    "model_versions": ["source", "storage_location"],
-}
-
-
-def follow_move(database: Path, artifacts: Path) -> None:
-    """Point the database at the artifacts beside it. A copy of a project then never reads or writes the original's."""
-    from sqlalchemy import NullPool, create_engine, text
-
-    here = f"{artifacts.as_uri()}/"
-    with create_engine(f"sqlite:///{database}", poolclass=NullPool).begin() as connection:
-        ours = connection.execute(text("SELECT name, artifact_location FROM experiments WHERE name LIKE 'epr%'"))
-        folders = {path.removesuffix(name) for name, path in ours if path.endswith(f"/mlflow/artifacts/{name}")}
-        for old in folders - {here}:
-            for table, columns in _PATHS.items():
-                for column in columns:
-                    update = f"UPDATE {table} SET {column} = replace({column}, :old, :new)"
-                    connection.execute(text(update), {"old": old, "new": here})
