@@ -8,6 +8,8 @@ import tomllib
 from contextlib import closing
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from epr_assets import files, hashing
 from epr_assets.home import Home
@@ -73,6 +75,21 @@ def test_a_dataset_in_an_old_file_goes_on_registering_what_it_registered(home, r
     datasets = tomllib.loads(upgraded(home, text))["datasets"]
     assert datasets["typed"]["registry"] == registry
     assert (datasets["added"], datasets["mtop"]) == ({"train": "a.csv"}, {"schedule": "0 3 * * 1"})
+
+
+_KEPT = ["prompt.max_examples = 3", "retrieval.lowercase = true", "registry.margin = 0.1", "registry.all_rows = true"]
+_GONE = ['prompt.selection = "set"', "retrieval.words_weight = 0.5"]
+_LINES = st.lists(st.sampled_from(_KEPT + _GONE), unique=True)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    top=_LINES, entry=_LINES.flatmap(lambda lines: st.permutations([*lines, 'train = "t.csv"', "few_scores = true"]))
+)
+def test_the_other_keys_mean_what_they_meant_in_whatever_order_they_stand(home, top, entry):
+    lines = [*top, "[datasets.typed]", *entry]
+    expected = [line for line in lines if line not in [*_GONE, "few_scores = true"]] + ['registry.method = "epr"']
+    assert tomllib.loads(upgraded(home, "\n".join(lines))) == tomllib.loads("\n".join(expected))
 
 
 def test_a_file_without_old_keys_is_old_only_for_the_datasets_that_ran_in_an_old_home_and_only_once(home):

@@ -8,8 +8,11 @@ import pytest
 from dagster_project.instance import open_instance
 from epr_assets import EprError, PromptRetriever
 from epr_assets.hashing import fingerprint
+from epr_assets.store import Artifact, Manifest, Summary
 from epr_assets.tracking import server as tracking_server
+from epr_assets.tracking.runs import Subject, track
 from epr_assets.tracking.server import TrackingServer
+from tests.servers import Response, mock_server
 from tests.workspace import copycat_lm
 
 
@@ -62,3 +65,40 @@ def test_a_server_that_accepts_and_never_replies_is_given_up_on(monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(EprError, match="no reply"):
             PromptRetriever.load("models:/epr-demo@champion")
+
+
+def test_promotions_counts_leave_the_results_alone_and_each_run_is_named_by_what_sets_it_apart(ready):
+    def counted(key, answers):
+        facts = Summary(values={"answers": answers, "answers_cut_off": answers // 10})
+        return Artifact(
+            ready.folder, Manifest(dataset="own", key=key, fingerprint=key, reads={}, needs={}, facts=facts)
+        )
+
+    def logged(result, shots, artifacts=()):
+        subject = Subject("own", "bm25", result, "data", {"prompt.max_examples": shots, "profile": "quick"}, {})
+        with server.connected() as client:
+            return client.get_run(track(server, subject, artifacts).run_id)
+
+    server = TrackingServer(ready.home)
+    first = logged("aaaaaaaa", 8, [counted("bm25/predictions", 100), counted("promotion", 30)])
+    counts = {name: value for name, value in first.data.metrics.items() if "answers" in name}
+    assert counts == {"answers": 100, "answers_cut_off": 10, "promotion_answers": 30, "promotion_answers_cut_off": 3}
+    names = [run.info.run_name for run in (first, logged("bbbbbbbb", 2), logged("cccccccc", 8))]
+    assert names == ["bm25 (aaaaaa)", "bm25 prompt.max_examples=2 (bbbbbb)", "bm25 (cccccc)"]
+
+
+def test_on_databricks_an_experiment_is_a_path_in_the_users_own_folder(ready, monkeypatch):
+    pages = {
+        "/api/2.0/preview/scim/v2/Me": Response({"userName": "user@example.com"}),
+        "/api/2.0/mlflow/experiments/get-by-name": Response({"error_code": "RESOURCE_DOES_NOT_EXIST"}, 404),
+    }
+    with mock_server(lambda _: Response({"experiment_id": "7"}), pages) as workspace:
+        host = workspace.url.removesuffix("/v1")
+        for name, value in {"HOST": host, "TOKEN": "token", "AUTH_TYPE": "pat"}.items():
+            monkeypatch.setenv(f"DATABRICKS_{name}", value)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+        with (server := TrackingServer(ready.home)).connected() as client:
+            assert server.experiment(client, "epr-faq") == "7"
+    (created,) = workspace.requests
+    assert (created.body["name"], created.body.get("artifact_location")) == ("/Users/user@example.com/epr-faq", None)
+    assert server.link("experiments/7") == f"{host}/ml/experiments/7"
