@@ -1,20 +1,21 @@
-"""A chat model's reply holds more than its answer. This module reads the answer, for served and local models alike."""
+"""Reads the answer out of a chat model's reply, which may also hold reasoning, a Markdown fence or an explanation."""
 
 import json
 import re
+from contextlib import suppress
 
-from epr_assets.runtime.chat import example_outputs
+from epr_assets.runtime.chat import calls_text
 from epr_assets.runtime.example import drop_blank_start, trim
-from epr_assets.runtime.template import Prompt
 
 _BEFORE_JSON = re.compile(r"\s*(?:[^\n{\[]*:[ \t]*\n\s*)?(?:```\w*\s*)?")
 """A line that ends in a colon, and then a Markdown fence, may stand before a JSON answer."""
 _JSON_START = re.compile(r"\{|\[\s*(?:[-\d{\[\"tfn]|\Z)|`*\Z")
-_SENTENCE = re.compile(r"[^\W\d_]\S* .*[.?!:,…]|.+。", re.DOTALL)
+_REASONING = {"<think>": "</think>", "<|channel|>": "<|channel|>final<|message|>"}
+"""The tags that open and close reasoning. The second pair is gpt-oss's."""
 
 
 def read_answer(reply: str, stop: str) -> str:
-    """Give the reply after any reasoning and up to the stop string. JSON that the stop would cut is read whole."""
+    """Return the reply after any reasoning and up to the stop string. JSON that the stop would cut is read whole."""
     text = without_reasoning(reply)
     answer = text.partition(stop)[0] if stop else text
     start, end = _json_span(text)
@@ -33,24 +34,28 @@ def is_json(answer: str) -> bool:
     return _json_span(answer) == (0, len(answer))
 
 
-def is_stray_sentence(answer: str, prompt: Prompt) -> bool:
-    """Tell whether the answer is prose where no example's output is, as the first line of a model's reasoning is."""
-    outputs = example_outputs(prompt)
-    if _SENTENCE.fullmatch(answer):
-        return not any(map(_SENTENCE.fullmatch, outputs))
-    labels = bool(outputs) and all(len(output.split()) == 1 or is_json(output) for output in outputs)
-    return labels and answer[:1].isalpha() and len(answer.split()) > 3
+def calls_in(reply: str) -> str | None:
+    """Return the tool calls in a reply as one line of JSON, whatever tags the model puts around their JSON."""
+    calls, end = [], 0
+    for brace in re.finditer(r"\{", reply):
+        if brace.start() >= end:
+            with suppress(ValueError, RecursionError):
+                value, end = json.JSONDecoder().raw_decode(reply, brace.start())
+                if isinstance(value.get("name"), str):
+                    calls.append({"name": value["name"], "arguments": value.get("arguments", value.get("parameters"))})
+    return calls_text(calls) if calls else None
 
 
 def without_reasoning(reply: str) -> str:
-    """Some templates open the reasoning in the prompt, so that the reply holds only its closing tag."""
-    if "</think>" in reply:
-        return drop_blank_start(reply.partition("</think>")[2].lstrip(" "))
-    return "" if reply.lstrip().startswith("<think>") else drop_blank_start(reply)
+    """Return what follows the reasoning. Some templates open it in the prompt, so the closing tag alone counts."""
+    for closing in _REASONING.values():
+        if closing in reply:
+            return drop_blank_start(reply.partition(closing)[2].lstrip(" "))
+    return "" if reply.lstrip().startswith(tuple(_REASONING)) else drop_blank_start(reply)
 
 
 def _json_span(text: str) -> tuple[int, int | None]:
-    """Give where a JSON object or list would start, and where it ends if one is there."""
+    """Return where a JSON object or list would start, and where it ends if one is there."""
     opening = _BEFORE_JSON.match(text)
     start = opening.end() if opening else 0
     try:

@@ -3,13 +3,21 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.template import Pair, Prompt
 
 T = TypeVar("T")
+
+LMPrompt = Prompt | dict[str, Any]
+"""A text, a chat's turns, or a chat with tools of its own: `{"messages": [...], "tools": [...]}`."""
+
+
+def with_tools(prompt: LMPrompt, shared: Sequence[Tool]) -> tuple[Any, Sequence[Tool]]:
+    """Return a prompt's text or turns, and its tools. A chat with tools of its own never gets the shared ones."""
+    return (prompt["messages"], prompt.get("tools") or ()) if isinstance(prompt, dict) else (prompt, shared)
 
 
 class LM(ABC):
@@ -21,7 +29,7 @@ class LM(ABC):
 
     @abstractmethod
     def iter_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
         """Yield each prompt's position and answer. The tools go with chats, since a text prompt describes its own."""
 
@@ -34,7 +42,7 @@ class LM(ABC):
         return _in_order(self.iter_scores(pairs))
 
     def generate(
-        self, prompts: Sequence[Prompt], max_new_tokens: int = 128, stop: str = "\n", tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int = 128, stop: str = "\n", tools: Sequence[Tool] = ()
     ) -> list[str]:
         """Return the greedy continuation of each prompt, up to the stop string and without it."""
         return _in_order(self.iter_answers(prompts, max_new_tokens, stop, tools))
@@ -47,7 +55,7 @@ def _in_order(results: Iterable[tuple[int, T]]) -> list[T]:
 Fault = Literal["cut_off", "unbegun", "refused", "filtered", "empty"]
 
 _LOST: tuple[Fault, ...] = ("unbegun", "refused", "filtered")
-"""These leave it unknown what the model would have answered."""
+"""Faults after which it is unknown what the model would have answered."""
 _ROOM_TO_REASON = (
     "give it room with server.reasoning_tokens = 4000, which the prompt's budget does not pay for, or have it reason "
     "less with server.fields"
@@ -58,16 +66,17 @@ _CAUSES: dict[Fault, str] = {
     "unbegun": f"ran out of room before the answer began, as those of a reasoning model do. So {_ROOM_TO_REASON}",
     "refused": "were refused by the model or withheld by the server. See its log, reword prompt.instruction, or choose "
     "another model for lm.inference",
-    "filtered": "were blocked by the server's content filter. Loosen the filter, or remove the examples that trip it",
+    "filtered": "were blocked by the server's content filter. Loosen it, choose a model that has none, or remove the "
+    "examples that trip it",
     "empty": "were empty. Check the model's chat template. If it has no place for tools, have them sent as text, with "
     'server.omit_fields = ["tools"]',
 }
 _LEAST, _SAMPLE = 3, 30
-"""No work stops for fewer faults than the first, and a share is taken of at least as many replies as the second."""
+"""Work stops only after `_LEAST` faults, and their share is taken of at least `_SAMPLE` replies."""
 
 
 class Faulty(str):
-    """This is what a faulty reply holds of an answer, which is nothing unless it was cut off."""
+    """An answer whose reply fell short, with the reason. Its text is empty unless the reply was cut off."""
 
     fault: Fault
 
@@ -79,11 +88,12 @@ class Faulty(str):
 
 
 def is_lost(answer: str) -> bool:
+    """Tell whether the reply says nothing of what the model would have answered."""
     return isinstance(answer, Faulty) and answer.fault in _LOST
 
 
 def count_faults(answers: Sequence[str]) -> dict[str, int]:
-    """Give the counts that a step's summary shows."""
+    """Count the answers and each kind of fault, for a step's summary."""
     faults = Counter(answer.fault for answer in answers if isinstance(answer, Faulty))
     return {
         "answers": len(answers),

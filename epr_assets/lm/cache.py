@@ -1,25 +1,29 @@
-"""The cache keeps every score and answer of any LM, so that none is computed or paid for twice."""
+"""The LM cache keeps every score and answer, so that none is computed or paid for twice. Its keys never change."""
 
+import json
+import random
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from epr_assets import files, hashing
 from epr_assets.console import progress
 from epr_assets.errors import EprError
 from epr_assets.home import locked
-from epr_assets.lm.base import LM
-from epr_assets.runtime.chat import Tool
-from epr_assets.runtime.template import Pair, Prompt
+from epr_assets.lm.answers import is_json
+from epr_assets.lm.base import LM, Fault, Faulty, LMPrompt, check_few, with_tools
+from epr_assets.runtime.chat import Tool, example_outputs
+from epr_assets.runtime.template import Pair
 
 Kind = Literal["pairs", "answers"]
 Item = TypeVar("Item")
 
 
 class ResultCache:
-    """Results are kept in a SQLite file that is searched by key and never read whole."""
+    """A table of keys and values in a SQLite file, which several processes may use at once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,83 +63,144 @@ class ResultCache:
         return EprError(f"Cannot use the LM cache {self.path}: {error}. {remedy}")
 
 
-class CachedLM(LM):
-    """`identity` names all that the results depend on. The LM behind is loaded only when something is missing."""
+class _Question(NamedTuple):
+    """What a result depends on besides the LM: a pair or a prompt, and for a prompt its room, stop string and tools."""
 
-    def __init__(self, cache: ResultCache, identity: object, load: Callable[[], LM]) -> None:
+    kind: str
+    item: Any
+    options: tuple[Any, ...] = ()
+
+
+class CachedLM(LM):
+    """An LM behind the cache, loaded only when a result is missing. `identity` is all that its results depend on.
+
+    `tools_form` joins the key of a chat with tools, where the LM has more than one way to be shown them.
+    """
+
+    def __init__(self, cache: ResultCache, identity: object, load: Callable[[], LM], tools_form: str = "") -> None:
         self._cache, self._identity, self._load = cache, hashing.fingerprint(identity), load
+        self._tools_form = tools_form
         self._description: dict[str, str] = {}
         self.sent: dict[Kind, int] = {"pairs": 0, "answers": 0}
         self.answers: list[str] = []
-        """These are the answers that a served LM has given, cached or not, so that their faults can be counted."""
+        """A served LM's answers so far, cached or not, so that their faults can be counted."""
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
-        return self._cached("pairs", pairs, (), lambda lm, missing: lm.iter_scores(missing))
+        return self._cached("pairs", pairs, lambda pair: _Question("pairs", pair), lambda lm, new: lm.iter_scores(new))
 
     def iter_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
-        options = _answer_options(max_new_tokens, stop, tools)
+        question = self._asking(max_new_tokens, stop, tools)
         return self._cached(
-            "answers", prompts, options, lambda lm, missing: lm.iter_answers(missing, max_new_tokens, stop, tools)
+            "answers", prompts, question, lambda lm, new: lm.iter_answers(new, max_new_tokens, stop, tools)
         )
 
     def describe(self) -> dict[str, str]:
         return self._description
 
-    def missing(self, kind: Kind, items: Sequence[Item], options: tuple[object, ...] = ()) -> list[Item]:
-        """Return the distinct items that are not cached, which the LM would be asked for."""
-        keyed = {self._key(kind, item, options): item for item in items}
-        return [item for item in keyed.values() if self._kept(kind, item, options) is None]
+    def missing(self, kind: Literal["pairs"], pairs: Sequence[Pair]) -> list[Pair]:
+        """Return the distinct pairs that are not cached."""
+        return [pair for pair in dict.fromkeys(pairs) if self._get(_Question(kind, pair)) is None]
 
     def missing_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool]
-    ) -> list[Prompt]:
-        return self.missing("answers", prompts, _answer_options(max_new_tokens, stop, tools))
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> list[LMPrompt]:
+        """Return the distinct prompts that are not cached."""
+        question = self._asking(max_new_tokens, stop, tools)
+        distinct = {self._key(question(prompt)): prompt for prompt in prompts}
+        return [prompt for prompt in distinct.values() if self._get(question(prompt)) is None]
 
     def characters_a_second(self, kind: Kind) -> float | None:
         """Return the speed of the last sizeable job of this kind, if there was one."""
-        speed: float | None = self._cache.get(self._key("speed", kind, ()))
+        speed: float | None = self._cache.get(self._key(_Question("speed", kind)))
         return speed
 
-    def _key(self, kind: str, item: object, options: tuple[object, ...]) -> bytes:
-        return hashing.digest(self._identity, kind, item, options)
+    def _asking(self, room: int, stop: str, shared: Sequence[Tool]) -> Callable[[LMPrompt], _Question]:
+        def question(prompt: LMPrompt) -> _Question:
+            item, tools = with_tools(prompt, shared)
+            shown = (hashing.fingerprint(tools) + self._tools_form,) if tools else ()
+            return _Question("answers", item, (room, stop, *shown))
 
-    def _kept(self, kind: Kind, item: Any, options: tuple[Any, ...]) -> Any:
-        return self._cache.get(self._key(kind, item, options))
+        return question
 
-    def _keep(self, kind: Kind, item: Any, options: tuple[Any, ...], value: Any) -> None:
-        self._cache.put(self._key(kind, item, options), value)
+    def _key(self, question: _Question) -> bytes:
+        return hashing.digest(self._identity, *question)
+
+    def _get(self, question: _Question) -> Any:
+        return self._cache.get(self._key(question))
+
+    def _put(self, question: _Question, value: Any) -> None:
+        self._cache.put(self._key(question), value)
 
     def _cached(
         self,
         kind: Kind,
         items: Sequence[Item],
-        options: tuple[object, ...],
+        question: Callable[[Item], _Question],
         compute: Callable[[LM, list[Item]], Iterator[tuple[int, Any]]],
     ) -> Iterator[tuple[int, Any]]:
         waiting: dict[bytes, list[int]] = {}
-        for position, item in enumerate(items):
-            if (value := self._kept(kind, item, options)) is None:
-                waiting.setdefault(self._key(kind, item, options), []).append(position)
+        for position, asked in enumerate(map(question, items)):
+            if (value := self._get(asked)) is None:
+                waiting.setdefault(self._key(asked), []).append(position)
             else:
                 yield position, value
         if not waiting:
             return
-        keys, missing = list(waiting), [items[positions[0]] for positions in waiting.values()]
-        lm = self._load()
-        started = time.monotonic()
+        positions = list(waiting.values())
+        missing, lm, started = [items[same[0]] for same in positions], self._load(), time.monotonic()
         doing = "Scoring" if kind == "pairs" else "Answering"
         for index, value in progress(compute(lm, missing), doing, len(missing), f" {kind}"):
             if value != value:
                 raise EprError("The LM gave a score that is not a number. Try lm.dtype=float32, or another LM.")
-            self._keep(kind, missing[index], options, value)
+            self._put(question(missing[index]), value)
             self.sent[kind] += 1
-            yield from ((position, value) for position in waiting[keys[index]])
+            yield from ((position, value) for position in positions[index])
         self._description = lm.describe()
         if (seconds := time.monotonic() - started) > 5:
-            self._cache.put(self._key("speed", kind, ()), sum(len(str(item)) for item in missing) / seconds)
+            self._put(_Question("speed", kind), sum(len(str(item)) for item in missing) / seconds)
 
 
-def _answer_options(max_new_tokens: int, stop: str, tools: Sequence[Tool]) -> tuple[object, ...]:
-    return (max_new_tokens, stop, hashing.fingerprint(tools)) if tools else (max_new_tokens, stop)
+class CachedServedLM(CachedLM):
+    """Caches a served LM's replies with their faults, and stops the work if too many are faulty."""
+
+    def iter_answers(
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+    ) -> Iterator[tuple[int, str]]:
+        """Faulty replies are cached only at the end, so that after a stop they are asked for again."""
+        self._held: dict[bytes, str] = {}
+        self._faults: Counter[Fault] = Counter()
+        # One input's prompts stand together, and all may trip a filter. Shuffled, the first replies speak for the rest.
+        order = random.Random(0).sample(range(len(prompts)), len(prompts))
+        answers = super().iter_answers([prompts[at] for at in order], max_new_tokens, stop, tools)
+        with_examples = any(example_outputs(with_tools(prompt, ())[0]) for prompt in prompts)
+        for seen, (at, answer) in enumerate(answers, 1):
+            check_few(self._faults, seen, len(prompts), with_examples)
+            self.answers.append(answer)
+            yield order[at], answer
+        for key, value in self._held.items():
+            self._cache.put(key, value)
+
+    def _put(self, question: _Question, value: Any) -> None:
+        if question.kind != "answers":
+            super()._put(question, value)
+        elif isinstance(value, Faulty):
+            self._held[self._key(question._replace(kind="replies"))] = json.dumps([value.fault, value])
+            self._faults[value.fault] += 1
+        else:
+            super()._put(question._replace(kind="replies"), json.dumps([None, value]))
+
+    def _get(self, question: _Question) -> Any:
+        if (found := self._stored(question)) is not None or not isinstance(question.item, list):
+            return found
+        # A chat's answer that was whole JSON in less room would be the same in more. Rooms are multiples of 32.
+        room, *rest = question.options
+        smaller = (self._stored(question._replace(options=(less, *rest))) for less in range(32, room, 32))
+        return next((text for text in smaller if text and not isinstance(text, Faulty) and is_json(text)), None)
+
+    def _stored(self, question: _Question) -> Any:
+        if question.kind == "answers" and (reply := super()._get(question._replace(kind="replies"))):
+            fault, text = json.loads(reply)
+            return Faulty.of(fault, text) if fault else text
+        return super()._get(question)

@@ -1,20 +1,28 @@
-"""A local model's chat template writes a chat as the text that the model was tuned on."""
+"""Renders a chat as the text that a local model was tuned on, within the limits of its chat template."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from jinja2 import TemplateError
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Message, Tool, calls_text, describe_tools, turn_text
+from epr_assets.lm.answers import calls_in
+from epr_assets.runtime import dialects
+from epr_assets.runtime.chat import Message, Tool, call_id, read_calls, turn_text
 
-_BREAK = "\u200b"
+_ZERO_WIDTH_SPACE = "\u200b"
+_PROBE_SCHEMA = {"type": "object", "properties": {"a": {"type": "string", "description": "a"}}, "required": []}
+_PROBE: Tool = {"type": "function", "function": {"name": "probe_1", "description": "a", "parameters": _PROBE_SCHEMA}}
+# Templates are programs, and fail on a missing field as often as they raise an error on purpose.
+_REFUSALS = (TemplateError, TypeError)
 
 
 class ChatTemplate:
+    """A tokenizer's chat template. Tools go in its own format only if `calls_in` can read its calls back."""
+
     def __init__(self, name: str, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
             raise EprError(
@@ -24,56 +32,73 @@ class ChatTemplate:
         self._name, self._tokenizer = name, tokenizer
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
-        probe: Tool = {"type": "function", "function": {"name": "probe_1", "description": "", "parameters": {}}}
-        self.shows_tools = False
-        with suppress(TemplateError):
-            self.shows_tools = "probe_1" in self._apply([{"role": "user", "content": "a"}], [probe])
+        self.lists_tools = "probe_1" in self._probe([])
+        self.native_tools = self.lists_tools and self._round_trips(calls=1)
+        self.shows_tools = self.native_tools
+        self._parallel_calls = self.native_tools and self._round_trips(calls=2)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
-        """Write the chat up to where the model's reply begins. Any special token in it is the template's own."""
-        turns = self._as_text(_with_parsed_arguments(messages) if self.shows_tools else plain_turns(messages, tools))
-        tools = self._as_text(list(tools)) if self.shows_tools else []
-        with suppress(TemplateError):
-            return self._apply(turns, tools)
-        try:
-            return self._apply(_without_system_turn(turns), tools)
-        except TemplateError as error:
-            raise EprError(f"The chat template of {self._name!r} refuses the prompt: {error}") from error
+        """Render the chat up to where the reply begins. Any special token in the result is the template's own."""
+        reason: object = "it leaves out the instruction"
+        for request in self._forms({"messages": [_flattened(turn) for turn in messages], "tools": list(tools)}):
+            turns = self._defused(_with_parsed_arguments(request["messages"]))
+            try:
+                text = self._apply(turns, self._defused(request.get("tools")))
+            except _REFUSALS as error:
+                reason = error
+                continue
+            # Mistral Nemo's template drops the system turn, with no error, where the chat ends in a tool's result.
+            if turns[0]["role"] != "system" or turns[0]["content"].strip() in text:
+                return text
+        raise EprError(f"The chat template of {self._name!r} refuses the prompt: {reason}")
 
-    def _apply(self, turns: Sequence[Message], tools: Sequence[Tool]) -> str:
+    def _forms(self, request: dialects.Request) -> Iterator[dialects.Request]:
+        """Yield forms of the request to try, from the most faithful to the one that any template should take."""
+        native = request if self._parallel_calls else dialects.one_call_a_turn(request)
+        for form in [*([native] if self.native_tools else []), dialects.tools_as_text(request)]:
+            yield form
+            yield (form := dialects.with_descriptions(dialects.short_call_ids(form)))
+            yield dialects.alternating(form)
+            # Some templates, such as Gemma's, have no system role.
+            first, *rest = form["messages"]
+            if first["role"] == "system":
+                yield dialects.alternating(form | {"messages": [first | {"role": "user"}, *rest]})
+
+    def _round_trips(self, calls: int) -> bool:
+        """Tell whether a turn with this many calls is rendered with its results, and in a form that we can read."""
+        made = {call_id(number): {"name": "probe_1", "arguments": {"a": str(number)}} for number in range(calls)}
+        tool_calls = [{"id": key, "type": "function", "function": call} for key, call in made.items()]
+        results = [{"role": "tool", "tool_call_id": key, "content": "probe_2"} for key in made]
+        text = self._probe([{"role": "assistant", "content": "", "tool_calls": tool_calls}, *results])
+        return "probe_2" in text and all(call in read_calls(calls_in(text) or "") for call in made.values())
+
+    def _probe(self, turns: Sequence[Message]) -> str:
+        try:
+            return self._apply([{"role": "user", "content": "a"}, *turns], [_PROBE])
+        except _REFUSALS:
+            return ""
+
+    def _apply(self, turns: Sequence[Message], tools: Sequence[Tool] | None) -> str:
         text: str = self._tokenizer.apply_chat_template(
             turns, tools=tools or None, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
         return text
 
-    def _as_text(self, value: Any) -> Any:
+    def _defused(self, value: Any) -> Any:
         """Break the spelling of any special token in the data, so that an example cannot end its turn."""
         if isinstance(value, str):
-            return self._special.sub(lambda token: token[0][0] + _BREAK + token[0][1:], value)
+            return self._special.sub(lambda token: token[0][0] + _ZERO_WIDTH_SPACE + token[0][1:], value)
         if isinstance(value, dict):
-            return {self._as_text(key): self._as_text(item) for key, item in value.items()}
-        return [self._as_text(item) for item in value] if isinstance(value, list) else value
+            return {self._defused(key): self._defused(item) for key, item in value.items()}
+        return [self._defused(item) for item in value] if isinstance(value, list) else value
 
 
-def calls_in(reply: str) -> str | None:
-    """Give the tool calls in a reply, whatever tags the model's format puts around their JSON."""
-    calls, end = [], 0
-    for brace in re.finditer(r"\{", reply):
-        if brace.start() >= end:
-            with suppress(ValueError):
-                value, end = json.JSONDecoder().raw_decode(reply, brace.start())
-                if "name" in value:
-                    calls.append({"name": value["name"], "arguments": value.get("arguments", value.get("parameters"))})
-    return calls_text(calls) if calls else None
-
-
-def plain_turns(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
-    """Write the calls and the definitions as text, for a template that has no place for them."""
-    turns = [{"role": turn["role"], "content": turn_text(turn)} for turn in messages if turn["role"] != "tool"]
-    if not tools:
-        return turns
-    instruction = [turns.pop(0)["content"]] if turns[0]["role"] == "system" else []
-    return [{"role": "system", "content": "\n\n".join([*instruction, describe_tools(tools)])}, *turns]
+def _flattened(turn: Message) -> Message:
+    """Give a turn as templates expect it: content as text, no empty field, and `system` in place of `developer`."""
+    role = "system" if turn["role"] == "developer" else turn["role"]
+    content = turn.get("content")
+    text = content if isinstance(content, str) else turn_text({"content": content})
+    return {key: value for key, value in turn.items() if value} | {"role": role, "content": text}
 
 
 def _with_parsed_arguments(messages: Sequence[Message]) -> list[Message]:
@@ -82,13 +107,6 @@ def _with_parsed_arguments(messages: Sequence[Message]) -> list[Message]:
     for turn in turns:
         turn["content"] = turn["content"] or ""
         for function in (call["function"] for call in turn.get("tool_calls", ())):
-            with suppress(ValueError):
-                function["arguments"] = json.loads(function["arguments"])
+            with suppress(ValueError, TypeError):
+                function["arguments"] = json.loads(function["arguments"] or "{}")
     return turns
-
-
-def _without_system_turn(turns: Sequence[Message]) -> Sequence[Message]:
-    """Some templates, such as Gemma's, know no system role, so the instruction opens the first user turn."""
-    if turns[0]["role"] != "system":
-        return turns
-    return [turns[1] | {"content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}, *turns[2:]]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 from epr_assets.errors import EprError
-from epr_assets.lm.answers import is_complete, read_answer
-from epr_assets.lm.chat_template import calls_in
+from epr_assets.lm.answers import calls_in, is_complete, read_answer, without_reasoning
 from epr_assets.runtime.packing import Tokens
 from epr_assets.runtime.template import Pair
 
@@ -89,5 +88,5 @@ class ChatCodec(Codec):
     def finished(self, answer: list[int], room: int, stop: str) -> str | None:
         text, ended = self._decode(answer, room)
         if self._native_calls:
-            return calls_in(text) or read_answer(text, stop) if ended else None
+            return calls_in(without_reasoning(text)) or read_answer(text, stop) if ended else None
         return read_answer(text, stop) if ended or is_complete(text, stop) else None

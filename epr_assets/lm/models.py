@@ -20,22 +20,14 @@ if TYPE_CHECKING:
 def pinned_revision(name: str, pins: Path) -> str:
     """Return a Hub model's commit at first use, which is kept so that later runs need no network.
 
-    A folder's revision is a hash of its files, with those in subfolders that are not hidden.
+    A folder's revision is a hash of its files.
     """
     folder = Path(name)
-    contents = sorted(_model_files(folder)) if folder.is_dir() else []
-    nested = [path for path in contents if path.parent != folder]
-    pin = _pin(name, contents, pins)
-    if nested and not pin.exists():
-        # Earlier releases pinned the top level alone. Their revision stands, with the scores that were bought under
-        # it, unless a subfolder has changed since.
-        earlier = _pin(name, [path for path in contents if path.parent == folder], pins)
-        with suppress(FileNotFoundError):
-            if max(path.stat().st_ctime_ns for path in nested) < earlier.stat().st_mtime_ns:
-                earlier.rename(pin)
+    contents = sorted(model_files(folder)) if folder.is_dir() else []
+    pin = pin_file(name, contents, pins)
     with suppress(FileNotFoundError, ValueError):
         return str(files.read_json(pin)["revision"])
-    places = [path.relative_to(folder).as_posix() for path in nested]
+    places = [path.relative_to(folder).as_posix() for path in contents if path.parent != folder]
     revision = hashing.fingerprint(*map(hashing.file_digest, contents), *places) if contents else _current_commit(name)
     files.write_json(pin, {"model": name, "revision": revision})
     return revision
@@ -46,15 +38,16 @@ def context_size(name: str, revision: str) -> int | None:
     return context_limit(load_config(name, revision))
 
 
-def _model_files(folder: Path) -> Iterator[Path]:
+def model_files(folder: Path) -> Iterator[Path]:
+    """List the files of a model's folder, with those in subfolders that are not hidden."""
     for path in folder.iterdir():
         if path.is_file():
             yield path
         elif path.is_dir() and not path.name.startswith("."):
-            yield from _model_files(path)
+            yield from model_files(path)
 
 
-def _pin(name: str, contents: list[Path], pins: Path) -> Path:
+def pin_file(name: str, contents: list[Path], pins: Path) -> Path:
     """Name the file that remembers the revision, so that the weights are hashed again only when a file changes."""
     state = [(path.relative_to(name).as_posix(), path.stat().st_size, path.stat().st_mtime_ns) for path in contents]
     return pins / f"{hashing.fingerprint(name, state)}.json"

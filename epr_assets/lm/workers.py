@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM
+from epr_assets.lm.base import LM, LMPrompt
 from epr_assets.lm.shards import Shards
 from epr_assets.lm.worker_task import Model, Outcome, Work, run_shard
 from epr_assets.models.hardware import Precision
 from epr_assets.runtime.chat import Tool
-from epr_assets.runtime.template import Pair, Prompt
+from epr_assets.runtime.template import Pair
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -58,7 +58,7 @@ class WorkerLM(LM):
         return self._distribute(LM.score, pairs, Shards([pair[0] for pair in pairs], FIRST_PAIRS))
 
     def iter_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
         work = partial(LM.generate, max_new_tokens=max_new_tokens, stop=stop, tools=tools)
         return self._distribute(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))

@@ -5,8 +5,8 @@ from itertools import count
 from typing import Any
 
 from epr_assets.errors import EprError
-from epr_assets.lm.chat_template import plain_turns
 from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, call_id, turn_text
+from epr_assets.runtime.dialects import plain_turns
 from epr_assets.runtime.packing import InputTooLong
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.server.bodies import Chat, checked, context_beside

@@ -23,6 +23,7 @@ REPLIES = [
     ("<think>\nhm\n</think>\n\nrefund", "refund"),
     ("hm, a refund?\nYes.</think>refund\n", "refund"),
     ("<think>\nstill going", ""),
+    ("<|channel|>analysis<|message|>hm\n<|end|><|start|>assistant<|channel|>final<|message|>refund", "refund"),
 ]
 
 

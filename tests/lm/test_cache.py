@@ -54,8 +54,8 @@ def test_answers_stay_text_and_are_kept_apart_by_model_and_options(tmp_path):
 
 
 def test_a_newer_or_damaged_cache_is_refused_by_name(tmp_path):
-    sqlite3.connect(tmp_path / "newer.sqlite").execute("PRAGMA user_version = 3")
-    with pytest.raises(EprError, match=r"newer\.sqlite has format 3"):
+    sqlite3.connect(tmp_path / "newer.sqlite").execute("PRAGMA user_version = 99")
+    with pytest.raises(EprError, match=r"newer\.sqlite has format 99"):
         ResultCache(tmp_path / "newer.sqlite")
     (tmp_path / "damaged.sqlite").write_text("not a database" * 100)
     with pytest.raises(EprError, match="move it away"):

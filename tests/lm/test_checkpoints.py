@@ -1,8 +1,5 @@
 """Each kind of checkpoint either scores as a causal LM, or is refused by cause."""
 
-import json
-import time
-
 import pytest
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertForMaskedLM
 from transformers.models.auto import tokenization_auto
@@ -120,11 +117,3 @@ class TestRevisionOfAFolder:
             seen.append(self.revision(folder))
         (folder / "1_Pooling").rename(folder / "2_Pooling")
         assert len({*seen, self.revision(folder)}) == 4
-
-    def test_a_revision_pinned_by_an_earlier_release_stands_until_a_subfolder_changes(self, folder):
-        self.write(folder / "original" / "params.json", "old")
-        time.sleep(0.02)
-        self.write(self.pin_of_the_top_level(folder), json.dumps({"format": 1, "revision": "bought"}))
-        assert [self.revision(folder), self.revision(folder)] == ["bought", "bought"]
-        self.write(folder / "original" / "params.json", "changed")
-        assert self.revision(folder) != "bought"

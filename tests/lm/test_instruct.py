@@ -7,20 +7,21 @@ import pytest
 import torch
 
 from epr_assets import EprError
-from epr_assets.lm.answers import read_answer
-from epr_assets.lm.chat_template import ChatTemplate, calls_in
+from epr_assets.lm.answers import calls_in, read_answer
+from epr_assets.lm.chat_template import ChatTemplate
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.lm.local.network import Network
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
-from tests.tiny_models import END, START, load
+from tests.tiny_models import END, START, load, tiny_tokenizer
 
 PLAIN = f"{{% for m in messages %}}{START}{{{{ m.role }}}} {{{{ m.content }}}}{END}{{% endfor %}}{START}assistant "
-WITH_TOOLS = (
-    "{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
-    "{% for m in messages %}{{ m.role }}={{ m.content }}"
-    "{% for call in m.tool_calls %}<call {{ call.function.arguments.time }}>{% endfor %};{% endfor %}"
+LISTING = "{% for tool in tools or [] %}[{{ tool.function.name }}]{% endfor %}"
+TURNS = (
+    "{% for m in messages %}RULE{{ m.role }}={{ m.content }}"
+    "{% for call in m.tool_calls %}<{{ call.function | tojson }}>{% endfor %};{% endfor %}"
 )
+WITH_TOOLS = LISTING + TURNS.replace("RULE", "")
 TOOLS = [{"type": "function", "function": {"name": "wake", "parameters": {"properties": {"time": {"type": "string"}}}}}]
 CALL = '{"name": "wake", "arguments": {"time": "six"}}'
 CHAT = Template(instruction="Help.", tools=TOOLS).messages([Example("up at six", CALL)], Example("up at ten"))
@@ -51,30 +52,87 @@ def test_answers_equal_transformers_own_through_the_template(instruct, architect
     assert LocalLM(name, "float32").generate(chats, 12) == expected
 
 
-def test_a_template_without_tools_gets_calls_and_definitions_as_text(instruct):
-    name = instruct("{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}")
-    assert ChatTemplate(name, load(name)[0]).render(CHAT, TOOLS) == (
+def render(template, messages=CHAT, tools=TOOLS):
+    tokenizer = tiny_tokenizer(adds_start=False)
+    tokenizer.chat_template = template
+    return ChatTemplate("m", tokenizer).render(messages, tools)
+
+
+def refusing(condition):
+    return LISTING + TURNS.replace("RULE", f"{{% if {condition} %}}{{{{ raise_exception('no') }}}}{{% endif %}}")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        TURNS.replace("RULE", ""),
+        LISTING + "{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}",
+        WITH_TOOLS.replace("{{ call.function | tojson }}", "function={{ call.function.name }}"),
+        WITH_TOOLS.replace("call.function | tojson", "call.function.name ~ call.function.arguments | tojson"),
+    ],
+    ids=["no definitions", "no calls", "calls as XML", "the name outside the JSON"],
+)
+def test_a_template_whose_calls_cannot_be_read_back_gets_tools_as_text(template):
+    assert render(template) == (
         'system=Help.\n\nTools, called as {"name": NAME, "arguments": {...}}:\nwake(time);'
         f"user=up at six;assistant={CALL};user=up at ten;"
     )
 
 
-def test_a_template_with_tools_gets_them_in_its_own_form(instruct):
-    name = instruct(WITH_TOOLS)
-    rendered = ChatTemplate(name, load(name)[0]).render(CHAT, TOOLS)
-    assert rendered == "[wake]system=Help.;user=up at six;assistant=<call six>;tool=ok;user=up at ten;"
+def test_a_template_with_json_calls_gets_tools_in_its_own_form():
+    assert render(WITH_TOOLS) == f"[wake]system=Help.;user=up at six;assistant=<{CALL}>;tool=ok;user=up at ten;"
 
 
-def test_a_template_without_a_system_role_gets_the_instruction_in_the_first_turn(instruct):
-    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-    name = instruct(refusing + "{% for m in messages %}{{ m.content }};{% endfor %}")
-    assert ChatTemplate(name, load(name)[0]).render(CHAT[:2], []) == "Help.\n\nup at six;"
+def test_a_template_that_wants_a_reply_after_a_result_gets_one():
+    template = refusing("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'")
+    assert render(template).endswith(f"assistant=<{CALL}>;tool=ok;assistant=Done.;user=up at ten;")
 
 
-def test_a_template_that_refuses_the_prompt_is_quoted(instruct):
-    name = instruct("{{ raise_exception('roles must alternate') }}")
+@pytest.mark.parametrize(
+    "template", [refusing("m.tool_calls | length > 1"), WITH_TOOLS.replace("m.tool_calls", "(m.tool_calls or [])[:1]")]
+)
+def test_a_template_that_refuses_or_drops_a_second_call_gets_one_a_turn(template):
+    chat = Template(tools=TOOLS).messages([Example("twice", f"[{CALL}, {CALL}]")], Example("q"))
+    assert render(template, chat) == f"[wake]user=twice;{f'assistant=<{CALL}>;tool=ok;' * 2}user=q;"
+
+
+def test_a_template_that_needs_descriptions_gets_empty_ones():
+    assert render(WITH_TOOLS.replace("tool.function.name", "tool.function.name + tool.function.description")) == render(
+        WITH_TOOLS
+    )
+
+
+@pytest.mark.parametrize(
+    "template", [refusing("m.role == 'system'"), WITH_TOOLS.replace("in messages", "in messages if m.role != 'system'")]
+)
+def test_a_template_that_refuses_or_drops_the_system_turn_gets_the_instruction_in_the_first_turn(template):
+    assert render(template, CHAT[:2], []) == "user=Help.\n\nup at six;"
+
+
+def test_a_real_conversation_keeps_its_blocks_and_results():
+    call = {"id": "call_x", "type": "function", "function": {"name": "wake", "arguments": '{"time": "six"}'}}
+    chat = [
+        {"role": "developer", "content": [{"type": "text", "text": "Help."}]},
+        {"role": "user", "content": "up at six", "tool_calls": None},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_x", "content": "ok"},
+    ]
+    assert render(WITH_TOOLS, chat) == f"[wake]system=Help.;user=up at six;assistant=<{CALL}>;tool=ok;"
+    assert render(TURNS.replace("RULE", ""), chat).endswith(f"assistant={CALL};user=Tool result: ok;")
+
+
+def test_each_chat_is_answered_with_its_own_tools(instruct, monkeypatch):
+    monkeypatch.setattr("epr_assets.lm.local.lm.SMALLEST_GROUP", 2)
+    lm, other = LocalLM(instruct(PLAIN), "float32"), [{"type": "function", "function": {"name": "play"}}]
+    asked = [(CHAT, TOOLS), (CHAT, other), (CHAT[:2], TOOLS), (CHAT, [])]
+    alone = [lm.generate([chat], 6, tools=tools)[0] for chat, tools in asked]
+    assert len(set(alone)) > 2
+    assert lm.generate([{"messages": chat, "tools": tools} for chat, tools in asked], 6, tools=other) == alone
+
+
+def test_a_template_that_refuses_the_prompt_is_quoted():
     with pytest.raises(EprError, match="roles must alternate"):
-        ChatTemplate(name, load(name)[0]).render(CHAT, [])
+        render("{{ raise_exception('roles must alternate') }}")
 
 
 def test_a_special_token_in_the_data_stays_text(instruct):

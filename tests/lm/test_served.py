@@ -86,9 +86,7 @@ def test_a_chat_answer_starts_at_its_first_word(serve, content, stop, expected):
 @pytest.mark.parametrize(
     ("api", "response", "message"),
     [
-        ("chat", answer("half", "abort"), "broke off"),
         ("chat", Response({"choices": []}), "other than a completion"),
-        ("chat", Response({"error": "overloaded"}), "other than a completion.*overloaded"),
         ("chat", Response("<html>"), "other than a completion"),
         ("chat", fault(400, "'temperature' does not support 0"), r'server.omit_fields = \["temperature"'),
         ("chat", fault(400, "request (5031 tokens) exceeds the available context size"), "Lower prompt.context_tokens"),
@@ -100,11 +98,19 @@ def test_a_chat_answer_starts_at_its_first_word(serve, content, stop, expected):
         ("chat", fault(400, "library/m:latest does not support tools"), r'server.omit_fields = \["tools"'),
         ("chat", fault(400, "System role not supported"), "prompt.instruction"),
         ("chat", fault(400, "odd"), "odd\nSee the server's log"),
-        ("chat", fault(402, "pay"), "credit is used up"),
+        ("chat", Response({"error": {"message": "pay"}}, 402), "credit is used up"),
+        ("chat", Response({"error": {"message": "pay", "code": 402}}), "credit is used up"),
+        ("chat", fault(403, "Budget limit exceeded (monthly limit)"), "credit is used up"),
+        ("chat", fault(400, "Invalid 'tools': array too long. Expected maximum length 128"), "fewer tools"),
+        (
+            "chat",
+            Response({"error": {"message": "Error", "metadata": {"raw": "too many tokens"}}}, 400),
+            "Lower prompt",
+        ),
         ("chat", Response({"error": {"message": "no", "code": "insufficient_quota"}}, 429), "credit is used up"),
         ("completions", fault(400, "too many tokens"), "(?s)too many tokens.*prompt.context_tokens"),
         ("chat", fault(404), "server.url"),
-        ("chat", fault(401), "Put its key in the environment variable OPENAI_API_KEY"),
+        ("chat", fault(401), "No key was sent.*server.key_variable"),
     ],
 )
 def test_what_is_not_an_answer_is_an_error_and_is_not_sent_again(serve, api, response, message):
@@ -141,10 +147,10 @@ def test_a_retry_waits_as_long_as_the_server_asks(serve):
     assert times[1] - times[0] >= 0.7
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_retries_end(serve, status):
+@pytest.mark.parametrize(("status", "remedy"), [(402, "server.concurrency"), (429, "rate limit"), (503, "is back")])
+def test_retries_end(serve, status, remedy):
     lm, requests = serve(lambda _: fault(status), retries=2)
-    with pytest.raises(EprError, match=f"HTTP {status}"):
+    with pytest.raises(TransientError, match=f"(?s)HTTP {status}.*{remedy}"):
         lm.generate(["p"])
     assert len(requests) == 3
 
@@ -163,8 +169,8 @@ def test_a_silent_or_absent_server_is_transient_only_with_retries(serve, retries
     over = threading.Event()
     silent, _ = serve(lambda request: over.wait(10) and shout(request), timeout=0.05, retries=retries)
     with closing(ServedLM("m", api="completions", url=NOWHERE, retries=retries)) as absent:
-        for lm in (silent, absent):
-            with pytest.raises(EprError) as raised:
+        for lm, named in ((silent, "server.timeout"), (absent, NOWHERE)):
+            with pytest.raises(EprError, match=named) as raised:
                 lm.score([("d", "q", "t")])
             assert isinstance(raised.value, TransientError) == (retries > 0)
     over.set()
@@ -178,19 +184,6 @@ def test_a_rate_limit_that_names_no_wait_is_waited_out_for_two_minutes(serve, mo
     with pytest.raises(TransientError, match="rate limit") if limited > 5 else nullcontext():
         assert lm.generate(["p"]) == ["P"]
     assert (waits, len(requests)) == ([4, 8, 16, 32, 60], 6)
-
-
-def test_a_silent_server_times_out(serve):
-    over = threading.Event()
-    lm, _ = serve(lambda request: over.wait(10) and shout(request), timeout=0.05, retries=0)
-    with pytest.raises(EprError, match=r"server\.timeout"):
-        lm.generate(["p"])
-    over.set()
-
-
-def test_an_absent_server_is_named():
-    with closing(ServedLM("m", api="chat", url=NOWHERE, retries=0)) as lm, pytest.raises(EprError, match=NOWHERE):
-        lm.generate(["p"])
 
 
 def test_exactly_as_many_calls_overlap_as_allowed(serve):
@@ -290,13 +283,14 @@ def test_a_key_that_the_server_repeats_is_shown_nowhere(serve, monkeypatch, capl
     assert KEY[:8] not in "".join(shown)
 
 
-def test_another_server_is_not_sent_the_openai_key(serve, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("OPENAI_ADMIN_KEY", KEY)
+@pytest.mark.parametrize("options", [{}, {"key_variable": "MY_KEY"}])
+def test_another_server_is_not_sent_the_openai_key(serve, monkeypatch, options):
+    for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID"):
+        monkeypatch.setenv(name, KEY)
     monkeypatch.delenv("MY_KEY", raising=False)
-    lm, requests = serve(shout, key_variable="MY_KEY")
+    lm, requests = serve(shout, **options)
     lm.generate(["p"])
-    assert KEY not in requests[0].authorization
+    assert KEY not in str(requests[0].headers)
 
 
 @pytest.mark.parametrize(("variable", "passed_on"), [("OPENAI_API_KEY", True), ("MY_KEY", False)])
@@ -320,8 +314,6 @@ def test_openais_other_variables_go_only_with_its_key(serve, monkeypatch, variab
         ({"url": f"http://user:{KEY}@{HOST}/v1"}, "no login"),
         ({"key_variable": KEY}, "not the key itself"),
         ({"key_variable": "BROKEN_KEY"}, "line break"),
-        ({"api": "responses"}, "chat:MODEL"),
-        ({"concurrency": 0}, "server.concurrency"),
     ],
 )
 def test_bad_settings_are_refused_without_showing_a_key(monkeypatch, options, message):

@@ -1,14 +1,13 @@
 """Tool calls, request fields and faulty replies of a served chat LM, and how they are cached."""
 
-import json
 from contextlib import ExitStack, closing
 
 import pytest
 
-from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, count_faults
-from epr_assets.lm.cache import CachedLM, ResultCache
-from epr_assets.lm.served.cache import CachedServedLM
+from epr_assets import hashing
+from epr_assets.errors import EprError, TransientError
+from epr_assets.lm.base import count_faults
+from epr_assets.lm.cache import CachedServedLM, ResultCache
 from epr_assets.lm.served.lm import ServedLM
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
@@ -16,6 +15,7 @@ from tests.servers import Response, answer, broken_rule, fault, mock_server, str
 
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("ring", "stop")]
 RING, STOP = '{"name": "ring", "arguments": {"at": "九"}}', '{"name": "stop", "arguments": {}}'
+MALFORMED = {"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}
 FUNCTION = {"name": "ring", "arguments": '{"at":"九"}'}
 
 
@@ -29,7 +29,7 @@ def serve():
 
         def start(respond, pages=None, **options):
             mock = stack.enter_context(mock_server(respond, pages))
-            lm = ServedLM("m", api="chat", url=mock.url, concurrency=1, retries=0, **options)
+            lm = ServedLM("m", api="chat", url=mock.url, concurrency=1, **{"retries": 0} | options)
             return stack.enter_context(closing(lm)), mock.requests
 
         yield start
@@ -112,6 +112,12 @@ def test_an_added_field_that_the_server_refuses_is_named(serve):
         (fault(400, "tool_use_failed"), "", "refused"),
         (answer("half", "content_filter"), "", "filtered"),
         (Response({"error": {"message": "No.", "code": "content_filter"}}, 400), "", "filtered"),
+        (Response({"error": {"message": "No.", "metadata": {"flagged_input": "twice per day"}}}, 403), "", "filtered"),
+        (
+            Response({"choices": [{"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}),
+            "",
+            "refused",
+        ),
         (answer(" \n"), "", "empty"),
     ],
 )
@@ -158,42 +164,76 @@ def test_a_model_may_ramble_where_it_has_no_examples(serve, cache):
     assert count_faults(answers)["answers_cut_off"] == 5
 
 
-class EarlierRelease(LM):
-    def __init__(self, kept):
-        self.kept = kept
-
-    def iter_scores(self, pairs):
-        raise NotImplementedError
-
-    def iter_answers(self, prompts, max_new_tokens, stop, tools=()):
-        yield 0, self.kept
+HALF = {"message": {"role": "assistant", "content": "lab"}}
+PROVIDER_DOWN = {"code": 502, "message": "Provider disconnected"}
 
 
 @pytest.mark.parametrize(
-    ("shown", "kept", "room", "whole"),
+    "body",
     [
-        ("label", "other_label", 64, True),
-        ("[IN:GET [SL:DATE now ] ]", "[IN:SET [SL:DATE at six ] ]", 64, True),
-        ("It opens at nine.", "It closes at five.", 64, True),
-        (RING, STOP, 64, True),
-        (RING, STOP, 32, True),
-        (RING, STOP[:-3], 32, False),
-        (RING, "{", 64, False),
-        (RING, "[", 64, False),
-        (RING, "```json", 64, False),
-        (RING, "Here is the JSON:", 64, False),
-        ("label", "hm</think>label", 64, False),
-        ("label", "Okay, the user wants a label.", 64, False),
-        ("label", "The user asks for a label", 64, False),
+        *(answer("lab", reason).body for reason in ("insufficient_system_resource", "aborted", "abort", "error")),
+        {"choices": [HALF | {"finish_reason": "stop", "error": PROVIDER_DOWN}]},
+        {"choices": [HALF], "error": PROVIDER_DOWN},
+        {"choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": None}]},
+        {"error": "overloaded"},
     ],
 )
-def test_an_earlier_releases_answer_is_asked_for_again_only_if_cut_and_only_once(
-    serve, cache, shown, kept, room, whole
-):
-    prompts, new = [chat("q", shown)], json.dumps({"a": 1}, indent=2)
-    CachedLM(cache, "m", lambda: EarlierRelease(kept)).generate(prompts, room)
-    lm, requests = serve(lambda _: answer(new))
-    today = CachedServedLM(cache, "m", lambda: lm)
-    assert today.missing_answers(prompts, 64, "\n", ()) == ([] if whole else prompts)
-    assert today.generate(prompts, 64) == today.generate(prompts, 64) == [kept if whole else new]
-    assert len(requests) == (not whole)
+def test_a_failure_inside_a_200_is_retried_and_never_cached(serve, cache, body):
+    replies = iter([Response(body, headers={"Retry-After": "0.001"})] * 3 + [answer("label")])
+    lm, requests = serve(lambda _: next(replies), retries=1)
+    with pytest.raises(TransientError):
+        CachedServedLM(cache, "m", lambda: lm).generate([chat()])
+    assert CachedServedLM(cache, "m", lambda: lm).generate([chat()]) == ["label"]
+    assert len(requests) == 4
+
+
+@pytest.mark.parametrize("fields", [{}, {"reasoning_effort": "low"}])
+def test_a_reasoning_model_that_refuses_tools_is_told_not_to_reason(serve, fields):
+    lm, _ = serve(lambda _: fault(400, "Function tools with reasoning_effort are not supported for m"), fields=fields)
+    with pytest.raises(EprError, match='reasoning_effort = "none"'):
+        lm.generate([chat()], tools=TOOLS)
+
+
+def strict_template(request):
+    """Refuse what the templates of Mistral, Llama 3.1 and gpt-oss refuse, in their servers' words."""
+    messages = request.body["messages"]
+    if "tool user" in " ".join(message["role"] for message in messages):
+        return fault(400, "Unexpected role 'user' after role 'tool'")
+    if any(len(message.get("tool_calls", ())) > 1 for message in messages):
+        return fault(500, "This model only supports single tool-calls at once!")
+    if any("description" not in tool["function"] for tool in request.body["tools"]):
+        return fault(400, "1 validation error for ToolDescription")
+    return strict_tool_caller(request)
+
+
+def test_what_a_servers_template_needs_is_learnt_from_its_first_refusals(serve):
+    lm, requests = serve(strict_template)
+    prompts = [chat(query, f"[{STOP}, {RING}]", tools=TOOLS) for query in "ab"]
+    assert lm.generate(prompts, tools=TOOLS) == [RING, RING]
+    assert len(requests) == 3 + 2
+
+
+def test_a_chats_own_tools_are_final_and_share_the_key_of_shared_ones(serve, cache):
+    lm, requests = serve(lambda request: answer(str(len(request.body.get("tools", ())))))
+    cached = CachedServedLM(cache, "m", lambda: lm)
+    assert cached.generate([chat()], tools=TOOLS) == ["2"]
+    own = [{"messages": chat(), "tools": TOOLS[:count]} for count in (0, 1, 2)]
+    assert cached.generate(own, tools=TOOLS) == ["0", "1", "2"]
+    assert len(requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "room", "value", "found"),
+    [
+        ("replies", 64, '[null, "label"]', "label"),
+        ("answers", 64, "label", "label"),
+        ("answers", 32, STOP, STOP),
+        ("answers", 32, STOP[:-3], "new"),
+        ("answers", 96, STOP, "new"),
+        ("replies", 32, '["cut_off", "{}"]', "new"),
+    ],
+)
+def test_stored_keys_are_read_and_whole_json_serves_for_more_room(serve, cache, kind, room, value, found):
+    cache.put(hashing.digest(hashing.fingerprint("m"), kind, chat(), (room, "\n")), value)
+    lm, _ = serve(lambda _: answer("new"))
+    assert CachedServedLM(cache, "m", lambda: lm).generate([chat()], 64) == [found]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
-from epr_assets.lm.chat_template import plain_turns
 from epr_assets.lm.settings import ServerSettings
+from epr_assets.runtime.dialects import plain_turns
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.runtime.template import Template

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
+from epr_assets import hashing
 from epr_assets.console import cap_kernel_cache
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM
+from epr_assets.lm.base import LM, LMPrompt, with_tools
 from epr_assets.lm.chat_template import ChatTemplate
 from epr_assets.lm.codec import ChatCodec, Codec, TokenizedPair
 from epr_assets.lm.local.architectures import to_network, unsupported_reason
@@ -24,12 +25,14 @@ from epr_assets.models.hardware import Precision, pick_device, pick_dtype
 from epr_assets.models.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.packing import Tokens
-from epr_assets.runtime.template import Pair, Prompt
+from epr_assets.runtime.template import Pair
 
 logger = logging.getLogger(__name__)
 
 WINDOW = 2048
-"""This many distinct pairs are tokenized at a time."""
+"""Distinct pairs that are tokenized at a time."""
+SMALLEST_GROUP = 8
+"""Chats with the same tools are answered apart if there are this many, so that the definitions are read once."""
 
 
 class LocalLM(LM):
@@ -71,15 +74,20 @@ class LocalLM(LM):
                     yield position, score
 
     def iter_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
         texts = {at: prompt for at, prompt in enumerate(prompts) if isinstance(prompt, str)}
         yield from self._answer(texts, self._codec, max_new_tokens, stop)
-        if chats := {at: prompt for at, prompt in enumerate(prompts) if not isinstance(prompt, str)}:
+        if chats := {at: with_tools(prompt, tools) for at, prompt in enumerate(prompts) if at not in texts}:
             template = ChatTemplate(self._name, self._tokenizer)
-            codec = ChatCodec(self._codec, native_calls=bool(tools) and template.shows_tools)
-            rendered = {at: template.render(chat, tools) for at, chat in chats.items()}
-            yield from self._answer(rendered, codec, max_new_tokens, stop)
+            groups: dict[tuple[bool, str], dict[int, str]] = defaultdict(dict)
+            keys = {at: hashing.fingerprint(offered) for at, (_, offered) in chats.items()}
+            counts = Counter(keys.values())
+            for at, (turns, offered) in chats.items():
+                group = keys[at] if counts[keys[at]] >= SMALLEST_GROUP else ""
+                groups[bool(offered) and template.native_tools, group][at] = template.render(turns, offered)
+            for (native_calls, _), rendered in groups.items():
+                yield from self._answer(rendered, ChatCodec(self._codec, native_calls), max_new_tokens, stop)
 
     def _answer(self, texts: dict[int, str], codec: Codec, max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         positions: dict[str, list[int]] = defaultdict(list)

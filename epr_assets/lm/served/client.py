@@ -1,4 +1,4 @@
-"""The client sends one request to an OpenAI-compatible server, and explains a failure to the user."""
+"""Sends one request to an OpenAI-compatible server, with retries, and explains a failure to the user."""
 
 import json
 import logging
@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from epr_assets.errors import EprError, TransientError
 from epr_assets.lm.base import Fault
-from epr_assets.lm.served.checks import checked_url, read_key
-from epr_assets.lm.served.errors import fault_in, is_out_of_quota, remedy_for
+from epr_assets.lm.served.errors import error_in, fault_in, is_out_of_quota, remedy_for, words_of
 from epr_assets.lm.served.replies import Reply
+from epr_assets.runtime.endpoint import OPENAI_KEY, Endpoint
 
 Api = Literal["chat", "completions"]
 
@@ -25,10 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class Refused(EprError):
-    """The server objects to the request itself. It may take a different one.
-
-    There is a `fault` where the objection is to this one prompt's text, or to the reply that it led to.
-    """
+    """The server objects to the request itself. It has a `fault` if the cause is this one prompt's text or reply."""
 
     def __init__(self, message: str, reason: str, fault: Fault | None = None) -> None:
         super().__init__(message)
@@ -36,7 +33,7 @@ class Refused(EprError):
 
 
 class _OtherServer(openai.OpenAI):
-    """The client's own headers take an organization, a project and more from variables that are meant for OpenAI."""
+    """A client that sends none of the headers that `openai` fills from OPENAI_ORG_ID and the like."""
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
@@ -45,21 +42,19 @@ class _OtherServer(openai.OpenAI):
 
 
 class ServerClient:
-    """This wraps the `openai` client, which does most of the retrying. Its error messages never hold the key."""
+    """Wraps the `openai` client, which does most of the retrying. No error message holds the key."""
 
-    def __init__(self, url: str, key_variable: str, timeout: float, retries: int, added_fields: Sequence[str]) -> None:
-        self.url = checked_url(url)
-        self._key_variable = key_variable
-        self._key = read_key(key_variable)
+    def __init__(self, endpoint: Endpoint, timeout: float, retries: int, added_fields: Sequence[str]) -> None:
+        self.url, self._endpoint = endpoint.url, endpoint
         self._retries, self._added_fields = retries, added_fields
         self._closed = threading.Event()
         # A user who turned retries off wants no second try from the orchestrator either.
         self._outage = TransientError if retries else EprError
-        kind = openai.OpenAI if key_variable == "OPENAI_API_KEY" else _OtherServer
-        http = openai.DefaultHttpxClient(event_hooks={"response": [_leave_rate_limit_to_us]})
+        kind = openai.OpenAI if endpoint.key_variable == OPENAI_KEY else _OtherServer
+        http = openai.DefaultHttpxClient(event_hooks={"response": [_steer_retries]})
         # Given no key, the client would fall back on OPENAI_API_KEY, which may be meant for another server.
         self._client = kind(
-            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries, http_client=http
+            base_url=self.url, api_key=endpoint.key or "none", timeout=timeout, max_retries=retries, http_client=http
         )
         for name in _HTTP_LOGGERS:
             logging.getLogger(name).addFilter(self._redact_record)
@@ -119,21 +114,17 @@ class ServerClient:
         self._closed.wait(seconds)
 
     def _explain_status(self, error: openai.APIStatusError) -> EprError:
-        status, whole = error.status_code, str(error.body)
-        fault = fault_in(whole) if status in (400, 403, 422, 500) else None
-        if status in (401, 403):
+        status, found = error.status_code, error_in(error.response.content)
+        body = found[1] if found else error.body
+        fault = fault_in(str(body)) if status in (400, 403, 422, 500) else None
+        if status in (401, 403) and not (fault or is_out_of_quota(str(body))):
             # Servers quote parts of a wrong key, which no search for the whole key would find.
-            denied = f"The server at {self.url} denied access (HTTP {status})"
-            if fault:
-                return Refused(f"{denied}, because of its content filter.", "its content filter", fault)
-            state = "Check the key in" if self._key else "Put its key in"
-            return EprError(
-                f"{denied}. {state} the environment variable {self._key_variable}, "
-                "or name another in server.key_variable."
-            )
-        reason = self._quote(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
-        cause = f"The server at {self.url} answered HTTP {status}: {reason}\n"
-        if status == 402 or (status == 429 and is_out_of_quota(whole)):
+            return EprError(f"The server at {self.url} denied access (HTTP {status}). {self._endpoint.key_remedy}")
+        reason = self._quote(words_of(body))
+        cause = f"The server at {self.url} failed with HTTP {status}: {reason}\n"
+        if status == 402 and _names_a_wait(error.response):
+            return self._outage(cause + "Too much credit is held by requests in flight. Lower server.concurrency.")
+        if not fault and (status in (401, 402, 403) or (status == 429 and is_out_of_quota(str(body)))):
             return EprError(cause + "Your quota or credit is used up. Raise it and run again: all answers are kept.")
         if status == 429:
             return self._outage(cause + "That is its rate limit. Lower server.concurrency or raise server.retries.")
@@ -148,7 +139,7 @@ class ServerClient:
         return " ".join(self._redact(str(words or "no reason given")).split())[:400]
 
     def _redact(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
+        return text.replace(self._endpoint.key, "[key]") if self._endpoint.key else text
 
     def _redact_record(self, record: logging.LogRecord) -> bool:
         record.msg, record.args = self._redact(record.getMessage()), ()
@@ -159,6 +150,10 @@ def _names_a_wait(response: Any) -> bool:
     return "retry-after" in response.headers or "retry-after-ms" in response.headers
 
 
-def _leave_rate_limit_to_us(response: Any) -> None:
-    if response.status_code == 429 and not _names_a_wait(response):
-        response.headers["x-should-retry"] = "false"
+def _steer_retries(response: Any) -> None:
+    """Mend a response before `openai` decides whether to retry. A 200 that holds an error gets that error's status."""
+    if response.status_code == 200 and (found := error_in(response.read())):
+        response.status_code = found[0]
+    if response.status_code in (402, 429):
+        # Without Retry-After, a 402 never passes, and `_post` waits out a 429.
+        response.headers.setdefault("x-should-retry", str(_names_a_wait(response)).lower())

@@ -1,18 +1,19 @@
-"""A served LM runs behind an OpenAI-compatible server."""
+"""The back end for an LM behind an OpenAI-compatible server."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Faulty
-from epr_assets.lm.chat_template import plain_turns
+from epr_assets.lm.base import LM, Faulty, LMPrompt, with_tools
 from epr_assets.lm.served.client import Api, Refused, ServerClient
 from epr_assets.lm.served.replies import Reply, chat_answer, completion_answer
 from epr_assets.lm.served.scores import LOCAL_SCORER, check_not_shifted, target_score
 from epr_assets.runtime.chat import Tool
+from epr_assets.runtime.dialects import TEMPLATE_REPAIRS, Dialect, Request, tools_as_text
+from epr_assets.runtime.endpoint import endpoint
 from epr_assets.runtime.template import Pair, Prompt
 
 Item = TypeVar("Item")
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 
 
 class ServedLM(LM):
-    """It answers greedily by the chat or completions API, and scores if the server gives a prompt's log-probabilities.
+    """Answers greedily by the chat or completions API, and scores if the server gives a prompt's log-probabilities.
 
     A call is one pair, one prompt or the scoring probe, however often it has to be sent.
     """
@@ -31,7 +32,7 @@ class ServedLM(LM):
         *,
         api: Api,
         url: str,
-        key_variable: str = "OPENAI_API_KEY",
+        key_variable: str | None = None,
         concurrency: int = 4,
         timeout: float = 60,
         retries: int = 5,
@@ -40,22 +41,17 @@ class ServedLM(LM):
         omit_fields: Sequence[str] = (),
         reasoning_tokens: int = 0,
     ) -> None:
-        if api not in ("chat", "completions"):
-            raise EprError(f"Unknown API {api!r}. Name a served LM as 'chat:MODEL' or 'completions:MODEL'.")
-        if concurrency < 1 or timeout <= 0 or retries < 0:
-            raise EprError("server.concurrency and server.timeout must be positive, and server.retries at least 0.")
-        self._model = model
-        self._api = api
-        self._concurrency = concurrency
-        self._max_calls = max_calls
+        self._model, self._api = model, api
+        self._concurrency, self._max_calls = concurrency, max_calls
         self._fields, self._omit_fields = dict(fields or {}), omit_fields
         self._reasoning_tokens = reasoning_tokens
         self._calls = 0
         self._can_score = False
-        self._sends_stop = True
         self._sends_tools = "tools" not in omit_fields
-        self._length_field = "max_tokens"
-        self._server = ServerClient(url, key_variable, timeout, retries, list(self._fields))
+        # The newer name is not the first choice, because a server that does not know it generates without limit.
+        for_chats = {**TEMPLATE_REPAIRS, "max_completion_tokens": _with_newer_length_field}
+        self._dialect = Dialect(for_chats if api == "chat" else {"stop": lambda body: _without(body, ["stop"])})
+        self._server = ServerClient(endpoint(url, key_variable), timeout, retries, list(self._fields))
 
     def close(self) -> None:
         self._server.close()
@@ -92,17 +88,18 @@ class ServedLM(LM):
             yield from self._call_each(self._score, pairs)
 
     def iter_answers(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
+        self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
         if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
             raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
         self._check_room(len(prompts))
 
-        def answer(prompt: Prompt) -> str:
+        def answer(prompt: LMPrompt) -> str:
             try:
                 if self._api == "chat":
-                    return self._chat(prompt, max_new_tokens + self._reasoning_tokens, stop, tools)
-                return self._complete(prompt, max_new_tokens, stop)
+                    return self._chat(*with_tools(prompt, tools), max_new_tokens + self._reasoning_tokens, stop)
+                stops = {"stop": [stop]} if stop else {}
+                return completion_answer(self._send({"prompt": prompt, "max_tokens": max_new_tokens, **stops}), stop)
             except Refused as error:
                 if not error.fault:
                     raise
@@ -148,44 +145,42 @@ class ServedLM(LM):
         return target_score(self._echo("".join(pair), new_tokens=1), demonstration + query, target)
 
     def _echo(self, text: str, new_tokens: int) -> Reply:
-        return self._send(prompt=text, max_tokens=new_tokens, echo=True, logprobs=1)
+        return self._send({"prompt": text, "max_tokens": new_tokens, "echo": True, "logprobs": 1})
 
-    def _complete(self, prompt: Prompt, max_new_tokens: int, stop: str) -> str:
-        stops = {"stop": [stop]} if stop and self._sends_stop else {}
-        try:
-            return completion_answer(self._send(prompt=prompt, max_tokens=max_new_tokens, **stops), stop)
-        except Refused as error:
-            if error.fault or not stops or "stop" not in error.reason.lower():
-                raise
-        self._sends_stop = False
-        return self._complete(prompt, max_new_tokens, stop)
-
-    def _chat(self, prompt: Prompt, room: int, stop: str, tools: Sequence[Tool]) -> str:
-        field = self._length_field
+    def _chat(self, prompt: Prompt, tools: Sequence[Tool], room: int, stop: str) -> str:
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         # The server is not told the stop string: it would end a turn that opens with a blank line at once.
-        body: dict[str, Any] = {"messages": prompt, field: room}
-        if isinstance(prompt, str):
-            body["messages"] = [{"role": "user", "content": prompt}]
-        elif tools:
-            body |= {"tools": list(tools)} if self._sends_tools else {"messages": plain_turns(prompt, tools)}
-        try:
-            reply = self._send(**body)
-        except Refused as error:
-            # The newer name is not the first choice, because a server that does not know it generates without limit.
-            if field != "max_tokens" or "max_completion_tokens" not in error.reason:
-                raise
-            self._length_field = "max_completion_tokens"
-        else:
-            if not ("tools" in body and reply.timings and self._drops_tools):
-                return chat_answer(reply, prompt, stop, tools)
+        body: Request = {"messages": messages, "max_tokens": room}
+        body |= {"tools": list(tools)} if tools and not isinstance(prompt, str) else {}
+        native = self._sends_tools
+        reply = self._send(body if native else tools_as_text(body))
+        if native and "tools" in body and reply.timings and self._drops_tools:
             self._sends_tools = False
-        return self._chat(prompt, room, stop, tools)
+            reply = self._send(tools_as_text(body))
+        return chat_answer(reply, messages, stop, tools)
 
     @cached_property
     def _drops_tools(self) -> bool:
         """Where a chat template has no place for tools and calls, llama.cpp leaves them out and gives no error."""
         return not self._server.llama_cpp_shows_tools(self._model)
 
-    def _send(self, **own: Any) -> Reply:
-        body = {"model": self._model, "temperature": 0, **own, **self._fields}
-        return self._server.send(self._api, {name: body[name] for name in body if name not in self._omit_fields})
+    def _send(self, own: Request) -> Reply:
+        """Send a request. If the server objects to its form in a way that a rewrite mends, send that instead."""
+        body = _without({"model": self._model, "temperature": 0, **own, **self._fields}, self._omit_fields)
+        while True:
+            try:
+                return self._server.send(self._api, sent := self._dialect.adapt(body))
+            except Refused as error:
+                if not error.fault:
+                    self._dialect.learn(error.reason)
+                if self._dialect.adapt(body) == sent:
+                    raise
+
+
+def _without(body: Request, names: Sequence[str]) -> Request:
+    return {name: value for name, value in body.items() if name not in names}
+
+
+def _with_newer_length_field(body: Request) -> Request:
+    limit = {"max_completion_tokens": body["max_tokens"]} if "max_tokens" in body else {}
+    return limit | _without(body, ["max_tokens"])

@@ -1,4 +1,4 @@
-"""This module parses a server's reply and takes the answer from it."""
+"""Parses a server's reply, and takes the answer from it."""
 
 import re
 from collections.abc import Sequence
@@ -6,12 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from epr_assets.errors import EprError
-from epr_assets.lm.answers import is_complete, is_json, is_stray_sentence, read_answer, without_reasoning
+from epr_assets.lm.answers import calls_in, is_complete, is_json, read_answer, without_reasoning
 from epr_assets.lm.base import Faulty
-from epr_assets.lm.chat_template import calls_in
-from epr_assets.runtime.chat import Tool, calls_text, read_calls
-from epr_assets.runtime.template import Prompt
+from epr_assets.runtime.chat import Message, Tool, calls_text, example_outputs, read_calls
+
+_SENTENCE = re.compile(r"[^\W\d_]\S* .*[.?!:,…]|.+。", re.DOTALL)
 
 
 class Logprobs(BaseModel):
@@ -46,7 +45,7 @@ class Turn(BaseModel):
 
     @property
     def text(self) -> str | None:
-        """Give the content without its blocks of reasoning or refusal, or None if that leaves nothing."""
+        """Return the content without its blocks of reasoning or refusal, or None if that leaves nothing."""
         if not isinstance(self.content, list):
             return self.content
         blocks = [Block(text=block) if isinstance(block, str) else block for block in self.content]
@@ -70,7 +69,7 @@ class Usage(BaseModel):
 
 
 class Reply(BaseModel):
-    """The `openai` client checks nothing that it receives, and its own models would reject compatible servers."""
+    """The parts of a completion that we read. `openai`'s own models would reject what compatible servers send."""
 
     choices: list[Choice] = Field(min_length=1)
     usage: Usage | None = None
@@ -79,15 +78,15 @@ class Reply(BaseModel):
 
 
 def completion_answer(reply: Reply, stop: str) -> str:
-    choice = _ended(reply)
+    choice = reply.choices[0]
     if choice.filtered or choice.text is None:
         return Faulty.of("filtered" if choice.filtered else "refused")
     return choice.text.partition(stop)[0] if stop else choice.text
 
 
-def chat_answer(reply: Reply, prompt: Prompt, stop: str, tools: Sequence[Tool]) -> str:
-    """Give the turn's tool calls if it has any, and else the answer in its text."""
-    choice = _ended(reply)
+def chat_answer(reply: Reply, chat: list[Message], stop: str, tools: Sequence[Tool]) -> str:
+    """Return the reply's tool calls if it has any, and else the answer in its text."""
+    choice = reply.choices[0]
     turn, out_of_room = choice.message or Turn(), choice.finish_reason in ("length", "model_length")
     if choice.filtered or turn.refusal or choice.finish_reason == "refusal":
         return Faulty.of("filtered" if choice.filtered else "refused")
@@ -100,7 +99,7 @@ def chat_answer(reply: Reply, prompt: Prompt, stop: str, tools: Sequence[Tool]) 
     if not (answer := read_answer(text, stop)):
         return Faulty.of("unbegun" if out_of_room else "refused" if turn.text is None else "empty")
     # Reasoning that a template opened in the prompt has no tag until it ends, and shows only by being prose.
-    if out_of_room and not (is_json(answer) or (is_complete(text, stop) and not is_stray_sentence(answer, prompt))):
+    if out_of_room and not (is_json(answer) or (is_complete(text, stop) and not _is_stray_sentence(answer, chat))):
         return Faulty.of("cut_off", answer)
     return answer
 
@@ -112,7 +111,10 @@ def _calls_written(text: str, tools: Sequence[Tool]) -> str | None:
     return calls if calls and any(call["name"] in names for call in read_calls(calls)) else None
 
 
-def _ended(reply: Reply) -> Choice:
-    if reply.choices[0].finish_reason in ("error", "abort"):
-        raise EprError("The server broke off a reply. See its log, and run again: the other replies are kept.")
-    return reply.choices[0]
+def _is_stray_sentence(answer: str, chat: list[Message]) -> bool:
+    """Tell whether the answer is prose where no example's output is, as the first line of a model's reasoning is."""
+    outputs = example_outputs(chat)
+    if _SENTENCE.fullmatch(answer):
+        return not any(map(_SENTENCE.fullmatch, outputs))
+    labels = bool(outputs) and all(len(output.split()) == 1 or is_json(output) for output in outputs)
+    return labels and answer[:1].isalpha() and len(answer.split()) > 3
