@@ -183,3 +183,4 @@ def _retriever_1_to_2(folder: Path, manifest: dict[str, Any]) -> None:
 
 def _retriever_2_to_3(folder: Path, manifest: dict[str, Any]) -> None:
     manifest["limits"].pop("selection", None)
+    manifest["certificate"] = None

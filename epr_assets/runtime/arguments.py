@@ -1,14 +1,19 @@
-"""What an application passes to a retriever is checked here, and its texts are trimmed as those of a file are."""
+"""Checks what an application passes to a retriever, and reads its texts as a file's rows are read."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import context_of
-from epr_assets.runtime.example import Example, trim
+from epr_assets.runtime.chat import Message, Turn
+from epr_assets.runtime.demonstrations import last_example
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.masking import Details
+from epr_assets.runtime.template import Template
+from epr_assets.runtime.words import trim
+
+_SHAPE = "Give texts and scopes as strings, and a batch as lists of strings of equal length."
 
 Context = str | Sequence[Mapping[str, Any]] | None
 """A context is a text, or the earlier turns of a chat."""
@@ -36,26 +41,58 @@ def as_batch(*, context: Context = None, scope: str | None = None, min_score: fl
 
 
 def read_additions(
-    inputs: Sequence[str], outputs: Sequence[str], contexts: Contexts, scopes: ScopeNames
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    contexts: Contexts,
+    scopes: ScopeNames,
+    template: Template | None = None,
 ) -> list[Example]:
-    rows = zip(read_queries(inputs, contexts, scopes), read_texts(outputs, len(inputs)), strict=True)
-    examples = [replace(query, output=output) for query, output in rows]
-    if not all(example.input and example.output for example in examples):
-        raise EprError("An example needs both an input and an output. Nothing was added.")
+    """Return the examples as a file's rows would give them: shortened, and masked if the template's examples are."""
+    template, examples = template or Template(), []
+    rows = zip(read_queries(inputs, contexts, scopes, template), read_texts(outputs, len(inputs)), strict=True)
+    for query, output in rows:
+        if not (query.input and output):
+            raise EprError("An example needs both an input and an output. Nothing was added.")
+        if query.request:
+            messages = [*query.request.messages, {"role": "assistant", "content": output}]
+            examples.append(last_example(messages, query.scope, template.for_scope(query.scope).system, template.mask))
+            continue
+        texts = [query.context, query.input, output]
+        if template.mask:
+            texts = Details([Turn("user", query.context), Turn("user", query.input)]).masked(texts)
+        examples.append(Example(texts[1], texts[2], texts[0], scope=query.scope))
     return examples
 
 
-def read_queries(texts: Sequence[str], contexts: Contexts, scopes: ScopeNames) -> list[Example]:
+def read_queries(
+    texts: Sequence[str], contexts: Contexts, scopes: ScopeNames, template: Template | None = None
+) -> list[Example]:
+    """Return the queries. One whose context is a list of turns is the chat request of those turns and its text."""
     inputs = read_texts(texts, len(texts))
-    beside, owners = _optional(contexts, len(inputs)), _optional(scopes, len(inputs))
-    beside = [context_of(one) if isinstance(one, list | tuple) else one for one in beside]
-    rows = zip(inputs, read_texts(beside, len(inputs)), read_texts(owners, len(inputs)), strict=True)
-    return [Example(text, context=context, scope=scope) for text, context, scope in rows]
+    owners, queries = read_texts(_optional(scopes, len(inputs)), len(inputs)), []
+    if len(beside := _optional(contexts, len(inputs))) != len(inputs):
+        raise EprError(_SHAPE)
+    for text, context, scope in zip(inputs, beside, owners, strict=True):
+        if context and isinstance(context, list | tuple):
+            query = (template or Template()).asking([*context, _next_turn(context[-1], text)], None, scope)
+            read_texts([query.context], 1)
+        else:
+            query = Example(text, context=read_texts(["" if context in ([], ()) else context], 1)[0], scope=scope)
+        queries.append(query)
+    return queries
+
+
+def _next_turn(last: Any, text: str) -> Message:
+    """What follows a tool call is its result."""
+    match last:
+        case {"tool_calls": [{"id": call_id}]}:
+            return {"role": "tool", "tool_call_id": call_id, "content": text}
+    return {"role": "user", "content": text}
 
 
 def read_texts(texts: Sequence[str], count: int) -> list[str]:
     if isinstance(texts, str) or len(texts) != count or not all(isinstance(text, str) for text in texts):
-        raise EprError("Give texts and scopes as strings, and a batch as lists of strings of equal length.")
+        raise EprError(_SHAPE)
     try:
         "".join(texts).encode()
     except UnicodeEncodeError as error:

@@ -15,13 +15,16 @@ from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Hits, Scores, Searcher, TieBreaker, Vector
 from epr_assets.runtime.words import split_words
 
+Text = str | tuple[str, ...]
+"""A text, or its parts. A word in one part matches only that word in the same part of another text."""
+
 _K1, _B, _EPSILON = 1.5, 0.75, 0.25
 _FREQUENT_SHARE = 0.05
 _MAX_DENSE_CELLS = 1 << 24
 
 
 class BM25:
-    def __init__(self, documents: Sequence[str], lowercase: bool = True, positive_weights: bool = False) -> None:
+    def __init__(self, documents: Sequence[Text], lowercase: bool = True, positive_weights: bool = False) -> None:
         """On a small vocabulary, Okapi BM25 gives common words a weight of zero or less, which ranks matches last.
 
         With `positive_weights`, those words get a small positive weight, and all others keep theirs.
@@ -48,7 +51,7 @@ class BM25:
         frequent = min(int((holders > _FREQUENT_SHARE * self._size).sum()), _MAX_DENSE_CELLS // self._size)
         self._dense = {term: self._sum({term: 1}) for term in np.argsort(-holders, kind="stable")[:frequent].tolist()}
 
-    def scores(self, queries: Sequence[str]) -> Iterator[Scores]:
+    def scores(self, queries: Sequence[Text]) -> Iterator[Scores]:
         """Give each query's score for every document. The order of the sums settles near ties in stored results."""
         for query in queries:
             counts = {self._terms[word]: count for word, count in self.count(query).items() if word in self._terms}
@@ -60,10 +63,10 @@ class BM25:
                 row += self._sum(rare)
             yield row
 
-    def count(self, text: str) -> Counter[str]:
+    def count(self, text: Text) -> Counter[str]:
         return Counter(_words(text, self._lowercase))
 
-    def weigh(self, document: str) -> dict[str, float]:
+    def weigh(self, document: Text) -> dict[str, float]:
         """Give each word of a further document its weight under today's statistics. A new word counts as very rare."""
         counts, rarest = self.count(document), np.log1p(self._size / 1.5)
         idf = np.array([self._idf[self._terms[word]] if word in self._terms else rarest for word in counts])
@@ -81,7 +84,7 @@ class BM25:
         return np.asarray(np.bincount(documents, weights, self._size), dtype=np.float64)
 
 
-def all_weights_are_positive(documents: Sequence[str], lowercase: bool) -> bool:
+def all_weights_are_positive(documents: Sequence[Text], lowercase: bool) -> bool:
     """Tell whether these documents score the same with `positive_weights` as without."""
     holders = Counter(word for document in documents for word in dict.fromkeys(_document_words(document, lowercase)))
     return bool(_idf(list(holders.values()), len(documents)).min() > 0)
@@ -94,13 +97,15 @@ def _idf(holders: Sequence[int], size: int) -> Scores:
     return np.where(idf < 0, _EPSILON * (np.cumsum(idf)[-1] / len(idf)), idf)
 
 
-def _document_words(document: str, lowercase: bool) -> list[str]:
+def _document_words(document: Text, lowercase: bool) -> list[str]:
     # The mean length is a divisor, so no document is empty.
     return _words(document, lowercase) or [""]
 
 
-def _words(text: str, lowercase: bool) -> list[str]:
-    return split_words(text.lower() if lowercase else text)
+def _words(text: Text, lowercase: bool) -> list[str]:
+    if isinstance(text, str):
+        return split_words(text.lower() if lowercase else text)
+    return [f"{at} {word}" if at else word for at, part in enumerate(text) for word in _words(part, lowercase)]
 
 
 class LexicalSearcher(Searcher):
@@ -115,7 +120,7 @@ class LexicalSearcher(Searcher):
     ) -> None:
         self.pool = pool
         self._lowercase, self._positive_weights = lowercase, positive_weights
-        self._field, self._text = field, attrgetter(field)
+        self._field, self._text = field, attrgetter("search_parts" if field == "input_text" else field)
         self._bm25 = BM25([self._text(example) for example in pool], lowercase, positive_weights)
         self._ties = TieBreaker(pool)
 

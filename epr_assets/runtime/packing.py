@@ -3,7 +3,8 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -11,13 +12,14 @@ from tokenizers import Tokenizer
 
 from epr_assets.errors import EprError
 from epr_assets.models.loading import load_tokenizer
+from epr_assets.runtime.chat import describe_tools, parsed, split_context, turn_text, write_turns
 from epr_assets.runtime.example import Example
-from epr_assets.runtime.selection import DEPTH, Selection, as_set
 from epr_assets.runtime.template import Prompt, Template
+from epr_assets.runtime.vote import Certificate
 
 
 class Tokens:
-    """Under this tokenizer, a special token's spelling in the data, such as `<|endoftext|>`, stays text."""
+    """Counts an LM's tokens. A special token's spelling in the data, such as `<|endoftext|>`, stays text."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokenizer.no_truncation()
@@ -46,19 +48,21 @@ class Tokens:
 
 
 TOKENS_A_TURN = 8
-"""This many are allowed for the role markers that a chat server puts around each message."""
+"""An allowance for the role markers that a chat server puts around each message."""
 
 _FIRST_DEPTH = 64
-_SET_OF_ALL = 8
-"""Where a prompt takes as many examples as fit, this many are chosen as a set, and the rest by rank."""
+_DEEPEST = 1024
+"""Where most hits are passed over, the search for usable ones stops after this many."""
 
 
 class InputTooLong(EprError):
-    """The input does not fit the budget even with no examples."""
+    """The input leaves no room for an answer, even with no examples."""
 
 
 @dataclass(frozen=True)
 class Packer:
+    """The budget holds a whole text prompt, but only the examples of a chat. Tools' definitions come on top."""
+
     template: Template
     tokens: Tokens
     context_tokens: int
@@ -66,60 +70,101 @@ class Packer:
     max_examples: int | None
     chat: bool
     suggested_min_score: float | None = None
-    """A registered retriever tells its user this, and never applies it unasked."""
-    selection: Selection = "top"
+    """Advice for the retriever's user. It is never applied unasked."""
+    certificate: Certificate | None = None
+    window: int | None = None
+    """The most tokens that a local LM reads and writes, with the tools. A served LM's limit is unknown."""
+    json_tools: bool = False
+    """Whether the LM reads the tools' definitions as JSON, and not as compact text."""
 
     @property
     def budget(self) -> int:
         return self.context_tokens - self.answer_tokens
 
     def render(self, best_first: Sequence[Example], query: Example) -> Prompt:
-        return self.template.messages(best_first, query) if self.chat else self.template.text(best_first, query)
+        return self.template.messages(best_first, query) if self.chat else self.text(best_first, query)
+
+    def text(self, best_first: Sequence[Example], query: Example) -> str:
+        return self.template.text(best_first, self._shortened(query))
 
     def size(self, best_first: Sequence[Example], query: Example) -> int:
-        """Count the tokens that the budget must hold. The definitions of tools come on top."""
-        return self.tokens.count(self.template.without_tools.text(best_first, query)) + self._markers(len(best_first))
+        """Count all tokens of the prompt."""
+        return self._budgeted(best_first, self._shortened(query)) + self._beside_budget(query)
+
+    def example_tokens(self, examples: Sequence[Example]) -> int:
+        """Count the tokens that examples add to a chat."""
+        if not examples:
+            return 0
+        return self.tokens.count("".join(map(self.template.demonstration, examples))) + self._markers(examples)
 
     def choose(self, top: Callable[[int], Sequence[Example]], query: Example) -> list[Example]:
-        """Take top hits for as long as they fit, best first. A hit that would not fit even alone is passed over.
+        """Take top hits for as long as they fit, best first. Serving, evaluation and promotion all choose here.
 
-        `top(depth)` gives the best `depth` hits, or all that there are. Serving, evaluation and promotion all choose
-        here.
+        `top(depth)` gives the best `depth` hits, or all that there are. A hit is passed over if it would not fit even
+        alone, or calls a tool that the query is not offered.
         """
-        if (size := self.size([], query)) > self.budget:
+        room, may_show, query = self._room(query), self.template.may_show(query), self._shortened(query)
+        if (size := self._budgeted([], query)) > room:
+            remedy = "choose an LM" if room < self.budget else "raise prompt.context_tokens with an LM"
             raise InputTooLong(
-                f"The input {query.input[:60]!r} takes {size:,} tokens, but a context of {self.context_tokens:,} with "
-                f"{self.answer_tokens:,} kept for the answer leaves {self.budget:,}. Shorten the input, or raise "
-                "prompt.context_tokens with an LM that can read more."
+                f"The input {query.input[:60]!r} takes {size - room:,} tokens too many, with {self.answer_tokens:,} "
+                f"kept for the answer. Shorten the input, or {remedy} that can read more."
             )
         depth = self.max_examples or _FIRST_DEPTH
         while True:
-            hits = self._in_order(top, depth, query)
-            usable = [hit for hit in hits if self.size([hit], query) <= self.budget][: self.max_examples]
-            if self.size(usable, query) > self.budget:
-                return self._longest_prefix(usable, query)
-            if len(usable) == self.max_examples or len(hits) < depth:
+            hits = top(depth)
+            fitting = (hit for hit in hits if may_show(hit) and self._budgeted([hit], query) <= room)
+            usable = list(islice(fitting, self.max_examples))
+            if self._budgeted(usable, query) > room:
+                return usable[
+                    : bisect_right(range(1, len(usable)), room, key=lambda n: self._budgeted(usable[:n], query))
+                ]
+            if len(usable) == self.max_examples or len(hits) < depth or len(hits) - len(usable) >= _DEEPEST:
                 return usable
             depth *= 2
 
     def count_too_long(self, pool: Sequence[Example]) -> int:
         """Count the examples that fit in no prompt, even beside an empty input."""
-        alone = self.tokens.counts([self.template.without_tools.text([example], Example("")) for example in pool])
-        return sum(count + self._markers(1) > self.budget for count in alone)
+        if self.chat:
+            texts = list(map(self.template.demonstration, pool))
+        else:
+            texts = [self.template.text([one], Example("", scope=one.scope), with_tools=False) for one in pool]
+        sizes = zip(pool, self.tokens.counts(texts), strict=True)
+        return sum(size + self._markers([one]) > self.budget for one, size in sizes)
 
-    def _in_order(self, top: Callable[[int], Sequence[Example]], depth: int, query: Example) -> Sequence[Example]:
-        if self.selection == "top":
-            return top(depth)
-        count = self.max_examples or _SET_OF_ALL
-        hits, among = top(max(depth, DEPTH, 2 * count)), max(DEPTH, 2 * count)
-        return [*as_set(hits[:among], query, count), *hits[among:]][:depth]
+    def _room(self, query: Example) -> int:
+        if self.window is None:
+            return self.budget
+        return min(self.budget, self.window - self.answer_tokens - self._beside_budget(query))
 
-    def _markers(self, examples: int) -> int:
-        turns = (3 if self.template.tools else 2) * examples + 3
+    def _budgeted(self, best_first: Sequence[Example], query: Example) -> int:
+        if self.chat:
+            return self.example_tokens(best_first)
+        return self.tokens.count(self.template.text(best_first, query, with_tools=False))
+
+    def _beside_budget(self, query: Example) -> int:
+        """Count the tools' definitions, and a chat's own turns with the end of the examples."""
+        texts = list(map(turn_text, self.template.messages([], query))) if self.chat else []
+        markers = TOKENS_A_TURN * (len(texts) + (5 if len(texts) > 2 or self.template.conversations else 1))
+        if tools := self.template.offered(query):
+            texts.append(json.dumps(list(tools), ensure_ascii=False) if self.json_tools else describe_tools(tools))
+        return self.tokens.count("\n".join(texts)) + markers * self.chat if texts else 0
+
+    def _markers(self, examples: Sequence[Example]) -> int:
+        turns = sum(3 if self.template.for_scope(one.scope).tools else 2 for one in examples)
         return TOKENS_A_TURN * turns if self.chat else 0
 
-    def _longest_prefix(self, hits: list[Example], query: Example) -> list[Example]:
-        return hits[: bisect_right(range(1, len(hits)), self.budget, key=lambda n: self.size(hits[:n], query))]
+    def _shortened(self, query: Example) -> Example:
+        """In a text prompt, a chat gets half of the room. It loses its oldest turns, then the end of a tool's result."""
+        if self.chat or not (query.request and query.context):
+            return query
+        allowed = (self._budgeted([], Example("", scope=query.scope)) + self._room(query)) // 2
+        _, turns = split_context(query.context)
+        is_result = bool(turns) and turns[-1].is_call
+        while self._budgeted([], query) > allowed and (turns or (is_result and len(query.input) > 100)):
+            text, turns = query.input if turns else query.input[: len(query.input) // 2], turns[len(turns) // 4 + 1 :]
+            query = replace(query, input=text, context=write_turns(turns))
+        return query
 
 
 def answer_room(
@@ -133,8 +178,5 @@ def answer_room(
 
 def _at_length(output: str) -> str:
     """Write JSON as a chat model may: indented, and in a Markdown fence."""
-    try:
-        value = json.loads(output) if output.startswith(("{", "[")) else None
-    except (ValueError, RecursionError):
-        value = None
-    return output if value is None else f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```"
+    value = parsed(output) if output.startswith(("{", "[")) else output
+    return output if isinstance(value, str) else f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```"

@@ -1,16 +1,18 @@
 """A retriever joins a searcher, which ranks the pool, to a packer, which writes the prompt."""
 
 import copy
+import math
 import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from epr_assets import files
+from epr_assets.errors import EprError
 from epr_assets.runtime.arguments import (
     BatchOptions,
     Context,
@@ -24,21 +26,45 @@ from epr_assets.runtime.arguments import (
     read_queries,
     read_texts,
 )
-from epr_assets.runtime.chat import Message, Tool
+from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, tool_names, turn_text
 from epr_assets.runtime.edits import EditedPool, Removal
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
-from epr_assets.runtime.packing import Packer
+from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.runtime.saved import read_retriever, read_version, write_retriever
 from epr_assets.runtime.searcher import Searcher
-from epr_assets.runtime.template import Template
+from epr_assets.runtime.vote import VOTERS, certified_answer
 
 if TYPE_CHECKING:
     from epr_assets.runtime.dense import Embedder
 
 
 @dataclass(frozen=True)
+class ScoredExample:
+    input: str
+    output: str
+    context: str
+    score: float
+    scope: str = ""
+    id: str = ""
+    """A hash of the example's content, the same in every version."""
+
+
+@dataclass(frozen=True)
+class Enriched:
+    """A chat request with its examples, and what went into it."""
+
+    request: dict[str, Any]
+    examples: list[Example]
+    """The best comes first."""
+    version: int | None
+    added_tokens: int
+
+
+@dataclass(frozen=True)
 class State:
+    """What a retriever serves. Each call reads one state, so that all parts of its answer come from one version."""
+
     pool: EditedPool
     packer: Packer
     version: int | None
@@ -50,6 +76,52 @@ class State:
     def copy(self) -> Self:
         return replace(self, pool=self.pool.copy())
 
+    def queries(self, texts: Sequence[str], contexts: Contexts, scopes: ScopeNames) -> list[Example]:
+        queries = read_queries(texts, contexts, scopes, self.packer.template)
+        if self.has_context or not any(query.context for query in queries):
+            return queries
+        warnings.warn("This retriever's examples have no context, so the one given is ignored.", stacklevel=4)
+        return [Example(query.input, scope=query.scope) for query in queries]
+
+    def query_of(self, request: Mapping[str, Any], scope: str | None) -> Example:
+        """Return the query for a chat request. Examples without a context are searched by the last user turn."""
+        messages, tools = request.get("messages"), request.get("tools", request.get("functions"))
+        if not isinstance(messages, list) or not isinstance(tools, list | None):
+            raise EprError("A chat request needs its messages as a list, and any tools as a list.")
+        query = self.packer.template.asking(messages, tools, read_texts(["" if scope is None else scope], 1)[0])
+        if self.has_context:
+            return query
+        asked = next((turn_text(turn) for turn in reversed(messages) if turn["role"] == "user"), "")
+        return replace(query, input=asked, context="", origin="")
+
+    def choose(self, query: Example, k: int | None, min_score: float | None, chat: bool) -> list[Example]:
+        """Return a prompt's examples, best first. A chat gets those that were evaluated, and is never too long."""
+        # An example takes at least one token, so a larger k could only deepen the search.
+        packer = self.packer if k is None else replace(self.packer, max_examples=min(read_count(k), self.packer.budget))
+        lowest = read_min_score(min_score)
+
+        def top(depth: int) -> list[Example]:
+            return self.pool.search([query], depth, lowest)[0]
+
+        try:
+            return packer.choose(top, query)
+        except InputTooLong:
+            if not chat:
+                raise
+            return replace(packer, chat=True, window=None).choose(top, query)
+
+    def prompts(
+        self,
+        texts: Sequence[str],
+        k: int | None,
+        chat: bool,
+        contexts: Contexts = None,
+        scopes: ScopeNames = None,
+        min_score: float | None = None,
+    ) -> list[tuple[list[Example], Example]]:
+        """Return what each text's prompt is written from: its examples and its query."""
+        return [(self.choose(query, k, min_score, chat), query) for query in self.queries(texts, contexts, scopes)]
+
     def select(
         self,
         texts: Sequence[str],
@@ -58,45 +130,18 @@ class State:
         scopes: ScopeNames = None,
         min_score: float | None = None,
     ) -> list[list[Example]]:
-        return self.pool.search(self._queries(texts, contexts, scopes), read_count(k), read_min_score(min_score))
+        return self.pool.search(self.queries(texts, contexts, scopes), read_count(k), read_min_score(min_score))
 
-    def choose(
-        self,
-        texts: Sequence[str],
-        k: int | None,
-        contexts: Contexts = None,
-        scopes: ScopeNames = None,
-        min_score: float | None = None,
-    ) -> Iterator[tuple[Template, list[Example], Example]]:
-        """Give what each text's prompt is written from: the template, the examples with the best first, the query."""
-        # An example takes at least one token, so a larger k could only deepen the search.
-        packer = self.packer if k is None else replace(self.packer, max_examples=min(read_count(k), self.packer.budget))
-        lowest = read_min_score(min_score)
-        for query in self._queries(texts, contexts, scopes):
-            yield packer.template, packer.choose(partial(self._top, query, lowest), query), query
-
-    def _top(self, query: Example, min_score: float, depth: int) -> list[Example]:
-        return self.pool.search([query], depth, min_score)[0]
-
-    def _queries(self, texts: Sequence[str], contexts: Contexts, scopes: ScopeNames) -> list[Example]:
-        queries = read_queries(texts, contexts, scopes)
-        if self.has_context or not any(query.context for query in queries):
-            return queries
-        warnings.warn("This retriever's examples have no context, so the one given is ignored.", stacklevel=4)
-        return [replace(query, context="") for query in queries]
-
-
-@dataclass(frozen=True)
-class ScoredExample:
-    input: str
-    output: str
-    context: str
-    score: float
-    scope: str = ""
+    def answer(self, query: Example) -> str | None:
+        if not (self.packer.certificate and query.input):
+            return None
+        template, hits = self.packer.template, self.pool.search([query], VOTERS, -math.inf)[0]
+        offered = tool_names(template.offered(query)) if template.for_scope(query.scope).tools else None
+        return certified_answer(query, hits, self.packer.certificate, offered, self.pool.correction_for(query))
 
 
 class Retriever:
-    """This is all of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
+    """All of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
 
     @staticmethod
     def _read_encoder(folder: Path) -> "Embedder":
@@ -122,7 +167,7 @@ class Retriever:
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """Read the retriever in a folder that `save` wrote."""
-        folder = Path(source).expanduser()
+        folder = files.surviving(Path(source).expanduser())
         return cls(*read_retriever(folder, cls._read_encoder), read_version(folder))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -132,22 +177,27 @@ class Retriever:
 
     @property
     def version(self) -> int | None:
-        """This is the number of the version in the registry that the retriever came from, if it came from there."""
+        """The registry's number for this version, or None if the retriever did not come from there."""
         return self._state.version
 
     @property
     def stop(self) -> str:
-        """This is the text that ends an answer to one of these prompts."""
+        """The text that ends an answer to one of these prompts."""
         return self._state.packer.template.stop
 
     @property
     def tools(self) -> list[Tool]:
-        """These are the definitions of the tools that the examples call, to be sent with `messages`."""
-        return copy.deepcopy(list(self._state.packer.template.tools))
+        """The definitions to send with the `messages` of an input that has no scope."""
+        return self.tools_for(None)
+
+    def tools_for(self, scope: str | None) -> list[Tool]:
+        """Return the definitions to send with a scope's `messages`: its own tools and the shared ones."""
+        (name,) = read_texts(["" if scope is None else scope], 1)
+        return copy.deepcopy(list(self._state.packer.template.for_scope(name).tools))
 
     @property
     def has_context(self) -> bool:
-        """Tell whether its examples come with a context. If not, a context that is given with an input is ignored."""
+        """Whether its examples come with a context. If not, a context that is given with an input is ignored."""
         return self._state.has_context
 
     @property
@@ -156,7 +206,7 @@ class Retriever:
         return self._state.packer.suggested_min_score
 
     def select(self, text: str, k: int = 8, **options: Unpack[Options]) -> list[ScoredExample]:
-        """Give the k best examples, best first, whatever their length."""
+        """Return the k best examples, best first, whatever their length."""
         return self.select_batch([text], k, **as_batch(**options))[0]
 
     def prompt(self, text: str, k: int | None = None, **options: Unpack[Options]) -> str:
@@ -164,32 +214,64 @@ class Retriever:
         return self.prompt_batch([text], k, **as_batch(**options))[0]
 
     def messages(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Message]:
-        """Give the same examples as `prompt`, as the turns of a chat."""
+        """Return the same examples as `prompt`, as the turns of a chat."""
         return self.messages_batch([text], k, **as_batch(**options))[0]
 
     def example_turns(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Message]:
-        """Give only the examples' turns of `messages`, for a chat that you put together yourself."""
-        ((template, chosen, _),) = self._state.choose([text], k, **as_batch(**options))
-        return template.example_turns(chosen)
+        """Return only the examples' turns of `messages`, for a chat that you put together yourself."""
+        state = self._state
+        return state.packer.template.example_turns(*state.prompts([text], k, True, **as_batch(**options))[0])
 
     def demonstrations(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Example]:
-        """Give the examples of `prompt`, in its order, for a prompt that you write yourself."""
-        ((_, chosen, _),) = self._state.choose([text], k, **as_batch(**options))
-        return chosen[::-1]
+        """Return the examples of `prompt`, in its order, for a prompt that you write yourself."""
+        return self._state.prompts([text], k, False, **as_batch(**options))[0][0][::-1]
+
+    def with_examples(self, request: Mapping[str, Any], scope: str | None = None) -> dict[str, Any]:
+        """Return a request for OpenAI's chat API as the proxy sends it on, with examples before its own turns.
+
+        It gains the scope's instruction if it has no system turn, and the scope's tools if it names none.
+        """
+        return self.enrich(request, scope).request
+
+    def enrich(self, request: Mapping[str, Any], scope: str | None = None) -> Enriched:
+        """Return what `with_examples` gives, with the examples, the version and the number of tokens that they add."""
+        state = self._state
+        if not (query := state.query_of(request, scope)).input:
+            return Enriched(dict(request), [], state.version, 0)
+        template, chosen = state.packer.template, state.choose(query, None, None, chat=True)
+        added: dict[str, Any] = {"messages": template.messages(chosen, query)}
+        if request.get("tools") is None and request.get("functions") is None and (tools := template.offered(query)):
+            added["tools"] = copy.deepcopy(list(tools))
+        return Enriched({**request, **added}, chosen, state.version, state.packer.example_tokens(chosen))
+
+    def answer(self, text: str, *, context: Context = None, scope: str | None = None) -> str | None:
+        """Return the output that the hits vote for, if `vote.max_error` certifies it, or None if an LM must answer."""
+        state = self._state
+        return state.answer(state.queries([text], [context], [scope])[0])
+
+    def answer_request(self, request: Mapping[str, Any], scope: str | None = None) -> str | None:
+        """Return `answer` for a chat request. It never calls a tool that the request does not offer."""
+        state = self._state
+        query = state.query_of(request, scope)
+        # Examples without a context were never tested on a chat in which earlier turns may change the answer.
+        alone = sum(turn["role"] not in INSTRUCTING_ROLES for turn in request["messages"]) == 1
+        return state.answer(query) if alone or state.packer.template.conversations else None
 
     def select_batch(
         self, texts: Sequence[str], k: int = 8, **options: Unpack[BatchOptions]
     ) -> list[list[ScoredExample]]:
         found = self._state.select(texts, k, **options)
-        return [[ScoredExample(h.input, h.output, h.context, h.score, h.scope) for h in hits] for hits in found]
+        return [[ScoredExample(h.input, h.output, h.context, h.score, h.scope, h.id) for h in hits] for hits in found]
 
     def prompt_batch(self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]) -> list[str]:
-        return [template.text(chosen, query) for template, chosen, query in self._state.choose(texts, k, **options)]
+        state = self._state
+        return [state.packer.text(*parts) for parts in state.prompts(texts, k, False, **options)]
 
     def messages_batch(
         self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]
     ) -> list[list[Message]]:
-        return [template.messages(chosen, query) for template, chosen, query in self._state.choose(texts, k, **options)]
+        state = self._state
+        return [state.packer.template.messages(*parts) for parts in state.prompts(texts, k, True, **options)]
 
     def add(
         self, input: str, output: str, *, context: Context = None, scope: str | None = None, replace: bool = False
@@ -209,7 +291,7 @@ class Retriever:
         scopes: ScopeNames = None,
         replace: bool = False,
     ) -> None:
-        examples = read_additions(inputs, outputs, contexts, scopes)
+        examples = read_additions(inputs, outputs, contexts, scopes, self._state.packer.template)
         removals = [Removal(one.input, one.scope, context=one.context) for one in examples if replace]
         with self._editing:
             self._state.packer.template.check(examples)
@@ -231,9 +313,9 @@ class Retriever:
             self._state = State(self._state.pool.moved_to(new.pool), new.packer, new.version)
 
 
-def _unpickle(kind: type[Retriever], files: Mapping[str, bytes]) -> Retriever:
+def _unpickle(kind: type[Retriever], contents: Mapping[str, bytes]) -> Retriever:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        for name, content in files.items():
+        for name, content in contents.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_bytes(content)
         return kind.load(scratch)

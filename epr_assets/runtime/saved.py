@@ -1,15 +1,17 @@
 """A retriever is saved as a folder, which holds all that it needs and the checksums of its files."""
 
 from collections.abc import Callable
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.runtime.example import Example, read_examples
+from epr_assets.runtime.example import COLUMNS, Example
 from epr_assets.runtime.packing import Packer, Tokens
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.template import Template
+from epr_assets.runtime.vote import Certificate
 
 if TYPE_CHECKING:
     from epr_assets.runtime.dense import Embedder
@@ -18,28 +20,34 @@ ReadEncoder = Callable[[Path], "Embedder"]
 
 MANIFEST = "retriever.json"
 ENCODERS = "encoders"
-_POOL, _POOL_OF_FORMAT_1 = "pool.json", "pool.parquet"
-_ENTRIES = {MANIFEST, _POOL, _POOL_OF_FORMAT_1, "tokenizer.json", "index.faiss", ENCODERS}
-_COLUMNS = ("input", "output", "context", "occurrence", "scope")
-_LIMITS = ("context_tokens", "answer_tokens", "max_examples", "chat", "suggested_min_score", "selection")
+_POOL = "pool.json"
+_LIMITS = [field.name for field in fields(Packer) if field.name not in ("template", "tokens", "certificate")]
 
 
 def write_retriever(folder: Path, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
-    if folder.exists():
-        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
-        if names and not (MANIFEST in names and names <= _ENTRIES):
-            raise EprError(f"{folder} holds something other than a retriever. Save to a new or empty folder.")
+    """Write the folder whole or not at all. It may replace another retriever, but nothing else."""
+    if folder.exists() and not (folder.is_dir() and {entry.name for entry in folder.iterdir()} <= _entries(folder)):
+        raise EprError(f"{folder} holds something other than a retriever. Save to a new or empty folder.")
     with files.replacing(folder.resolve()) as draft:
         draft.mkdir()
-        files.write_json(draft / _POOL, {name: [getattr(one, name) for one in searcher.pool] for name in _COLUMNS})
+        files.write_json(draft / _POOL, {name: [getattr(one, name) for one in searcher.pool] for name in COLUMNS})
         packer.tokens.save(draft / "tokenizer.json")
         manifest = {
             "searcher": {"kind": searcher.kind} | searcher.save(draft),
             "template": packer.template.as_json(),
             "limits": {name: getattr(packer, name) for name in _LIMITS},
+            "certificate": packer.certificate and asdict(packer.certificate),
             "version": version,
         }
         files.write_json(draft / MANIFEST, manifest | {"checksums": files.checksums(draft)})
+
+
+def _entries(folder: Path) -> set[str]:
+    """Return the names in a folder that belong to the retriever saved there."""
+    try:
+        return {MANIFEST, *(name.partition("/")[0] for name in files.read_json(folder / MANIFEST)["checksums"])}
+    except (OSError, ValueError, KeyError):
+        return set()
 
 
 def is_whole(folder: Path) -> bool:
@@ -58,20 +66,22 @@ def read_retriever(folder: Path, read_encoder: ReadEncoder) -> tuple[Searcher, P
         ) from error
     if damaged := files.first_damaged(folder, manifest["checksums"]):
         raise EprError(f"{damaged} is missing or damaged. Copy or save the retriever again.")
-    packer = Packer(Template(**manifest["template"]), Tokens.from_file(folder / "tokenizer.json"), **manifest["limits"])
+    if "certificate" not in manifest:
+        raise EprError(f"{folder} was saved by an earlier release. Load it with epr_assets.PromptRetriever.")
+    template, tokens = Template(**manifest["template"]), Tokens.from_file(folder / "tokenizer.json")
+    certificate = manifest["certificate"] and Certificate(**manifest["certificate"])
+    packer = Packer(template, tokens, certificate=certificate, **manifest["limits"])
     return _read_searcher(folder, read_pool(folder), manifest["searcher"], read_encoder), packer
 
 
 def read_pool(folder: Path) -> list[Example]:
-    if not (folder / _POOL).exists():
-        return read_examples(folder / _POOL_OF_FORMAT_1)
     columns = files.read_json(folder / _POOL)
-    return list(map(Example, *(columns[name] for name in _COLUMNS)))
+    return [Example(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
 
 
 def read_version(folder: Path) -> int | None:
-    """Give the version in the registry that a saved retriever came from, if it came from there."""
-    version: int | None = files.read_json(folder / MANIFEST).get("version")
+    """Return the version in the registry that a saved retriever came from, if it came from there."""
+    version: int | None = files.read_json(folder / MANIFEST)["version"]
     return version
 
 
@@ -82,7 +92,7 @@ def _read_searcher(
     if description["kind"] == "bm25":
         from epr_assets.runtime.bm25 import LexicalSearcher
 
-        return LexicalSearcher(pool, description["lowercase"], description.get("positive_weights", False))
+        return LexicalSearcher(pool, description["lowercase"], description["positive_weights"])
     from epr_assets.runtime.dense import DenseSearcher, read_index
 
     return DenseSearcher(pool, read_encoder(folder / ENCODERS), read_index(folder))

@@ -1,22 +1,44 @@
-"""A template says how examples are written out for the LM, and how its answers are read back."""
+"""A template writes examples and a query as a text prompt or a chat, and reads the LM's answer back."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, Self
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Message, Tool, call_turns, describe_tools, read_calls
-from epr_assets.runtime.example import Example, trim
+from epr_assets.runtime.chat import (
+    INSTRUCTING_ROLES,
+    Message,
+    Tool,
+    Turn,
+    call_id,
+    call_turns,
+    describe_tools,
+    read_calls,
+    read_chat,
+    split_context,
+    tool_names,
+    turn_text,
+    write_turns,
+)
+from epr_assets.runtime.demonstrations import own_system
+from epr_assets.runtime.example import Example, Request
+from epr_assets.runtime.words import trim
 
 Pair = tuple[str, str, str]
-"""A pair holds a demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
+"""A demonstration, a query and a target. The LM reads the three joined, with nothing between them."""
 
 Prompt = str | list[Message]
 
+END_OF_EXAMPLES = (
+    {"role": "user", "content": "Those were examples from other conversations. Ours starts now."},
+    {"role": "assistant", "content": "Understood."},
+)
+
 _FIELD = re.compile(r"\{(input|context)\}")
+_CONTEXT_LINE = "Context: {context}\n"
 _STEP_NUMBER = re.compile(r"\s*(?<!\S)\d+#\)\s*")
 
 
@@ -29,6 +51,14 @@ class Template:
     numbered_steps: bool = False
     tools: Sequence[Tool] = ()
     """Where there are tools, an output that holds calls becomes a chat's `tool_calls`."""
+    scopes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Each scope's own `instruction`, `tools` and `logged`. The template's are for any other scope, and for none."""
+    logged: str | None = None
+    """The log's system message, where the instruction is another."""
+    conversations: bool = False
+    """Whether the contexts are earlier turns. The pattern then serves text prompts alone."""
+    mask: bool = False
+    """Whether the examples are masked, so that added ones must be."""
 
     def __post_init__(self) -> None:
         lead, _, stop = self.pattern.partition("{output}")
@@ -40,17 +70,37 @@ class Template:
 
     @classmethod
     def suited_to(cls, pool: Sequence[Example], pattern: str | None, instruction: str, numbered_steps: bool) -> Self:
-        template = cls(pattern or _choose_pattern(pool), instruction, numbered_steps)
+        """Return a template under which every output can be read back. Without a pattern, one is chosen."""
+        contexts = [example for example in pool if example.context]
+        conversations = bool(contexts) and not any(split_context(example.context[:20])[0] for example in contexts)
+        template = cls(pattern or _choose_pattern(pool), instruction, numbered_steps, conversations=conversations)
         template.check(pool)
         return template
 
     def as_json(self) -> dict[str, Any]:
-        """Give the arguments that make this template again. Fingerprints of templates without tools omit them."""
-        return {name: value for name, value in asdict(self).items() if name != "tools" or value}
+        return asdict(self)
 
-    @cached_property
-    def without_tools(self) -> "Template":
-        return replace(self, tools=())
+    def for_scope(self, scope: str) -> "Template":
+        """Return the template with this scope's instruction and tools, and nothing of any other scope's."""
+        return self._by_scope.get(scope, self._by_scope[""]) if self.scopes else self
+
+    def instructed(self, change: Callable[[str, str], str]) -> Self:
+        """Return the template with each instruction replaced by `change(scope, instruction)`."""
+
+        def changed(scope: str) -> dict[str, Any]:
+            own = self.for_scope(scope)
+            return {"instruction": change(scope, own.instruction), "tools": own.tools, "logged": own.system}
+
+        return replace(self, scopes={scope: changed(scope) for scope in self.scopes}, **changed(""))
+
+    @property
+    def system(self) -> str:
+        """The system message that the examples were logged under."""
+        return self.instruction if self.logged is None else self.logged
+
+    @property
+    def stop(self) -> str:
+        return self.pattern.partition("{output}")[2]
 
     def check(self, examples: Sequence[Example]) -> None:
         for example in examples:
@@ -59,10 +109,6 @@ class Template:
                     f"The output for {example.input[:60]!r} holds {self.stop!r}, which ends an answer. Train with a "
                     "prompt.template that ends in something no output holds, or leave it unset to have one chosen."
                 )
-
-    @property
-    def stop(self) -> str:
-        return self.pattern.partition("{output}")[2]
 
     def show(self, output: str) -> str:
         if not self.numbered_steps:
@@ -77,6 +123,7 @@ class Template:
 
     def query(self, example: Example) -> str:
         lead = self.pattern.partition("{output}")[0]
+        lead = lead.removeprefix(_CONTEXT_LINE) if self.conversations and not example.context else lead
         return _FIELD.sub(lambda field: example.input if field[1] == "input" else example.context, lead)
 
     def demonstration(self, example: Example) -> str:
@@ -84,36 +131,118 @@ class Template:
 
     def pair(self, candidate: Example, query: Example, score_stop: bool) -> Pair:
         target = self.show(query.output) + (self.stop if score_stop else "")
-        return self.without_tools._opening + self.demonstration(candidate), self.query(query), target
+        return self._opening(query, ()) + self.demonstration(candidate), self.query(query), target
 
-    def text(self, best_first: Sequence[Example], query: Example) -> str:
-        """Return the prompt, with the best example last, next to the query."""
-        return self._opening + "".join(map(self.demonstration, reversed(best_first))) + self.query(query)
+    def text(self, best_first: Sequence[Example], query: Example, with_tools: bool = True) -> str:
+        """Return the prompt for a completion model, with the best example last, next to the query."""
+        opening = self._opening(query, self.offered(query) if with_tools else ())
+        return opening + "".join(map(self.demonstration, reversed(best_first))) + self.query(query)
+
+    def offered(self, query: Example) -> Sequence[Tool]:
+        """Return the tools that go with a query: its request's own, even if they are none, or else its scope's."""
+        own = query.request.tools if query.request else None
+        return self.for_scope(query.scope).tools if own is None else own
+
+    def may_show(self, query: Example) -> Callable[[Example], bool]:
+        """Return a test that an example calls no tool which the query is not offered, in its output or before it."""
+        if not self.for_scope(query.scope).tools:
+            return lambda _: True
+        names = tool_names(self.offered(query))
+
+        def calls_only_those(example: Example) -> bool:
+            texts = [example.output, *(turn.text for turn in split_context(example.context)[1] if turn.is_call)]
+            return all(call["name"] in names for text in texts for call in read_calls(text))
+
+        return calls_only_those
+
+    def asking(self, messages: Sequence[Message], tools: Sequence[Tool] | None, scope: str) -> Example:
+        """Return the query for a chat request. Its system message counts as it does in the log's rows."""
+        system = read_chat(takewhile(_instructs, messages))[0] if self.conversations else ""
+        lead = write_turns(own_system(self.for_scope(scope).system, system))
+        return Request(messages, len(messages), tools, lead).query(scope)
+
+    def replaying(self, example: Example) -> Example:
+        """Return the query that evaluates an example. `prompt.instruction` replaces the logged system message."""
+        query, own = example.as_query(), self.for_scope(example.scope)
+        if not query.request or own.logged is None:
+            return query
+        messages = query.request.messages
+        opening = list(takewhile(_instructs, messages))
+        beyond = [turn.text for turn in own_system(own.logged, read_chat(opening)[0])]
+        system = "\n\n".join(filter(None, [own.instruction, *beyond]))
+        messages[: len(opening)] = [{"role": "system", "content": system}] if system else []
+        return replace(query, request=replace(query.request, turns=messages, length=len(messages)))
 
     def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:
-        opening = [{"role": "system", "content": self.instruction}] if self.instruction else []
-        return [*opening, *self.example_turns(best_first), self._user_turn(query)]
+        """Return the chat: the caller's system turns or else the instruction, the examples, and the caller's turns."""
+        turns = query.request.messages if query.request else [{"role": "user", "content": query.input}]
+        opening = list(takewhile(_instructs, turns))
+        turns = turns[len(opening) :]
+        instruction = self.for_scope(query.scope).instruction
+        if instruction and not any(map(_instructs, [*opening, *turns])):
+            opening = [{"role": "system", "content": instruction}]
+        examples = self.example_turns(best_first, query)
+        if len(turns) == 1 and not (self.conversations and query.request):
+            turns = [_with_text(turns[0], self._asked(query))]
+        if examples and (len(turns) > 1 or (self.conversations and any(one.context for one in best_first))):
+            # Many chat templates refuse two turns of the assistant in a row.
+            examples += map(dict, END_OF_EXAMPLES[: 1 if turns[0].get("role") == "assistant" else 2])
+        return [*opening, *examples, *turns]
 
-    def example_turns(self, best_first: Sequence[Example]) -> list[Message]:
-        turns, numbers = [], count(1)
+    def example_turns(self, best_first: Sequence[Example], query: Example | None = None) -> list[Message]:
+        """Return a user's and an assistant's turn for each example, with call ids that the query's turns do not use."""
+        turns, numbers = [], _unused_numbers(query.request.messages if query and query.request else [])
         for example in reversed(best_first):
-            calls = read_calls(example.output) if self.tools else []
+            calls = read_calls(example.output) if self.for_scope((query or example).scope).tools else []
             said = [{"role": "assistant", "content": self.show(example.output)}]
-            turns += [self._user_turn(example), *(call_turns(calls, numbers) if calls else said)]
+            turns += [
+                {"role": "user", "content": self._asked(example)},
+                *(call_turns(calls, numbers) if calls else said),
+            ]
         return turns
 
-    def _user_turn(self, example: Example) -> Message:
-        return {"role": "user", "content": trim(self.query(example))}
+    def _asked(self, example: Example) -> str:
+        """Write what an example answers as one user turn, so that it cannot be taken for part of its neighbour."""
+        if not self.conversations:
+            return trim(self.query(example))
+        if not example.context:
+            return example.input
+        earlier = split_context(example.context)[1]
+        role = "tool" if earlier and earlier[-1].is_call else "user"
+        return f"{example.context}\n{write_turns([Turn(role, example.input)])}"
+
+    def _opening(self, query: Example, tools: Sequence[Tool]) -> str:
+        parts = [self.for_scope(query.scope).instruction, describe_tools(tools) if tools else ""]
+        return "".join(f"{part}\n\n" for part in parts if part)
 
     @cached_property
-    def _opening(self) -> str:
-        parts = [self.instruction, describe_tools(self.tools) if self.tools else ""]
-        return "".join(f"{part}\n\n" for part in parts if part)
+    def _by_scope(self) -> dict[str, "Template"]:
+        return {scope: replace(self, scopes={}, **own) for scope, own in {"": {}, **self.scopes}.items()}
+
+
+def _instructs(message: Message) -> bool:
+    return isinstance(message, dict) and message.get("role") in INSTRUCTING_ROLES
+
+
+def _with_text(turn: Message, text: str) -> Message:
+    """Put the pattern's form of the input in place of a turn's one text. Its other blocks and keys stay."""
+    if text == turn_text(turn):
+        return turn
+    if not isinstance(blocks := turn.get("content"), list):
+        return turn | {"content": text}
+    texts = [block for block in blocks if isinstance(block, dict) and "text" in block]
+    return turn | {"content": [block | {"text": text} if [block] == texts else block for block in blocks]}
+
+
+def _unused_numbers(messages: Sequence[Message]) -> Iterator[int]:
+    calls = [call for turn in messages if isinstance(turn.get("tool_calls"), list) for call in turn["tool_calls"]]
+    taken = {str(call.get("id")) for call in calls if isinstance(call, dict)}
+    return (number for number in count(1) if call_id(number) not in taken)
 
 
 def _choose_pattern(pool: Sequence[Example]) -> str:
     has_context = any(example.context for example in pool)
-    labelled = ("Context: {context}\n" if has_context else "") + "Input: {input}\nOutput:\n{output}\n"
+    labelled = (_CONTEXT_LINE if has_context else "") + "Input: {input}\nOutput:\n{output}\n"
     if any("\n" in example.output for example in pool):
         rule = "###"
         while any(f"\n{rule}" in example.output for example in pool):

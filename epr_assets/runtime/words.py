@@ -1,4 +1,7 @@
-"""This module splits text into words for BM25 and overlap, also in scripts that are written without spaces."""
+"""Trims text, and splits it into words for search, also in scripts that are written without spaces."""
+
+import re
+import unicodedata
 
 import regex
 
@@ -15,3 +18,17 @@ def split_words(text: str) -> list[str]:
         else:
             words += [*unspaced, *(unspaced[start : start + 2] for start in range(len(unspaced) - 1))]
     return words
+
+
+def normalised(text: str) -> str:
+    """Return the form that search compares, with decomposed, full-width and half-width letters made usual."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def trim(text: str) -> str:
+    """Remove the space around a text. One of several lines keeps its first line's indent, as the others keep theirs."""
+    return drop_blank_start(text).rstrip() if "\n" in (bare := text.strip()) else bare
+
+
+def drop_blank_start(text: str) -> str:
+    return re.sub(r"\A\s*\n", "", text)

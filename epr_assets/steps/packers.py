@@ -86,7 +86,6 @@ class Packers(Service):
 
     def of(self, lm: NamedLM) -> Packer:
         packer = self.budget.packer(lm, None if self.max_examples == "all" else self.max_examples)
-        packer = replace(packer, selection=self.selection)
         # A lookup sends no prompt, so no input or example is too long for it.
         return replace(packer, context_tokens=sys.maxsize) if self.method.looks_up else packer
 
