@@ -91,6 +91,10 @@ class _Row:
         """Hash the turns that end at a position."""
         return hash((self.conversation.scope, *self.turns[max(0, at + 1 - length) : at + 1]))
 
+    def has_asked(self, turns: Sequence[Turn]) -> bool:
+        """Tell whether the request for the row's last reply ends with these turns."""
+        return self.turns[max(0, self.replies[-1] - len(turns)) : self.replies[-1]] == turns
+
 
 def read_log(
     conversations: Iterable[Conversation],
@@ -144,7 +148,8 @@ def _groups(rows: Sequence[_Row]) -> Iterator[tuple[str, list[_Row]]]:
     """Yield each conversation's rows under its name, which is a hash of how it opens. A lone exchange has no name."""
     longer = [row for row in rows if row.replies[-1] > 1]
     if longer:
-        _link(rows, longer)
+        # Of several rows that another may continue, the first is taken, so their order must not be the file's.
+        _link(sorted(rows, key=lambda row: row.turns), longer)
     parents = {row.parent for row in longer}
     openings = defaultdict[int, set[int]](set)
     for row in longer:
@@ -175,19 +180,21 @@ def _link(rows: Sequence[_Row], longer: Sequence[_Row]) -> None:
             ends[row.ending(row.replies[-1], length)].append(row)
         # Where a reply was corrected, the next row still holds the old one, so only their requests agree.
         ends[row.ending(row.replies[-1] - 1)].append(row)
-    links = defaultdict[int, list[_Row]](list)
+    links = defaultdict[int, list[tuple[_Row, _Row]]](list)
     for row in longer:
         earlier = [*reversed(row.replies[:-1]), *([0] if row.turns[0].role == "assistant" else [])]
         endings = ((reply, row.ending(at)) for reply in earlier for at in (reply, reply - 1) if at >= 0)
-        if found := next((pair for pair in endings if pair[1] in ends), None):
-            row.first_new = found[0] + 1
-            links[found[1]].append(row)
-    for ending, children in links.items():
-        candidates = {row.ending(row.replies[-1]): row for row in ends[ending]}
-        branches = {tuple(row.turns[row.first_new :][:2]) for row in children}
+        for reply, ending in (pair for pair in endings if pair[1] in ends):
+            if parent := next((one for one in ends[ending] if one.has_asked(row.turns[:reply])), None):
+                row.first_new = reply + 1
+                links[ending].append((row, parent))
+                break
+    for ending, pairs in links.items():
+        candidates = {row.ending(row.replies[-1]) for row in ends[ending]}
+        branches = {tuple(row.turns[row.first_new :][:2]) for row, _ in pairs}
         if max(len(candidates), len(branches)) <= _MOST_BRANCHES:
-            for row in children:
-                row.parent = min(candidates.values(), key=lambda parent: parent.turns)
+            for row, parent in pairs:
+                row.parent = parent
 
 
 def _examples(
@@ -212,7 +219,7 @@ def _examples(
     for reply in row.replies:
         if reply < row.first_new:
             continue
-        if reply in row.unlearnt or not (row.turns[reply - 1].text or row.turns[reply - 1].role == "tool"):
+        if reply in row.unlearnt or not row.turns[reply - 1].text:
             left_out["not to be learnt" if reply in row.unlearnt else "with no input"] += 1
             continue
         tools = conversation.tools if given_tools is None else None

@@ -30,6 +30,7 @@ OMITTED = "{...}"
 RECENT_TURNS = 2
 """How many turns before the input are searched by. More found the right tool less often on SGD's training rows."""
 
+_NO_RESULT = "(empty)"
 _LONG_TURN, _SHORT_RESULT = 400, 120
 _SPEAKER = re.compile(r"^(system|user|assistant|tool): ", re.MULTILINE)
 _LIKE_A_SPEAKER = re.compile(r"\n(?=(?:system|user|assistant|tool): )")
@@ -130,7 +131,7 @@ def read_chat(messages: Iterable[Mapping[str, Any]]) -> tuple[str, list[Turn], l
     systems, turns, starts = list[str](), list[Turn](), list[int]()
     for at, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(role := message.get("role"), str):
-            raise EprError('Give each turn as {"role": ..., "content": ...}.')
+            raise EprError('Give messages and earlier turns as a list of {"role": ..., "content": ...}.')
         turn = Turn(role if role in ("user", "assistant") else "tool", turn_text(message))
         if role in INSTRUCTING_ROLES:
             systems += [] if turns else [turn.text]
@@ -138,7 +139,7 @@ def read_chat(messages: Iterable[Mapping[str, Any]]) -> tuple[str, list[Turn], l
             calls = read_calls(turns[-1].text) + read_calls(turn.text)
             turns[-1] = Turn(role, calls_text(calls) if calls else trim(f"{turns[-1].text}\n{turn.text}"))
         else:
-            turns.append(turn)
+            turns.append(turn if turn.text or turn.role != "tool" else Turn("tool", _NO_RESULT))
             starts.append(at)
     return "\n\n".join(dict.fromkeys(filter(None, systems))), turns, starts
 

@@ -155,7 +155,7 @@ class Packer:
         return TOKENS_A_TURN * turns if self.chat else 0
 
     def _shortened(self, query: Example) -> Example:
-        """In a text prompt, a chat gets half of the room. It loses its oldest turns, then the end of a tool's result."""
+        """In a text prompt, a chat gets half of the room. It loses its oldest turns, then the end of a result."""
         if self.chat or not (query.request and query.context):
             return query
         allowed = (self._budgeted([], Example("", scope=query.scope)) + self._room(query)) // 2

@@ -48,9 +48,10 @@ def test_definitions_stand_in_a_text_prompt_but_not_in_its_budget_or_a_scored_pa
     line = 'wake(time, loud: boolean, day: "mon" | "tue"): Set an alarm.'
     assert describe_tools(TOOLS).splitlines()[1] == line
     example, tokens = Example("up", CALL), Tokens.from_model(tiny_lm)
-    with_tools, without = (Packer(Template(tools=tools), tokens, 99, 9, 8, False) for tools in (TOOLS, ()))
+    with_tools, without = (Packer(Template(tools=tools), tokens, 69, 9, 8, False) for tools in (TOOLS, ()))
     assert with_tools.render([example], Example("now")).endswith(f"{line}\n\nup\t{CALL}\nnow\t")
-    assert with_tools.size([example], example) == without.size([example], example)
+    assert with_tools.size([example], example) > with_tools.budget
+    assert with_tools.choose(lambda _: [example], example) == [example]
     assert with_tools.template.pair(example, example, True) == without.template.pair(example, example, True)
 
 

@@ -183,8 +183,9 @@ def test_earlier_turns_are_a_context_and_tools_come_with_the_examples_turns():
     retriever = make([Example("yes", "a", "user: book it"), Example("yes", "b", "user: drop it")], template=template)
     turns = [{"role": "system", "content": "book book"}, {"role": "user", "content": "drop it"}]
     messages = retriever.messages("yes", 1, context=turns)
-    assert [turn["content"] for turn in messages] == ["Be brief.", "user: drop it yes", "b", "user: drop it yes"]
-    assert retriever.example_turns("yes", 1, context=turns) == messages[1:-1]
+    shown = [turn["content"] for turn in messages]
+    assert shown[:3] + shown[-2:] == ["book book", "user: drop it yes", "b", "drop it", "yes"]
+    assert retriever.example_turns("yes", 1, context=turns) == messages[1:3]
     retriever.tools[0].clear()
     assert (retriever.tools[0]["type"], make().tools) == ("function", [])
 

@@ -103,8 +103,8 @@ def test_a_damaged_or_newer_folder_is_refused_by_name(retriever, tmp_path):
     (tmp_path / "saved/index.faiss").write_bytes(b"cut")
     with pytest.raises(EprError, match=r"index\.faiss is missing or damaged"):
         PromptRetriever.load(tmp_path / "saved")
-    (tmp_path / "saved/retriever.json").write_text('{"format": 3}')
-    with pytest.raises(EprError, match=r"retriever\.json has format 3"):
+    (tmp_path / "saved/retriever.json").write_text('{"format": 99}')
+    with pytest.raises(EprError, match=r"retriever\.json has format 99"):
         PromptRetriever.load(tmp_path / "saved")
 
 
