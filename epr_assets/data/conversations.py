@@ -7,7 +7,7 @@ continues another gives only its new turns, and both belong to one group, which 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, Turn, read
 from epr_assets.runtime.demonstrations import demonstration, own_system
 from epr_assets.runtime.example import Example, Request, origins
 from epr_assets.runtime.masking import Details
+from epr_assets.runtime.template import Template
 
 _USUAL_SHARE = 0.75
 """The instruction is the lines with which this share of a scope's system messages begin."""
@@ -45,6 +46,12 @@ class Setup(NamedTuple):
 
     instruction: str = ""
     tools: Sequence[Tool] = ()
+
+
+def with_setups(template: Template, setups: Mapping[str, Setup]) -> Template:
+    shared = setups.get("", Setup())
+    scopes = {scope: setup._asdict() for scope, setup in setups.items() if setup != shared}
+    return replace(template, instruction=shared.instruction, tools=shared.tools, scopes=scopes)
 
 
 @dataclass
@@ -114,7 +121,7 @@ def read_log(
     for group, members in _groups(rows):
         said = (turn for row in members for turn in (Turn("user", row.conversation.context), *systems[row], *row.turns))
         details = Details(said) if mask else None
-        log.masked.update(details.kinds() if details else ())
+        log.masked.update(details.kinds.values() if details else ())
         for row in members:
             made[row] = list(_examples(row, group, systems[row], details, tools, log.left_out))
     log.examples = [example for row in rows for example in made[row]]

@@ -6,99 +6,112 @@ the output does not draw on. Names, postal addresses and ids are not recognised.
 
 import json
 import re
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
 
 from epr_assets.runtime.chat import OMITTED, Turn, is_status, parsed
 
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_MONTHS = "January February March April May June July August September October November December".split()
+_MONTH = rf"(?:{'|'.join(f'{month[:3]}(?:{month[3:]})?' for month in _MONTHS)}|Sept)\b\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th)?", r"(?:19|20)\d\d"
-_DETAIL = re.compile(
-    rf"""(?P<email>(?<![a-z\d._%+-])[\w.%+-]{{1,64}}@[a-z\d-]{{1,63}}(?:\.[a-z\d-]{{1,63}}){{0,4}}\.[a-z]{{2,24}})
-    |(?<![a-z\d_])(?:
-      (?P<date>{_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:{_YEAR}|\d\d(?![-. ]?\d))
-        |{_MONTH}\ {_DAY},?\ {_YEAR}|{_DAY}[ -](?:of\ )?{_MONTH},?[ -]{_YEAR})(?!\d)
-      |(?P<number>(?<!\d[-.:])\+?\(?\d(?:[ .-]?\(?\d{{1,4}}+\)?){{2,7}}(?<=\d))(?![a-z\d_]|[:,.]\d)
-    )""",
-    re.VERBOSE | re.IGNORECASE,
+_EMAIL = re.compile(r"[A-Za-zÀ-ɏ\d_][A-Za-zÀ-ɏ\d_.%+'-]{0,63}@[A-Za-zÀ-ɏ\d.-]{1,253}\.[A-Za-z]{2,24}")
+_NUMBER = re.compile(
+    rf"""(?<![a-z\d_])(?<!\d[-.:])(?:
+      (?P<date>{_YEAR}[-/.年]\d\d?[-/.月]\d\d? | \d\d?[-/.]\d\d?[-/.](?:{_YEAR}|\d\d(?![-.]\d))
+        | {_MONTH}\ {_DAY},?\ {_YEAR} | {_DAY}[ -](?:of\ )?{_MONTH},?[ -]{_YEAR})(?!\d)
+    | (?: (?P<card>\d{{4}}(?:[ -]\d{{4}}){{3}} | \d{{4}}[ -]\d{{6}}[ -]\d{{4,5}})
+        | (?P<long>\d{{13,19}})
+        | (?P<phone>\+\d(?:[ .()-]{{0,2}}\d){{7,14}} | \(?0\d{{1,4}}\)?[ ./-]\d(?:[ .-]?\d){{5,7}}
+          | (?:1[ .-])?(?:\(\d{{3}}\)\ ?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}})
+        | (?P<unsure>\d{{9,12}} | \d{{3}}(?:[ -]\d{{3,4}}){{2}} | \d{{3}}-\d{{4}} | \d{{5}}[ -]\d{{5}})
+      )(?![a-z\d_]|[:,.]\d))""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_ESCAPE = re.compile(r'(\\[nrt"])')
-_MAY_HOLD_DETAILS = re.compile(r"@|\d(?:[ ().-]{0,2}\d){3}|\d/\d")
+_MAY_HOLD_NUMBER = re.compile(r"[0-9](?:[ ().-]{0,2}[0-9]){3}|[0-9]/[0-9]")
+_ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|.)")
 _BIRTH = (
     r"birth|\bborn\b|(?<![a-z])d\.?o\.?b(?![a-z])|geburt|naissance|nacimiento|nascita|nascimento|生日|出生|生年月日"
 )
-_ABOUT_BIRTH, _JUST_AFTER_BIRTH = re.compile(_BIRTH, re.I), re.compile(rf"(?:{_BIRTH})[^\d.?!\n]{{0,30}}\Z", re.I)
-_ABOUT_PHONES = re.compile(r"phone|mobile|\bcell|\btel|\bfax|\bsms|whatsapp|\bcall|\btext|contact|reach|number", re.I)
-_PHONE_FORM = re.compile(r"\+.*|\(.*|0\d+[ .-].*|(?:\d[ .-])?\d{3}[ .-]\(?\d{3}\)?[ .-]\d{4}")
+_ABOUT_BIRTH, _JUST_AFTER_BIRTH = re.compile(_BIRTH), re.compile(rf"(?:{_BIRTH})[^\d.?!\n]{{0,30}}\Z", re.IGNORECASE)
+_ABOUT_PHONES = re.compile(
+    r"phone|mobile|\b(?:cell|tel|fax|sms)\b|telef|whatsapp|(?:call|text|reach) me|my number|电话|手机"
+)
 _LAST_YEAR_OF_BIRTH = 2015
 """In a chat about birth dates, a date before this year is taken for one. A later date must follow the words."""
 
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"
+_WORD, _THOUSANDS = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"), re.compile(r"(?<=\d),(?=\d{3})")
+
+
+class _Found(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    key: Hashable
+    """What all spellings of the detail share."""
+
 
 class Details:
-    """The personal details of one conversation, each known by a key that all its spellings share."""
+    """The personal details of one conversation."""
 
     def __init__(self, turns: Iterable[Turn]) -> None:
         """Find what a user or a tool supplied. What only the assistant says, such as a help line, is not personal."""
         turns = list(dict.fromkeys(turns))
-        self._found = {turn.text: found for turn in turns if (found := list(_find(turn.text)))}
-        everything = "\n".join(turn.text for turn in turns) if self._found else ""
+        self._found = {text: found for _, text in turns if (found := _find(text))}
+        self.kinds: dict[Hashable, str] = {}
+        """`email`, `phone`, `card` or `date`, for each detail."""
+        if not self._found:
+            return
+        everything = "\n".join(text for _, text in turns).lower()
         births, phones = _ABOUT_BIRTH.search(everything), _ABOUT_PHONES.search(everything)
-        self._keys: set[Hashable] = set()
         for role, text in turns:
-            for start, end, key in self._found.get(text, ()):
-                if key[0] == "date":
-                    follows = births and _JUST_AFTER_BIRTH.search(text, max(0, start - 40), start)
-                    personal = follows or (births and key[1] < _LAST_YEAR_OF_BIRTH)
+            for start, _, kind, key in self._found.get(text, ()):
+                if isinstance(key, tuple):
+                    early = key[0] < _LAST_YEAR_OF_BIRTH
+                    personal = bool(births and (early or _JUST_AFTER_BIRTH.search(text, max(0, start - 40), start)))
                 else:
-                    personal = role != "assistant" and (
-                        key[0] != "phone" or phones or _PHONE_FORM.match(text[start:end])
-                    )
+                    personal = role != "assistant" and bool(kind != "unsure" or phones)
                 if personal:
-                    self._keys.add(key)
-
-    def kinds(self) -> list[str]:
-        """Return `email`, `phone`, `card` or `date` for each detail."""
-        return [key[0] for key in self._keys if isinstance(key, tuple)]
+                    self.kinds[key] = "phone" if kind == "unsure" else kind
 
     def masked(self, texts: list[str]) -> list[str]:
         """Replace the details in one example's texts. Stand-ins are numbered as they appear, so they reveal nothing."""
-        if not self._keys:
+        if not self.kinds:
             return texts
         numbers: dict[Hashable, int] = {}
         masked = []
         for text in texts:
             pieces, done = [], 0
-            for start, end, key in self._found.get(text) or _find(text):
-                if key in self._keys:
+            for start, end, _, key in self._found.get(text) or _find(text):
+                if key in self.kinds and start >= done:
                     number = numbers.setdefault(key, len(numbers) + 1)
-                    pieces += [text[done:start], _stand_in(key[0], text[start:end], number)]
+                    pieces += [text[done:start], _stand_in(self.kinds[key], text[start:end], number)]
                     done = end
             masked.append("".join([*pieces, text[done:]]))
         return masked
 
 
-def _find(text: str) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
-    """Yield the span and the key of all that has the form of a detail."""
-    if not _MAY_HOLD_DETAILS.search(text):
-        return
-    # In JSON, the letter of an escape would otherwise be read as part of what follows it.
-    for match in _DETAIL.finditer(_ESCAPE.sub("\n\n", text)):
+def _find(text: str) -> list[_Found]:
+    """Return all that has the form of a detail, in order."""
+    has_email, has_number = "@" in text, _MAY_HOLD_NUMBER.search(text)
+    if not (has_email or has_number):
+        return []
+    # In JSON, the letters of an escape would otherwise be read as part of what follows them.
+    text = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text)
+    found = [_Found(*match.span(), "email", match[0].lower()) for match in _EMAIL.finditer(text if has_email else "")]
+    for match in _NUMBER.finditer(text if has_number else ""):
         digits = "".join(numbers := re.findall(r"\d+", match[0]))
-        if match["email"]:
-            yield *match.span(), ("email", match[0].lower())
-        elif match["date"]:
-            year = numbers.pop(0 if len(numbers[0]) == 4 else -1)
-            named = [at for at, month in enumerate(_MONTHS, 1) if month in match[0].lower()]
-            full_year = int(year) if len(year) == 4 else int(year) + (1900 if int(year) > 40 else 2000)
-            yield *match.span(), ("date", full_year, *sorted([*named, *map(int, numbers)]))
-        elif 13 <= len(digits) <= 19 and (_passes_luhn(digits) or list(map(len, numbers)) == [4] * 4):
-            yield *match.span(), ("card", digits)
-        elif (9 if len(numbers) == 1 else 7) <= len(digits) <= 15 and not re.fullmatch(
-            r"\d+\.\d+|\d{4}-\d{4}", match[0]
-        ):
+        if match["date"]:
+            year = int(numbers.pop(0 if len(numbers[0]) == 4 else -1))
+            named = [at for at, month in enumerate(_MONTHS, 1) if month[:3].lower() in match[0].lower()]
+            year += 0 if year > 99 else 1900 if year > 40 else 2000
+            found.append(_Found(*match.span(), "date", (year, *sorted([*named, *map(int, numbers)]))))
+        elif match["phone"] or match["unsure"]:
             # One number is written with and without its country's and area's codes.
-            yield *match.span(), ("phone", digits[-7:])
+            found.append(_Found(*match.span(), str(match.lastgroup), digits[-7:]))
+        elif match["card"] or _passes_luhn(digits):
+            found.append(_Found(*match.span(), "card", digits))
+    return sorted(found, key=lambda one: (one.start, -one.end))
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -111,12 +124,12 @@ def _stand_in(kind: str, written: str, number: int) -> str:
         return f"user{number}@example.com"
     if kind == "date":
         day = (number - 1) % 12 + 1
-        month = "January February March April May June July August September October November December".split()[day - 1]
-        written = re.sub(_MONTH, month, re.sub(r"(?<=\d)(?:st|nd|rd|th)", "", written), flags=re.IGNORECASE)
-        return re.sub(r"\d+", lambda digits: "1900" if len(digits[0]) == 4 else f"{day:0{len(digits[0])}}", written)
+        digits = f"{day}" if re.search(_MONTH, written, re.IGNORECASE) else f"{day:02}"
+        written = re.sub(r"(\d+)(?:st|nd|rd|th)?", lambda part: "1900" if len(part[1]) == 4 else digits, written)
+        return re.sub(_MONTH, _MONTHS[day - 1], written, flags=re.IGNORECASE)
     size = sum(map(str.isdecimal, written))
-    digits = iter(f"4{number:0{size - 1}}" if kind == "card" else f"{100 + number:04}".rjust(size, "5"))
-    return re.sub(r"\d", lambda _: next(digits), written)
+    made = iter(f"4{number:0{size - 1}}" if kind == "card" else f"{100 + number:04}".rjust(size, "5"))
+    return re.sub(r"\d", lambda _: next(made), written)
 
 
 def pruned(result: str, output: str) -> str:
@@ -159,9 +172,3 @@ def _shares_words(text: str, said: str) -> bool:
 def _words(text: str) -> list[str]:
     """A script without spaces gives its characters, and "1,936" reads as "1936"."""
     return _WORD.findall(_THOUSANDS.sub("", text.lower()) if "," in text else text.lower())
-
-
-_WORD, _THOUSANDS = (
-    re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u9fff]+"),
-    re.compile(r"(?<=\d),(?=\d{3})"),
-)

@@ -85,7 +85,7 @@ class Packer:
         return self.template.messages(best_first, query) if self.chat else self.text(best_first, query)
 
     def text(self, best_first: Sequence[Example], query: Example) -> str:
-        return self.template.text(best_first, self._shortened(query))
+        return self.template.text(best_first, replace(self, chat=False)._shortened(query))
 
     def size(self, best_first: Sequence[Example], query: Example) -> int:
         """Count all tokens of the prompt."""
