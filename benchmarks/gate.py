@@ -1,40 +1,40 @@
-"""A simulation shows how often promotion lets a worse model in, and how often it keeps a better one out.
+"""Simulates promotion: how often it takes a new encoder of a known true gain, and how often it serves new rows.
 
-`python -m benchmarks.gate` prints the table in docs/operations.md. It calls the real policy, on made-up scores.
+`python -m benchmarks.gate` prints the table. It calls the real rules, on made-up scores.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from tabulate import tabulate
 
-from epr_assets.evaluation.promotion import Contest, decide
-from epr_assets.steps.promotion import MarginSettings
+from epr_assets.pipeline.promotion import Contest, decide
+from epr_assets.settings import RegistrySettings
 
 DISAGREEMENT = 0.2
-"""The two models get different verdicts on this share of all inputs."""
+"""Two contenders of equal accuracy get different verdicts on this share of all inputs."""
 
 
-def promoted_share(n: int, gain: float, trials: int = 4000, tries: int = 1) -> float:
-    """Give how often the champion is replaced, when the challenger is truly better by `gain` on a holdout of n.
+def outcomes(n: int, encoder_gain: float = 0, rows_gain: float = 0, trials: int = 4000) -> dict[str, float]:
+    """Return how often each contender wins on a holdout of n, given the true gains of the new rows and encoder."""
+    rng, keys, wins = np.random.default_rng(0), [str(at) for at in range(n)], Counter[str]()
 
-    With two tries, the champion over today's pool also contends, with the same true gain and independent errors.
-    """
-    rng, keys, replaced = np.random.default_rng(0), [str(at) for at in range(n)], 0
+    def changed(right: np.ndarray, accuracy: float, gain: float) -> np.ndarray:
+        flips = max(DISAGREEMENT, abs(gain))
+        return right ^ (rng.random(n) < np.where(right, (flips - gain) / accuracy, (flips + gain) / (1 - accuracy)) / 2)
+
     for _ in range(trials):
         champion = rng.random(n) < 0.5
-        scores = {"champion": champion}
-        for contender in ("challenger", "reindexed"):
-            scores[contender] = champion ^ (
-                rng.random(n) < np.where(champion, DISAGREEMENT - gain, DISAGREEMENT + gain)
-            )
-        by_key = {name: dict(zip(keys, map(float, right), strict=True)) for name, right in scores.items()}
-        inputs = dict(zip(keys, keys, strict=True))
-        score = partial(_look_up, by_key)
-        contest = Contest(score, inputs, MarginSettings().margin, "earned", tries > 1, challenger_is_bm25=True)
-        replaced += decide(contest).winner != "champion"
-    return replaced / trials
+        reindexed = changed(champion, 0.5, rows_gain)
+        challenger = changed(reindexed, 0.5 + rows_gain, encoder_gain)
+        right = {"champion": champion, "reindexed": reindexed, "challenger": challenger}
+        scores = {name: dict(zip(keys, map(float, verdicts), strict=True)) for name, verdicts in right.items()}
+        groups, margin = dict(zip(keys, keys, strict=True)), RegistrySettings().margin
+        contest = Contest(partial(_look_up, scores), groups, margin, "earned", rows_added=True, challenger_is_bm25=True)
+        wins[decide(contest).winner] += 1
+    return {name: wins[name] / trials for name in ("challenger", "reindexed", "champion")}
 
 
 def _look_up(scores: Mapping[str, Mapping[str, float]], contender: str, ids: Sequence[str]) -> dict[str, float]:
@@ -42,9 +42,14 @@ def _look_up(scores: Mapping[str, Mapping[str, float]], contender: str, ids: Seq
 
 
 if __name__ == "__main__":
-    gains = (-0.1, -0.05, 0, 0.05, 0.1)
-    rows = [
-        [n, *(f"{promoted_share(n, gain):.0%} ({promoted_share(n, gain, tries=2):.0%})" for gain in gains)]
+    encoders, rows = (-0.1, -0.05, 0, 0.05), (0, -0.2)
+    table = [
+        [
+            n,
+            *(f"{outcomes(n, encoder_gain=gain)['challenger']:.0%}" for gain in encoders),
+            *(f"{1 - outcomes(n, rows_gain=gain)['champion']:.1%}" for gain in rows),
+        ]
         for n in (20, 50, 200, 500)
     ]
-    print(tabulate(rows, ["holdout", *(f"{gain * 100:+.0f} points" for gain in gains)], "github"))
+    taken, served = (f"encoder {gain * 100:+.0f}" for gain in encoders), (f"rows {gain * 100:+.0f}" for gain in rows)
+    print(tabulate(table, ["holdout", *taken, *served], "github"))

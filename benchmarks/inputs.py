@@ -19,11 +19,10 @@ from epr_assets.data import demo
 from epr_assets.data.benchmark import Benchmark
 from epr_assets.data.dataset import Split
 from epr_assets.data.mtop import MTOP
-from epr_assets.data.settings import DataSettings
 from epr_assets.runtime.bm25 import BM25
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Pair, Template
-from epr_assets.training.settings import EncoderSettings
+from epr_assets.settings import DataSettings, TrainingSettings
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
 
@@ -37,7 +36,7 @@ def model_name(options: Options) -> Iterator[str]:
 @contextmanager
 def encoder_name(options: Options) -> Iterator[str]:
     with TemporaryDirectory() as folder:
-        yield save_tiny_encoder(Path(folder)) if options.toy else EncoderSettings().encoder
+        yield save_tiny_encoder(Path(folder)) if options.toy else TrainingSettings().encoder
 
 
 @contextmanager

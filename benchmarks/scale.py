@@ -54,7 +54,7 @@ def _run(folder: Path, size: int, lm: str, encoder: str) -> tuple[dict[str, floa
     for queries, keys in (("all", _SHOWN[:1]), (32, _SHOWN[1:])):
         overrides = settings | {"labels.queries": queries, "evaluation.size": min(1000, size // 10)}
         project = Project.load(folder)
-        pipeline = Pipeline(project, "demo", project.settings("demo", overrides), Resources.at(Home(folder)))
+        pipeline = Pipeline(project, "demo", Resources.at(Home(folder)), overrides)
         with contextlib.closing(pipeline):
             for key in pipeline.lineage(keys):
                 started = time.perf_counter()

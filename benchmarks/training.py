@@ -11,14 +11,15 @@ from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
 from epr_assets.models.hardware import pick_device, pick_dtype
 from epr_assets.runtime.bm25 import BM25
+from epr_assets.settings import TrainingSettings
 from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.labels import find_candidates, make_labels
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import contrastive_loss
-from epr_assets.training.settings import ContrastiveSettings, EncoderSettings, Schedule, TrainingSettings
+from epr_assets.training.schedule import Schedule
 from epr_assets.training.triples import Triples
 
-SETTINGS, SCHEDULE = TrainingSettings(), Schedule(1, ContrastiveSettings().learning_rate)
+SETTINGS, SCHEDULE = TrainingSettings(), Schedule(1, TrainingSettings().learning_rate)
 
 
 def rows(options: Options) -> list[Row]:
@@ -38,7 +39,7 @@ def rows(options: Options) -> list[Row]:
         "negative": [pool[label.negatives[0]].pair_text for label in labels],
     }
     with inputs.encoder_name(options) as name:
-        ours = DualEncoder.pretrained(name, None, EncoderSettings().max_tokens).to(device)
+        ours = DualEncoder.pretrained(name, None, TrainingSettings().max_tokens).to(device)
         body = Transformer(name)
     # One shared encoder: the same passes as ours, and half the weights to update.
     theirs = SentenceTransformer(modules=[body, Pooling(body.get_embedding_dimension(), "cls")], device=str(device))

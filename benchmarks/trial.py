@@ -11,8 +11,8 @@ from typing import Any
 import click
 from tabulate import tabulate
 
+from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
-from epr_assets.config.schema import parse_assignments
 from epr_assets.console import quiet_libraries
 from epr_assets.data.outputs import pattern
 from epr_assets.evaluation.statistics import in_percent
@@ -76,8 +76,8 @@ def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, 
 def main(dataset: str, methods: Sequence[str], assignments: Sequence[str], forced: bool) -> None:
     quiet_libraries()
     project, table = Project.load(), []
-    settings = project.settings(dataset, {"evaluation.split": "holdout"} | parse_assignments(assignments), methods)
-    with closing(Pipeline(project, dataset, settings, Resources.at(Home.from_environment()))) as pipeline:
+    overrides = {"evaluation.split": "holdout"} | parse_assignments(assignments)
+    with closing(Pipeline(project, dataset, Resources.at(Home.from_environment()), overrides, methods)) as pipeline:
         for method in methods:
             every = try_method(pipeline, method, forced)
             for inputs, rows in (("all", every), ("new pattern", [row for row in every if row["new"]])):

@@ -13,7 +13,8 @@ from epr_assets import hashing
 from epr_assets.config.project import FILE_NAME, Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.pipeline.request import default_methods, steps_for
+from epr_assets.methods.table import default_methods
+from epr_assets.pipeline.request import steps_for
 
 _SENSOR_SECONDS = 10
 _FIRST_RETRY_SECONDS = 60

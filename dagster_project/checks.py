@@ -7,7 +7,7 @@ import dagster as dg
 
 from dagster_project.assets.options import asset_key
 from dagster_project.runner import Runner, failing_plainly
-from epr_assets.steps.checks import (
+from epr_assets.pipeline.checks import (
     Finding,
     answers_not_cut_off,
     feedback_not_cut_off,
@@ -19,7 +19,7 @@ from epr_assets.steps.checks import (
     not_worse_than_bm25,
     scores_not_flat,
 )
-from epr_assets.steps.step import Step
+from epr_assets.pipeline.step import Step
 
 
 def build_checks(steps: Mapping[str, Step], partitions: dg.PartitionsDefinition) -> Iterator[dg.AssetsDefinition]:
@@ -53,7 +53,7 @@ def _warning(
     @dg.multi_asset_check(name=f"{key.replace('/', '__')}__{check.__name__}", specs=[spec], can_subset=True)
     def compute(runner: dg.ResourceParam[Runner]) -> Iterator[dg.AssetCheckResult]:
         with failing_plainly():
-            finding = runner.pipeline.call(check, key)
+            finding = check(runner.pipeline.context(key))
         if finding:
             severity = dg.AssetCheckSeverity.WARN
             yield dg.AssetCheckResult(passed=finding.passed, severity=severity, description=finding.message)

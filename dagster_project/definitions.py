@@ -17,7 +17,7 @@ from dagster_project.resources import build_resources
 from dagster_project.source import build_source
 from epr_assets.config.project import Project
 from epr_assets.console import quiet_libraries
-from epr_assets.steps.graph import ANALYSES, all_steps, direct_needs
+from epr_assets.pipeline.graph import ANALYSES, all_steps, direct_needs
 
 
 @dg.definitions

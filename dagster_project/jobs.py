@@ -7,7 +7,8 @@ import dagster as dg
 
 from dagster_project.assets.options import asset_key
 from epr_assets.config.project import Project
-from epr_assets.pipeline.request import default_methods, steps_for, training_steps
+from epr_assets.methods.table import default_methods
+from epr_assets.pipeline.request import steps_for, training_steps
 
 COMPARE = "compare"
 UP_TO_DATE = "up_to_date"

@@ -11,7 +11,8 @@ import dagster as dg
 from dagster._config import ConfigType, ConfigTypeKind
 from pydantic.fields import FieldInfo
 
-from epr_assets.config.schema import FIELDS, flatten
+from epr_assets.config.keys import flatten
+from epr_assets.settings import FIELDS
 
 # Dagster has no union of two scalars, and YAML reads 1e-4 as text. So these only have a name here, and are checked with
 # all other settings when the run starts.

@@ -6,8 +6,8 @@ from typing import Any
 
 import dagster as dg
 
+from epr_assets.pipeline.evaluation import Evaluation
 from epr_assets.report.results import token_metrics
-from epr_assets.steps.evaluation import Evaluation
 from epr_assets.store import SAMPLE_ROWS, Artifact, png_uri
 from epr_assets.tracking.registry import Registry
 

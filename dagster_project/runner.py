@@ -12,11 +12,11 @@ from dagster_project.metadata import describe, describe_serving
 from dagster_project.source import observation
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError, TransientError
-from epr_assets.methods.table import METHODS
+from epr_assets.methods.table import METHODS, default_methods
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.plan import make_plan, summarize
-from epr_assets.pipeline.request import default_methods, steps_for
-from epr_assets.steps.step import Step
+from epr_assets.pipeline.request import steps_for
+from epr_assets.pipeline.step import Step
 
 METHODS_TAG = "epr/methods"
 """`epr run` puts its methods in this tag of the run, with spaces between them."""
@@ -38,7 +38,7 @@ class Runner:
     def pipeline(self) -> Pipeline:
         project, dataset = Project.load(), self._run.tags["dagster/partition"]
         methods = self._methods or [project.settings(dataset, self._overrides)["registry.method"], *self._selected()]
-        return Pipeline(project, dataset, project.settings(dataset, self._overrides, methods), self._resources)
+        return Pipeline(project, dataset, self._resources, self._overrides, methods)
 
     def _selected(self) -> list[str]:
         """Give the methods whose assets a run from the UI selects, since some need more LM scores than others."""

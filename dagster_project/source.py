@@ -41,4 +41,4 @@ def datasets_in_use(project: Project) -> list[str]:
 
 def plain_pipeline(project: Project, dataset: str) -> Pipeline:
     """Open the dataset's pipeline under epr.toml alone."""
-    return Pipeline(project, dataset, project.settings(dataset), Resources.at(Home.from_environment()))
+    return Pipeline(project, dataset, Resources.at(Home.from_environment()))

@@ -88,13 +88,6 @@ class Home:
         return self.locks / f"{name.replace('/', '.')}.lock"
 
 
-@dataclass(frozen=True)
-class ProjectFolder:
-    """`epr.toml` is in this folder, and the paths that it names are relative to it."""
-
-    path: Path
-
-
 @cache
 def _warn_of_open_home(root: Path) -> None:
     log.warning("Other accounts can read your data in %s. Set EPR_HOME to a folder of your own.", root)

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from dagster_project.cli import main
-from epr_assets.config.schema import AllSettings, parse_assignments
+from epr_assets.config.keys import build_settings, parse_assignments
 from epr_assets.methods.table import METHODS
 from tests.servers import ROOT, answer, mock_server
 from tests.workspace import copycat_lm
@@ -51,7 +51,7 @@ def test_the_manuals_commands_name_only_flags_methods_and_settings_that_exist():
     for name, *arguments in commands:
         asked = main.commands[name].make_context(name, arguments).params
         assert set(asked.get("methods", ())) <= set(METHODS)
-        AllSettings(parse_assignments(asked.get("assignments", ())))
+        build_settings(parse_assignments(asked.get("assignments", ())))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,8 +14,8 @@ import tomlkit
 from click.testing import CliRunner
 
 from dagster_project.cli import main
+from epr_assets.config.keys import nest
 from epr_assets.config.project import Project
-from epr_assets.config.schema import nest
 from epr_assets.data.demo import generate
 from epr_assets.home import Home
 from epr_assets.pipeline.pipeline import Pipeline, Resources
@@ -54,13 +54,12 @@ class Workspace:
     def json(self, *arguments):
         return json.loads(self.epr(*arguments, "--json").stdout)
 
-    def pipeline(self, dataset="demo", overrides=None):
-        project = Project.load(self.folder)
-        return Pipeline(project, dataset, project.settings(dataset, overrides), Resources.at(self.home))
+    def pipeline(self, dataset="demo", overrides=None, methods=()):
+        return Pipeline(Project.load(self.folder), dataset, Resources.at(self.home), overrides, methods)
 
-    def compute(self, dataset, *keys, overrides=None):
+    def compute(self, dataset, *keys, overrides=None, methods=()):
         """Without Dagster, which is quicker. Returns the pipeline and the keys that had to be computed."""
-        with contextlib.closing(self.pipeline(dataset, overrides)) as run:
+        with contextlib.closing(self.pipeline(dataset, overrides, methods)) as run:
             return run, [key for key in run.lineage(keys) if run.materialize(key)[1]]
 
     def process(self, *arguments, code=0, program=EPR, **environment):

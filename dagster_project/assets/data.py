@@ -5,7 +5,7 @@ import dagster as dg
 from dagster_project.assets.options import options
 from dagster_project.runner import Results, Runner
 from dagster_project.source import SOURCE
-from epr_assets.steps import examples as steps
+from epr_assets.pipeline import examples as steps
 
 
 @dg.asset(deps=[SOURCE], group_name="data", **options(steps.examples))

@@ -6,8 +6,8 @@ import dagster as dg
 
 from dagster_project.assets.options import asset_key, options
 from dagster_project.runner import Results, Runner
-from epr_assets.steps.graph import ANALYSES
-from epr_assets.steps.step import Step
+from epr_assets.pipeline.graph import ANALYSES
+from epr_assets.pipeline.step import Step
 
 
 def build_step_asset(step: Step, needs: Sequence[str]) -> dg.AssetsDefinition:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import dagster as dg
 
 from dagster_project.runner import Results
-from epr_assets.steps.step import Step
+from epr_assets.pipeline.step import Step
 
 RETRY_SERVED_LM = dg.RetryPolicy(max_retries=2, delay=5, backoff=dg.Backoff.EXPONENTIAL)
 
@@ -29,7 +29,7 @@ def options(step: Step) -> Options:
         "description": step.description,
         "code_version": str(step.version),
         "pool": "models" if step.uses_models else None,
-        "retry_policy": RETRY_SERVED_LM if step.work else None,
+        "retry_policy": RETRY_SERVED_LM if step.estimate_cost else None,
         # A run skips a costly method unless it is named, and a method that only other datasets serve.
         "output_required": False,
     }

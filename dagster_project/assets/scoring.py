@@ -5,8 +5,8 @@ import dagster as dg
 from dagster_project.assets.data import examples
 from dagster_project.assets.options import options
 from dagster_project.runner import Results, Runner
-from epr_assets.steps.candidates import candidate_sets as find_candidates
-from epr_assets.steps.lm_scores import lm_scores as score_candidates
+from epr_assets.pipeline.candidates import candidate_sets as find_candidates
+from epr_assets.pipeline.lm_scores import lm_scores as score_candidates
 
 
 @dg.asset(deps=[examples], group_name="scoring", **options(find_candidates))

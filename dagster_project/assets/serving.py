@@ -6,8 +6,8 @@ import dagster as dg
 
 from dagster_project.assets.options import after_any, options
 from dagster_project.runner import Results, Runner
-from epr_assets.steps.promotion import promotion as promote
-from epr_assets.steps.registration import registered_model as register
+from epr_assets.pipeline.promotion import promotion as promote
+from epr_assets.pipeline.registration import registered_model as register
 
 
 def build_registered_model(searched: Sequence[str]) -> dg.AssetsDefinition:

@@ -67,7 +67,7 @@ def _find(home: Home, reports: bool, lm_cache: bool, purge: bool) -> tuple[list[
     paths = set(find_unneeded(project, home, reports, lm_cache))
     versions: dict[str, tuple[Registry, int]] = {}
     for dataset in filter(project.files, project.dataset_names if purge else ()):
-        with closing(Pipeline(project, dataset, project.settings(dataset), Resources.at(home))) as pipeline:
+        with closing(Pipeline(project, dataset, Resources.at(home))) as pipeline:
             found, registry = find_purge(pipeline), pipeline.registry
         paths |= set(found.folders)
         versions |= {registry.uri(number): (registry, number) for number in found.versions}

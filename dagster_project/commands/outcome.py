@@ -11,8 +11,8 @@ import dagster as dg
 from dagster_project.commands.request import Request
 from dagster_project.commands.terminal import results_text
 from dagster_project.results import against_baseline
-from epr_assets.evaluation.threshold import KEPT_SHARE
 from epr_assets.methods.table import METHODS
+from epr_assets.pipeline.registration import KEPT_SHARE
 from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Result, results_of, shots_order

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from epr_assets.config.keys import parse_assignments, setting_of
 from epr_assets.config.project import Project
-from epr_assets.config.schema import parse_assignments, setting_of
 from epr_assets.home import Home
+from epr_assets.methods.table import default_methods
 from epr_assets.pipeline.pipeline import Pipeline, Resources
-from epr_assets.pipeline.request import default_methods, parse_shots, steps_for, sweep
+from epr_assets.pipeline.request import parse_shots, steps_for, sweep
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Shots
 
@@ -27,8 +28,7 @@ class Request:
             pipeline, overrides = usual, self.overrides
             if count != usual.settings[SHOTS]:
                 overrides = overrides | {SHOTS: count}
-                settings = usual.project.settings(usual.dataset, overrides, self.methods)
-                pipeline = Pipeline(usual.project, usual.dataset, settings, usual.resources)
+                pipeline = Pipeline(usual.project, usual.dataset, usual.resources, overrides, self.methods)
             parts.append(replace(self, pipeline=pipeline, overrides=overrides, keys=keys))
         return parts
 
@@ -47,8 +47,8 @@ def read_request(
     requests = []
     for dataset in dict.fromkeys(datasets or project.entries or ["demo"]):
         settings = project.settings(dataset, overrides, methods)
-        chosen = list(dict.fromkeys(methods or [*default_methods(settings), *settings["evaluation.costly_methods"]]))
-        pipeline = Pipeline(project, dataset, settings, Resources.at(home))
+        chosen = list(dict.fromkeys(methods or default_methods(settings)))
+        pipeline = Pipeline(project, dataset, Resources.at(home), overrides, chosen)
         checked = {key: settings[key] for key in map(setting_of, overrides)}
         requests.append(Request(pipeline, checked, chosen, steps_for(settings, chosen), counts))
     return requests

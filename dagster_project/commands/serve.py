@@ -108,16 +108,15 @@ def _with_champions(names: Sequence[str]) -> list[str]:
 
 def _load(name: str, project: "Project", access: "Access") -> "Served":
     from epr_assets import PromptRetriever
-    from epr_assets.config.schema import AllSettings
-    from epr_assets.lm.settings import ServerSettings
+    from epr_assets.config.keys import build_settings
     from epr_assets.server.app import Served
     from epr_assets.server.guard import TOKEN_VARIABLE
     from epr_assets.server.upstream import Upstream
     from epr_assets.tracking.registry import champion_uri
 
     # A machine that only serves needs no table for the dataset in its epr.toml.
-    settings = project.settings(name) if name in project.dataset_names else AllSettings(project.values)
-    upstream = Upstream.from_settings(settings.get(ServerSettings))
+    settings = project.settings(name) if name in project.dataset_names else build_settings(project.values)
+    upstream = Upstream.from_settings(settings.server)
     if upstream and access.token and upstream.key == access.token:
         raise EprError(
             f"{TOKEN_VARIABLE} is also the key in {upstream.key_variable}, so callers would hold your key, and "

@@ -2,9 +2,10 @@
 
 import json
 
-from epr_assets.config.profiles import FOR_DATASET, PROFILES
+from epr_assets.config.keys import build_settings
+from epr_assets.config.profiles import FEW_QUERIES, FOR_DATASET, FOR_OWN_DATA, PROFILES
 from epr_assets.config.project import DatasetEntry
-from epr_assets.config.schema import FIELDS, AllSettings
+from epr_assets.settings import FIELDS
 
 INTRODUCTION = """\
 # Settings
@@ -41,12 +42,17 @@ def shown(value: object) -> str:
 
 def page() -> str:
     lines = [INTRODUCTION]
-    profiles = [AllSettings(values | {"profile": name}) for name, values in PROFILES.items()]
+    profiles = [build_settings(values | {"profile": name}) for name, values in PROFILES.items()]
     for key, field in FIELDS.items():
         quick, *others = (shown(profile[key]) for profile in profiles)
         cells = [f"`{key}`", field.description, quick, *("" if other == quick else other for other in others)]
         lines.append(f"| {' | '.join(cells)} |")
     lines += ["", "Some datasets have defaults of their own:", ""]
+    lines.append("- Your own: " + ", ".join(f"`{k} = {json.dumps(v)}`" for k, v in FOR_OWN_DATA.items()) + ".")
+    lines.append(
+        f"- Under `quick`, your own, and any with `labels.feedback = answer`: `labels.queries = {FEW_QUERIES}`, unless "
+        "the run trains `epr`, `dr_bm25` or `cbr`."
+    )
     for (profile, dataset), values in FOR_DATASET.items():
         lines.append(f"- `{dataset}` under `{profile}`: " + ", ".join(f"`{k} = {v}`" for k, v in values.items()))
     lines += ["", "## Keys of `[datasets.NAME]`", "", "A built-in dataset takes only `schedule`, and settings.", ""]

@@ -1,6 +1,6 @@
 """A profile is a set of changes to the defaults, which are those of `quick`."""
 
-from epr_assets.steps.evaluation import Profile
+from epr_assets.settings import Profile
 
 _FULL: dict[str, object] = {
     "data.pool_size": "all",
@@ -47,7 +47,17 @@ FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
     ("paper", "smcalflow"): {"labels.queries": 44_000},
 }
 
+FOR_OWN_DATA: dict[str, object] = {
+    "data.pool_size": "all",
+    "evaluation.baselines": ["zero_shot", "fixed", "nearest", "sbert"],
+    "registry.method": "epr_plus",
+    "registry.all_rows": True,
+}
+"""A user's dataset has these defaults under every profile."""
+
+FEW_QUERIES = 100
+"""`epr_plus` only fits a few weights to the LM's scores, so under `quick` this many scored queries are enough."""
+
 
 def profile_values(profile: Profile, dataset: str, own: bool) -> dict[str, object]:
-    whole_pool = {"data.pool_size": "all"} if own else {}
-    return {**PROFILES[profile], **FOR_DATASET.get((profile, dataset), {}), **whole_pool}
+    return {**PROFILES[profile], **FOR_DATASET.get((profile, dataset), {}), **(FOR_OWN_DATA if own else {})}

@@ -5,28 +5,26 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
-from epr_assets.config.profiles import profile_values
-from epr_assets.config.schema import FIELDS, AllSettings, flatten, setting_of, validate
+from epr_assets.config.keys import build_settings, flatten, setting_of, validate
+from epr_assets.config.profiles import FEW_QUERIES, profile_values
 from epr_assets.data.dataset import Dataset
 from epr_assets.data.datasets import BUILT_IN
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.own_files import OwnFiles
 from epr_assets.errors import EprError, unknown
+from epr_assets.home import Home
 from epr_assets.methods.table import METHODS
+from epr_assets.migrate import upgrade_project
+from epr_assets.settings import FIELDS, Settings
 
 FILE_NAME = "epr.toml"
-FEW_QUERIES = 100
 
 
 class DatasetEntry(OwnFiles):
-    """These are the keys of `[datasets.NAME]`. Any setting may stand beside them."""
+    """The keys of `[datasets.NAME]`. Any setting may stand beside them."""
 
-    default_method: Literal["epr", "epr_plus"] = "epr"
-    """What is registered where `registry.method` is not set. `epr add` writes `epr_plus`."""
-    few_scores: bool = False
-    """Under `quick`, score 100 queries, which is enough for `epr_plus`, unless a run trains another method."""
     schedule: str | None = None
     """When to look for changes and re-run, as a cron line in UTC."""
     watch: bool = False
@@ -44,7 +42,7 @@ class Project:
     def load(cls, folder: Path = Path()) -> Self:
         path = folder.resolve() / FILE_NAME
         try:
-            return cls.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "", path.parent)
+            return cls.parse(upgrade_project(path, Home.for_reading()).removeprefix("\ufeff"), path.parent)
         except (EprError, OSError, ValueError) as error:
             raise EprError(f"In {path}: {error}") from error
 
@@ -70,6 +68,10 @@ class Project:
     def dataset_names(self) -> list[str]:
         return list(dict.fromkeys([*BUILT_IN, *self.entries]))
 
+    def is_own(self, dataset: str) -> bool:
+        """Tell a user's dataset from a built-in one."""
+        return dataset not in BUILT_IN
+
     def files(self, dataset: str) -> list[Path]:
         entry = self.entries.get(dataset, DatasetEntry())
         return [self.folder / name for name in (entry.train, entry.dev, entry.test, entry.tools) if name]
@@ -77,30 +79,27 @@ class Project:
     def dataset(self, name: str) -> Dataset:
         return BUILT_IN.get(name) or OwnDataset(name, self.entries[name], self.folder)
 
+    def configured(self, dataset: str) -> dict[str, object]:
+        """Return the settings that epr.toml sets for a dataset, by dotted key."""
+        return {**self.values, **self.dataset_values.get(dataset, {})}
+
     def settings(
         self, dataset: str, overrides: Mapping[str, object] | None = None, methods: Sequence[str] = ()
-    ) -> AllSettings:
+    ) -> Settings:
         """Each layer beats the one before: the profile, epr.toml, its table for the dataset, the overrides.
 
-        A run whose `methods` name `epr`, and not the dataset's default method, registers `epr` in its place.
+        `methods` are those of the run. They decide how many queries are scored by default.
         """
         if dataset not in self.dataset_names:
             raise unknown("dataset", dataset, self.dataset_names, "Add one of your own with `epr add`.")
-        chosen = {**self.values, **self.dataset_values.get(dataset, {}), **(overrides or {})}
-        defaults = profile_values(AllSettings(chosen)["profile"], dataset, own=dataset not in BUILT_IN)
-        entry = self.entries.get(dataset, DatasetEntry())
-        method = entry.default_method
-        defaults["registry.method"] = "epr" if "epr" in methods and method not in methods else method
-        settings = AllSettings(chosen, defaults)
-        if (entry.few_scores or settings["labels.feedback"] == "answer") and _few_scores_do(settings, methods):
-            return AllSettings(chosen, defaults | {"labels.queries": FEW_QUERIES})
+        chosen, own = {**self.configured(dataset), **(overrides or {})}, self.is_own(dataset)
+        defaults = profile_values(build_settings(chosen).profile, dataset, own)
+        settings = build_settings(defaults | chosen)
+        recipes = {METHODS[name].recipe for name in methods or [settings.registry.method] if name in METHODS}
+        scores_are_dear = own or settings.labels.feedback == "answer"
+        if scores_are_dear and settings.profile == "quick" and "contrastive" not in recipes:
+            return build_settings(defaults | {"labels.queries": FEW_QUERIES} | chosen)
         return settings
-
-
-def _few_scores_do(settings: AllSettings, methods: Sequence[str]) -> bool:
-    """The contrastive recipe learns from the labelled queries alone, where `epr_plus` only fits a few weights."""
-    trained = [METHODS[name] for name in methods or [settings["registry.method"]] if name in METHODS]
-    return settings["profile"] == "quick" and not any(method.recipe == "contrastive" for method in trained)
 
 
 def check_name(name: str) -> None:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TextIO
 
 from epr_assets.data.dataset import Dataset, Rows, Split
-from epr_assets.data.settings import DataSettings
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example
+from epr_assets.settings import DataSettings
 
 
 @dataclass(frozen=True)

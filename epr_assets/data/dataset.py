@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from epr_assets.data.settings import DataSettings
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.example import Example
+from epr_assets.settings import DataSettings
 
 Split = Literal["train", "dev", "test"]
 

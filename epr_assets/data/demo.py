@@ -8,8 +8,8 @@ import random
 from pathlib import Path
 
 from epr_assets.data.dataset import Dataset, Rows, Split
-from epr_assets.data.settings import DataSettings
 from epr_assets.runtime.example import Example
+from epr_assets.settings import DataSettings
 
 _CALLS = {
     "lamp.on({room})": ("light up the {room}", "it is too dark in the {room}", "switch the {room} lights on"),

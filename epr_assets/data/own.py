@@ -7,12 +7,12 @@ from pathlib import Path
 from epr_assets.data.chats.tools import derive_tools, merge_tools, read_tools_file
 from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.own_files import ExampleFile, OwnFiles, read_file
-from epr_assets.data.settings import DataSettings
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.limits import MIN_INPUTS
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Tool, read_calls
 from epr_assets.runtime.example import trim
+from epr_assets.settings import DataSettings
 
 
 class OwnDataset(Dataset):

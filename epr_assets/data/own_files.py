@@ -13,10 +13,10 @@ from epr_assets.data.tables.read import Table, read_table
 from epr_assets.data.tables.table import TOOL_ROLES
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example, trim
-from epr_assets.settings import Settings
+from epr_assets.settings import Section
 
 
-class OwnFiles(Settings):
+class OwnFiles(Section):
     """These keys of `[datasets.NAME]` say where a user's examples are."""
 
     train: str | None = None

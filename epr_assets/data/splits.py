@@ -1,18 +1,72 @@
-"""Each split and sample goes by a hash of the input, so row order never matters, and added rows move little.
+"""Splits and samples. Each goes by a hash, so row order never matters and added rows move next to nothing.
 
-The hash ignores the scope. All scopes share one encoder, so a text that it learned in one must not test it in another.
+Rows that would give each other away stay on one side of a split: those with the same input, near-copies, and the turns
+of a conversation. The hash ignores the scope. All scopes share one encoder, so a text that it learned in one scope must
+not test it in another.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
+
+import regex
 
 from epr_assets import hashing
 from epr_assets.runtime.example import Example, number_repeats
 
 DEV_SHARE = 0.1
+CALIBRATION_SHARE = 0.15
 MAX_HOLDOUT_SHARE = 0.1
 MAX_COPIES = 3
+"""An input gives a holdout or an evaluation set no more rows than this."""
+
+_TICKET_LABEL = r"\b(?:ticket|case|order|ref|id|no)[\s\p{P}]*"
+_TICKET = regex.compile(rf"{_TICKET_LABEL}[a-z]*-?\d+|#\s*\d+|(?:\b[a-z]+-)?\d{{3,}}")
+_PUNCTUATION = regex.compile(r"[\s\p{P}]+")
+_FEWEST_GROUPS = 10
+
+
+def near_key(text: str, keep_numbers: bool = False) -> str:
+    """Reduce a text so that near-copies are equal: those that differ in case, punctuation or a ticket number."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return _PUNCTUATION.sub("", folded if keep_numbers else _TICKET.sub("", folded)) or text
+
+
+def group_of(example: Example) -> str:
+    """Name the unit that is split, and counted in intervals, as one."""
+    return example.group or example.input
+
+
+def grouped(examples: Sequence[Example]) -> list[Example]:
+    """Give near-copies one group. Conversations are near-copies only if all of their inputs are.
+
+    A group is named by its smallest input, so a row without near-copies falls where its own input's hash puts it.
+    """
+    keys, members = _near_keys(examples), defaultdict[str, list[Example]](list)
+    for example in examples:
+        members[group_of(example)].append(example)
+    shapes = {unit: frozenset(keys[row.input] for row in rows) for unit, rows in members.items()}
+    names: dict[frozenset[str], str] = {}
+    for unit, shape in shapes.items():
+        name = unit if len(shape) > 1 else min(row.input for row in members[unit])
+        names[shape] = min(name, names.get(shape, name))
+    named = ((example, names[shapes[group_of(example)]]) for example in examples)
+    return [example if name == group_of(example) else replace(example, group=name) for example, name in named]
+
+
+def unseen(rows: Sequence[Example], training: Sequence[Example]) -> list[Example]:
+    """Keep the rows of which the training rows hold no near-copy with the same context."""
+    keys = _near_keys([*training, *rows])
+    known = {(keys[example.input], example.context) for example in training}
+    return [row for row in rows if (keys[row.input], row.context) not in known]
+
+
+def _near_keys(examples: Iterable[Example]) -> dict[str, str]:
+    """Where little but numbers tells the inputs apart, the numbers are the task, and not tickets."""
+    keys = {example.input: near_key(example.input) for example in examples}
+    return keys if len(set(keys.values())) >= _FEWEST_GROUPS else {text: near_key(text, True) for text in keys}
 
 
 def sample(examples: Sequence[Example], size: int | Literal["all"], purpose: str) -> list[Example]:
@@ -41,19 +95,42 @@ def sample_for_evaluation(rows: Sequence[Example], size: int | Literal["all"], m
 
 
 def cut_dev(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Split a dataset that comes as one file into training and dev examples. Even the smallest gives dev one input."""
-    draws = [hashing.number("dev", example.input) / 2**64 for example in examples]
+    """Split a dataset that comes as one file into training and dev examples. Even the smallest gives dev one group."""
+    rows = grouped(examples)
+    draws = [_draw("dev", group_of(row)) for row in rows]
     limit = max(DEV_SHARE, min(draws))
-    train = [example for example, draw in zip(examples, draws, strict=True) if draw > limit]
-    dev = [example for example, draw in zip(examples, draws, strict=True) if draw <= limit]
+    train = [row for row, draw in zip(rows, draws, strict=True) if draw > limit]
+    dev = [row for row, draw in zip(rows, draws, strict=True) if draw <= limit]
     return train, dev
 
 
-def cut_pool(
-    train: Sequence[Example], pool_size: int | Literal["all"], holdout_size: int, merge_repeats: bool
-) -> tuple[list[Example], list[Example]]:
-    """Split training examples into the pool and the holdout. No input is in both."""
-    examples = list(set(train)) if merge_repeats else number_repeats(train)
-    holdout = sample(examples, min(holdout_size, int(len(examples) * MAX_HOLDOUT_SHARE)), "holdout")
-    held = {example.input for example in holdout}
-    return sample([example for example in examples if example.input not in held], pool_size, "pool"), holdout
+def cut_calibration(train: list[Example], wanted: bool) -> tuple[list[Example], list[Example]]:
+    """Split off the groups that certify the vote, if `wanted`. Return the other examples, and those."""
+    chosen = {name for name in map(group_of, train) if wanted and _draw("calibration", name) < CALIBRATION_SHARE}
+    rest = [row for row in train if group_of(row) not in chosen]
+    calibration = sorted((row for row in train if group_of(row) in chosen), key=lambda row: row.id)
+    return (rest, calibration) if rest else (train, [])
+
+
+def _draw(purpose: str, group: str) -> float:
+    return hashing.number(purpose, group) / 2**64
+
+
+def cut_holdout(
+    train: Sequence[Example], size: int, merge_repeats: bool
+) -> tuple[list[Example], list[Example], list[Example]]:
+    """Split training examples by group. Return those left for the pool, the holdout, and all rows of its groups."""
+    examples = number_repeats(train)
+    if merge_repeats:
+        # Identical rows may stand in several conversations. The same one is kept, whatever the order of the file.
+        examples = list({row: row for row in sorted(train, key=group_of, reverse=True)}.values())
+    size, holdout, copies = min(size, int(len(examples) * MAX_HOLDOUT_SHARE)), list[Example](), Counter[object]()
+    for example in sorted(examples, key=lambda example: (hashing.number("holdout", group_of(example)), example.id)):
+        if len(holdout) == size:
+            break
+        copies[asked := (group_of(example), near_key(example.input))] += 1
+        if copies[asked] <= MAX_COPIES:
+            holdout.append(example)
+    held = set(map(group_of, holdout))
+    rest = [example for example in examples if group_of(example) not in held]
+    return (rest, holdout, [one for one in examples if group_of(one) in held]) if rest else (examples, [], [])

@@ -14,10 +14,10 @@ from epr_assets.lm.cache import CachedLM, Kind
 from epr_assets.lm.models import Models, context_size
 from epr_assets.lm.served.cache import CachedServedLM
 from epr_assets.lm.served.checks import checked_url
-from epr_assets.lm.settings import ContextSettings, LMSettings, ServerSettings
 from epr_assets.runtime.chat import Tool, describe_tools
 from epr_assets.runtime.packing import Tokens
 from epr_assets.runtime.template import Pair
+from epr_assets.settings import LMSettings, PromptSettings, ServerSettings
 
 
 def served_api(name: str) -> Literal["chat", "completions"] | None:
@@ -30,7 +30,7 @@ class NamedLM:
     models: Models
     settings: LMSettings
     server: ServerSettings
-    context: ContextSettings
+    context: PromptSettings
 
     @property
     def api(self) -> Literal["chat", "completions"] | None:
@@ -52,8 +52,9 @@ class NamedLM:
     def _cache_identity(self) -> dict[str, object]:
         """The precision is the one asked for, so new hardware rescores nothing."""
         if self.api:
-            unused = ("server.url",) if self.api == "chat" else ("server.url", "server.reasoning_tokens")
-            asked = {key: value for key, value in self.server.identity().items() if key not in unused}
+            names = ["fields", "omit_fields", "revision", *(["reasoning_tokens"] if self.api == "chat" else [])]
+            values = self.server.model_dump(mode="json")
+            asked = {f"server.{name}": values[name] for name in names if values[name]}
             return {"model": self.name, "url": checked_url(self.server.url or ""), **asked}
         return {**self.models.pinned(self.local_name), "model": self.name, "dtype": self.settings.dtype}
 

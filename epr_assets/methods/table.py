@@ -1,41 +1,39 @@
-"""These are all the methods, the paper's in the order of its tables. A row here gives a method its assets."""
+"""All methods, the paper's in the order of its tables. A row here gives a method its assets."""
 
-from epr_assets.methods.baselines import FixedSet, NoExamples
-from epr_assets.methods.bm25 import InputBm25, OutputBm25
-from epr_assets.methods.feedback import Bm25Feedback, OverlapFeedback
+from epr_assets.methods.baselines import Bm25, FixedSet, NoExamples, Random
+from epr_assets.methods.costly import BruteForce, GoldCandidates, ScoredGoldCandidates
 from epr_assets.methods.method import Method
-from epr_assets.methods.oracles import GoldCandidates, ScoredGoldCandidates
-from epr_assets.methods.sampled import BruteForce, Random
+from epr_assets.settings import Settings
 
 _ROWS = (
-    Method("zero_shot", "nothing, since its prompts hold none", NoExamples, shots=0),
-    Method("fixed", "how well one set for all inputs is spread over the pool", FixedSet, same_for_all=True),
-    Method("nearest", "BM25, whose top hit's output is the answer, with no LM", InputBm25, shots=1, looks_up=True),
-    Method("random", "a seeded sample of the pool", Random),
+    Method("zero_shot", "nothing, since its prompts hold none", NoExamples(), shots=0),
+    Method("fixed", "how well one set for all inputs is spread over the pool", FixedSet(), same_for_all=True),
+    Method("nearest", "BM25, whose top hit's output is the answer, with no LM", Bm25(), shots=1, looks_up=True),
+    Method("random", "a seeded sample of the pool", Random()),
     Method("sbert", "the cosine of the inputs under a sentence encoder", recipe="pretrained"),
-    Method("bm25", "BM25 of the inputs", InputBm25),
+    Method("bm25", "BM25 of the inputs", Bm25()),
     Method(
         "brute_force",
         "a random sample, ranked by how likely the inference LM finds the input after each example's input",
-        BruteForce,
+        BruteForce(),
         costly=True,
     ),
-    Method("dr_bm25", "a dual encoder trained on BM25 scores", recipe="contrastive", feedback=Bm25Feedback),
-    Method("cbr", "a dual encoder trained on the overlap of outputs", recipe="contrastive", feedback=OverlapFeedback),
+    Method("dr_bm25", "a dual encoder trained on BM25 scores", recipe="contrastive", feedback="bm25"),
+    Method("cbr", "a dual encoder trained on the overlap of outputs", recipe="contrastive", feedback="overlap"),
     Method("epr", "a dual encoder trained on the LM's scores", recipe="contrastive"),
     Method("epr_plus", "one encoder trained on a surrogate of the LM's scores, over the whole pool", recipe="ranking"),
-    Method("bm25_oracle", "BM25 of the outputs, queried with the gold output", OutputBm25, oracle=True),
+    Method("bm25_oracle", "BM25 of the outputs, queried with the gold output", Bm25("output"), oracle=True),
     Method(
         "lm_oracle",
         "the hits of bm25_oracle, re-sorted by the scoring LM with the gold output",
-        ScoredGoldCandidates,
+        ScoredGoldCandidates(),
         oracle=True,
         costly=True,
     ),
     Method(
         "any_correct_oracle",
         "each hit of bm25_oracle alone; right if any one of them gives the right answer",
-        GoldCandidates,
+        GoldCandidates(),
         oracle=True,
         costly=True,
         each_hit_alone=True,
@@ -44,3 +42,9 @@ _ROWS = (
 )
 
 METHODS = {method.name: method for method in _ROWS}
+
+
+def default_methods(settings: Settings) -> list[str]:
+    """Return the methods of a run that names none."""
+    evaluation = settings.evaluation
+    return list(dict.fromkeys([*evaluation.baselines, "bm25", settings.registry.method, *evaluation.costly_methods]))

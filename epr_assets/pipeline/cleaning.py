@@ -34,7 +34,7 @@ def find_unneeded(project: Project, home: Home, reports: bool, lm_cache: bool) -
 def _current(project: Project, dataset: str, home: Home) -> set[str]:
     """Where a dataset cannot be read just now, all that is stored of it counts as current."""
     fingerprints = set()
-    with closing(Pipeline(project, dataset, project.settings(dataset), Resources.at(home))) as pipeline:
+    with closing(Pipeline(project, dataset, Resources.at(home))) as pipeline:
         stored = pipeline.store.stored(dataset)
         used = {found.manifest.key for found in stored}
         for key in (key for key in pipeline.steps if used & {key, *pipeline.needs(key)}):

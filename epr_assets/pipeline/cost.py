@@ -5,10 +5,9 @@ from dataclasses import astuple, dataclass
 from statistics import fmean
 from typing import Any
 
-from epr_assets.data.selection import TrainingData
-from epr_assets.data.template import ChosenTemplate
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.reads.data import TEMPLATE, TRAINING_DATA
 from epr_assets.runtime.chat import Tool, describe_tools, turn_text
 from epr_assets.runtime.packing import TOKENS_A_TURN
 from epr_assets.store import Manifest
@@ -48,13 +47,13 @@ class Cost:
 
 
 def cost_of(pipeline: Pipeline, key: str) -> Cost:
-    estimate = pipeline.steps[key].work
-    work = pipeline.call(estimate, key) if estimate else []
+    estimate = pipeline.steps[key].estimate_cost
+    work = estimate(pipeline.context(key)) if estimate else []
     return sum((_lm_cost(one, pipeline) for one in work if one.count), _training_cost(pipeline, key))
 
 
 def _lm_cost(work: Work, pipeline: Pipeline) -> Cost:
-    lm, template, answers = work.lm, pipeline.service(ChosenTemplate).template, work.kind == "answers"
+    lm, template, answers = work.lm, pipeline.resolver[TEMPLATE], work.kind == "answers"
     like, tools = work.like[:: max(1, len(work.like) // _SAMPLE)], template.tools if answers else ()
     # Each request to a server carries the definitions. A local LM reads what all prompts start with only once.
     definitions = lm.tool_tokens(tools) * (work.count if lm.api else 1)
@@ -63,7 +62,7 @@ def _lm_cost(work: Work, pipeline: Pipeline) -> Cost:
         speed = opened.characters_a_second(work.kind)
     characters = work.count * fmean(len(str(item)) for item in like)
     # A server that scores a pair also writes one token.
-    outputs = [template.show(example.output) for example in pipeline.service(TrainingData).pool[:_SAMPLE]]
+    outputs = [template.show(example.output) for example in pipeline.resolver[TRAINING_DATA].pool[:_SAMPLE]]
     written = fmean(lm.tokens.counts(outputs)) + 1 if answers and lm.api else 1
     return Cost(
         pairs=0 if answers else work.count,
@@ -95,7 +94,7 @@ def _training_cost(pipeline: Pipeline, key: str) -> Cost:
     now = pipeline.manifest(key)
     earlier = [found.manifest for found in pipeline.store.stored(key=key) if _encoder(found.manifest) == _encoder(now)]
     last = max(earlier, key=lambda one: (one.dataset == now.dataset, one.created), default=None)
-    examples = _examples(now, len(pipeline.service(TrainingData).pool))
+    examples = _examples(now, len(pipeline.resolver[TRAINING_DATA].pool))
     if last:
         values = last.summary.values
         seconds = last.seconds * examples / _examples(last, int(values.get("vectors") or values["training_queries"]))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from epr_assets.data.selection import TrainingData
 from epr_assets.errors import EprError
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.reads.data import TRAINING_DATA
 from epr_assets.runtime.example import Example, read_examples
 from epr_assets.store import Artifact
 
@@ -20,7 +20,7 @@ class Purge:
 
 def find_purge(pipeline: Pipeline) -> Purge:
     """Whatever cannot be shown to be free of removed rows counts as holding some."""
-    data, entry = pipeline.service(TrainingData), pipeline.project.entries[pipeline.dataset]
+    data, entry = pipeline.resolver[TRAINING_DATA], pipeline.project.entries[pipeline.dataset]
     in_files = {*data.whole_file, *data.read("dev").examples, *(data.read("test").examples if entry.test else [])}
 
     def are_in_files(rows: list[Example]) -> bool:

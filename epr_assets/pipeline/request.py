@@ -3,29 +3,25 @@
 import re
 from collections.abc import Sequence
 
-from epr_assets.config.schema import AllSettings
 from epr_assets.errors import EprError, unknown
 from epr_assets.methods.table import METHODS
+from epr_assets.pipeline.analyses import EmbeddingMap
+from epr_assets.pipeline.graph import ANALYSES, all_steps, lineage
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Shots, shots_order
-from epr_assets.steps.analyses import EmbeddingMap
-from epr_assets.steps.graph import ANALYSES, all_steps, lineage
+from epr_assets.settings import Settings
 
 SERVING = ["registered_model", "promotion"]
 
 
-def default_methods(settings: AllSettings) -> list[str]:
-    return list(dict.fromkeys([*settings["evaluation.baselines"], "bm25", settings["registry.method"]]))
-
-
-def steps_for(settings: AllSettings, methods: Sequence[str]) -> list[str]:
+def steps_for(settings: Settings, methods: Sequence[str]) -> list[str]:
     """Give all steps that evaluate the methods, analyse them, and register the one that is served."""
     keys = _evaluating(settings, methods)
-    return keys + _analysing(settings, keys) + (SERVING if settings["registry.method"] in methods else [])
+    return keys + _analysing(settings, keys) + (SERVING if settings.registry.method in methods else [])
 
 
-def training_steps(settings: AllSettings) -> list[str]:
-    return lineage(all_steps(settings["registry.method"]), SERVING)
+def training_steps(settings: Settings) -> list[str]:
+    return lineage(all_steps(settings.registry.method), SERVING)
 
 
 def parse_shots(text: str) -> list[Shots]:
@@ -43,7 +39,7 @@ def parse_shots(text: str) -> list[Shots]:
     return sorted(counts, key=shots_order)
 
 
-def sweep(settings: AllSettings, methods: Sequence[str], shots: Sequence[Shots]) -> dict[Shots, list[str]]:
+def sweep(settings: Settings, methods: Sequence[str], shots: Sequence[Shots]) -> dict[Shots, list[str]]:
     """Give the steps to take with each count of examples, in the order in which to take them.
 
     The count of the settings comes last, and is the only one with which a model is registered and judged. The analyses
@@ -61,13 +57,13 @@ def sweep(settings: AllSettings, methods: Sequence[str], shots: Sequence[Shots])
     return keys | ({usual: training_steps(settings)} if "promotion" in every else {})
 
 
-def _evaluating(settings: AllSettings, methods: Sequence[str]) -> list[str]:
+def _evaluating(settings: Settings, methods: Sequence[str]) -> list[str]:
     for name in methods:
         if name not in METHODS:
             raise unknown("method", name, METHODS)
-    return lineage(all_steps(settings["registry.method"]), (f"{name}/evaluation" for name in methods))
+    return lineage(all_steps(settings.registry.method), (f"{name}/evaluation" for name in methods))
 
 
-def _analysing(settings: AllSettings, keys: Sequence[str]) -> list[str]:
-    wanted = (step for step in ANALYSES if settings["evaluation.embedding_map"] or step.makes is not EmbeddingMap)
-    return [step.key for step in wanted if set(step.needs) <= set(keys)]
+def _analysing(settings: Settings, keys: Sequence[str]) -> list[str]:
+    wanted = (step for step in ANALYSES if settings.evaluation.embedding_map or step.makes is not EmbeddingMap)
+    return [step.key for step in wanted if set(step.upstream_keys) <= set(keys)]

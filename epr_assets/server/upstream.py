@@ -13,8 +13,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from epr_assets.errors import EprError
 from epr_assets.lm.served.checks import checked_url, read_key
-from epr_assets.lm.settings import ServerSettings
 from epr_assets.server.bodies import error_response
+from epr_assets.settings import ServerSettings
 
 _PASSED_BACK = ("content-type", "cache-control", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry")
 """A header of the answer is passed back if its name starts with one of these."""

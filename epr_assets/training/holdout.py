@@ -9,8 +9,8 @@ import numpy as np
 from epr_assets.data.outputs import nearness, pattern
 from epr_assets.runtime.dense import Embedder, Vectors
 from epr_assets.runtime.example import Example, Scopes
+from epr_assets.settings import RetrievalSettings
 from epr_assets.training.labels import Label
-from epr_assets.training.settings import SectionSettings
 
 
 def recall_at(
@@ -39,7 +39,7 @@ def choose_weights(
     pool_sections: Sequence[Vectors],
     holdout: Sequence[Example],
     holdout_sections: Sequence[Vectors],
-    given: SectionSettings,
+    given: RetrievalSettings,
 ) -> Weights:
     """Choose the weights under which the outputs of the holdout's top hits are most like its own.
 

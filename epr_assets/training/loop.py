@@ -15,9 +15,10 @@ from epr_assets import files
 from epr_assets.console import progress
 from epr_assets.errors import EprError
 from epr_assets.models.hardware import is_out_of_memory, pick_dtype
+from epr_assets.settings import TrainingSettings
 from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
-from epr_assets.training.settings import Schedule, TrainingSettings
+from epr_assets.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 

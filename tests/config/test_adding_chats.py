@@ -4,8 +4,8 @@ import tomllib
 import pytest
 
 from epr_assets.config.project import Project
-from epr_assets.data.template import ChosenTemplate
 from epr_assets.pipeline.staleness import source_version
+from epr_assets.reads.data import TEMPLATE
 from epr_assets.runtime.example import Example
 from tests.data.test_chats import CALL, FUNCTION, RING, TOOL, called, chat, write
 
@@ -26,7 +26,7 @@ def added(workspace):
 
 
 def template(workspace, **overrides):
-    return workspace.pipeline("new", overrides).service(ChosenTemplate).template
+    return workspace.pipeline("new", overrides).resolver[TEMPLATE]
 
 
 def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(workspace):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from epr_assets import EprError
+from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
-from epr_assets.config.schema import parse_assignments
 
 
 def project(text=""):

@@ -4,9 +4,9 @@ import pytest
 from dagster_project.definitions import defs
 from dagster_project.instance import open_instance
 from dagster_project.runner import Runner
-from epr_assets.config.schema import FIELDS
+from epr_assets.pipeline.graph import all_steps, direct_needs
 from epr_assets.pipeline.pipeline import Resources
-from epr_assets.steps.graph import all_steps, direct_needs
+from epr_assets.settings import FIELDS
 from tests.servers import answer, fault, mock_server
 from tests.workspace import demo_rows
 

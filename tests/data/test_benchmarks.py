@@ -12,8 +12,8 @@ from epr_assets import EprError
 from epr_assets.data.benchmark import Archive
 from epr_assets.data.datasets import BUILT_IN
 from epr_assets.data.demo import generate
-from epr_assets.data.settings import DataSettings
 from epr_assets.runtime.example import Example
+from epr_assets.settings import DataSettings
 
 TURN = {"user_utterance": {"original_text": "am I free"}, "lispress": "(Yield (Free))", "skip": True}
 FILES = {

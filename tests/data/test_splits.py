@@ -1,29 +1,34 @@
 import random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epr_assets.data.splits import cut_dev, cut_pool, sample, sample_for_evaluation
+from epr_assets.data.splits import cut_calibration, cut_dev, cut_holdout, grouped, sample, sample_for_evaluation, unseen
 from epr_assets.runtime.example import Example, number_repeats, read_examples, write_examples
 
 tables = st.lists(st.builds(Example, st.text("abc", min_size=1, max_size=4), st.sampled_from("xy")), min_size=2)
+NO_DIGITS = str.maketrans("0123456789", "ghijklmnop")
 
 
 def rows(start, stop):
-    return [Example(f"input {number}", f"label {number // 100}") for number in range(start, stop)]
+    return [
+        Example(f"input {number:x}".translate(NO_DIGITS), f"label {number // 100}") for number in range(start, stop)
+    ]
 
 
 @given(tables, st.booleans(), st.integers(0, 20))
 def test_row_order_changes_nothing_and_no_input_is_on_both_sides(table, merge, size):
-    pool, holdout = cut_pool(table, "all", size, merge)
-    assert (pool, holdout) == cut_pool(random.Random(0).sample(table, len(table)), "all", size, merge)
+    pool, holdout, _ = cut_holdout(table, size, merge)
+    other_pool, other_holdout, _ = cut_holdout(random.Random(0).sample(table, len(table)), size, merge)
+    assert (set(pool), holdout) == (set(other_pool), other_holdout)
     assert not {example.input for example in pool} & {example.input for example in holdout}
     assert len({example.id for example in pool}) == len(pool)
 
 
 def test_repeats_are_merged_or_numbered():
     table = [Example("a", "x")] * 3
-    assert len(cut_pool(table, "all", 0, True)[0]) == 1
+    assert len(cut_holdout(table, 0, True)[0]) == 1
     assert [example.occurrence for example in number_repeats(table)] == [0, 1, 2]
 
 
@@ -62,3 +67,60 @@ def test_a_table_with_few_copies_is_sampled_by_input_alone(table, size):
     few = [example for example in table if sum(other.input == example.input for other in table) <= 3]
     assert sample_for_evaluation(few, size, True) == sample(number_repeats(few), size, "evaluation")
     assert sample_for_evaluation(table, size, False) == sample(number_repeats(table), size, "evaluation")
+
+
+def sides(table):
+    train, dev = cut_dev(table)
+    train, calibration = cut_calibration(grouped(train), wanted=True)
+    pool, _, held = cut_holdout(train, 200, merge_repeats=True)
+    assert pool and held and calibration and dev
+    return pool, held, calibration, dev
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        lambda text, n: [text, text.upper(), text.title(), text.capitalize()][n],
+        lambda text, n: text + ["", "?", "!!", " ..."][n],
+        lambda text, n: f"{text} (ticket {n})",
+        lambda text, n: f"#{n}: {text}",
+        lambda text, n: f"[INC-{4810 + n}] {text}",
+    ],
+    ids=["case", "punctuation", "ticket", "hash", "code"],
+)
+def test_near_copies_fall_on_one_side_of_every_split(vary):
+    table = [Example(vary(row.input, n), row.input) for row in rows(0, 200) for n in range(4)]
+    assert sum(len({row.output for row in side}) for side in sides(table)) == 200
+
+
+def test_conversations_fall_on_one_side_even_where_all_of_them_share_a_turn():
+    table = [
+        Example(text, row.input, context=context, group=f"chat {row.input}")
+        for row in rows(0, 200)
+        for text, context in (("hi", ""), (row.input, "user: hi"), ("yes", f"user: {row.input}"))
+    ]
+    assert sum(len({row.output for row in side}) for side in sides(table)) == 200
+
+
+def test_inputs_that_only_a_number_tells_apart_are_not_near_copies():
+    train, dev = cut_dev([Example(f"is {number} prime?", "no") for number in range(1000, 1200)])
+    assert 10 < len(dev) < 30 < len(train)
+
+
+def test_added_near_copies_move_no_other_row():
+    table = rows(0, 500)
+    moved = set(cut_dev(table)[1]) ^ set(cut_dev([*table, Example(table[0].input.upper(), "x")])[1])
+    assert {row.input.lower() for row in moved} <= {table[0].input}
+
+
+def test_one_input_does_not_fill_the_holdout():
+    (first,) = cut_holdout(rows(0, 1000), 1, True)[1]
+    table = [*rows(0, 1000), *(Example(first.input, f"answer {number}") for number in range(300))]
+    pool, holdout, _ = cut_holdout(table, 50, True)
+    assert (len(holdout), sum(row.input == first.input for row in holdout)) == (50, 3)
+    assert first.input not in {row.input for row in pool}
+
+
+def test_an_input_is_unseen_unless_training_has_a_near_copy_with_its_context():
+    asked = [Example("INPUT H!"), Example("input h", context="another table"), Example("something new")]
+    assert unseen(asked, rows(0, 50)) == asked[1:]

@@ -2,10 +2,8 @@ import pytest
 
 from epr_assets.config.project import Project
 from epr_assets.data.outputs import nearness
-from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.checks import learned_from_scores, scores_not_flat
 from epr_assets.pipeline.plan import make_plan
-from epr_assets.steps.champion import Intent
-from epr_assets.steps.checks import learned_from_scores, scores_not_flat
 from tests.servers import answer, mock_server
 from tests.workspace import copycat_lm, demo_rows
 
@@ -30,7 +28,7 @@ def test_a_chat_models_answers_score_the_candidates_once_and_teach_the_surrogate
         assert found.scores == [nearness(examples[found.query].output, examples[at].output) for at in found.candidates]
     assert planned.answers == len(server.requests) == run.resources.models.pairs_scored > 100
     assert all(len(request.body["messages"]) == 3 for request in server.requests)
-    assert run.call(scores_not_flat, "lm_scores").passed
+    assert scores_not_flat(run.context("lm_scores")).passed
     values = run.artifact("epr_plus/surrogate").summary.values
     assert values["regret"] < values["regret_by_chance"]
 
@@ -40,36 +38,24 @@ def test_where_any_example_will_do_the_run_says_so_and_still_trains(workspace):
     workspace.own(list(rows.items()))
     with mock_server(lambda request: answer(rows[request.body["messages"][-1]["content"]])) as server:
         run, _ = workspace.compute("own", "epr_plus/encoders", overrides=by_answer(server))
-    flat = run.call(scores_not_flat, "lm_scores")
+    flat = scores_not_flat(run.context("lm_scores"))
     assert not flat.passed
     assert "right with any example" in flat.message
-    assert not run.call(learned_from_scores, "epr_plus/surrogate").passed
+    assert not learned_from_scores(run.context("epr_plus/surrogate")).passed
     assert run.artifact("epr_plus/encoders").summary.curves["loss"][0] > 0
 
 
 @pytest.mark.parametrize(
     ("table", "methods", "queries"),
     [
-        ("", [], 1000),
-        ("few_scores = true", [], 100),
+        ("", [], 100),
         ("labels.feedback = 'answer'", ["bm25", "epr_plus"], 100),
-        ("few_scores = true", ["epr", "epr_plus"], 1000),
-        ("few_scores = true\nregistry.method = 'cbr'", [], 1000),
-        ("few_scores = true\nlabels.queries = 300", [], 300),
-        ("few_scores = true\nprofile = 'full'", [], "all"),
+        ("", ["epr", "epr_plus"], 1000),
+        ("registry.method = 'cbr'", [], 1000),
+        ("labels.queries = 300", [], 300),
+        ("profile = 'full'", [], "all"),
     ],
 )
 def test_few_queries_are_scored_only_where_no_method_needs_more(tmp_path, table, methods, queries):
-    project = Project.parse(f"[datasets.own]\ntrain = 'a.csv'\ndefault_method = 'epr_plus'\n{table}", tmp_path)
+    project = Project.parse(f"[datasets.own]\ntrain = 'a.csv'\n{table}", tmp_path)
     assert project.settings("own", methods=methods)["labels.queries"] == queries
-
-
-def test_the_further_scores_that_epr_needs_do_not_make_a_run_an_experiment(workspace):
-    del workspace.settings["labels.queries"]
-    workspace.own(demo_rows(150), default_method="epr_plus", few_scores=True)
-    plain = workspace.pipeline("own")
-    settings = plain.project.settings("own", methods=["epr", "epr_plus"])
-    beside_epr = Pipeline(plain.project, "own", settings, plain.resources)
-    assert beside_epr.fingerprint("registered_model") != plain.fingerprint("registered_model")
-    assert not beside_epr.service(Intent).experiment
-    assert workspace.pipeline("own", {"labels.queries": 20}).service(Intent).experiment

@@ -120,7 +120,7 @@ def test_any_correct_is_one_shot_and_counts_the_best_answer(workspace):
     assert (best["value"], best["n"], best["max_examples"], plain["value"]) == (0.5, 2, 1, 0)
 
 
-def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_larger(finished):
+def test_an_epoch_of_epr_plus_has_a_limit(finished):
     def trained(most):
         overrides = {"training.plus_queries": most, "training.plus_epochs": 3, "training.batch_size": 8}
         return finished.compute("demo", "epr_plus/encoders", overrides=overrides)[0].artifact("epr_plus/encoders")
@@ -128,11 +128,3 @@ def test_an_epoch_of_epr_plus_has_a_limit_that_counts_only_where_the_pool_is_lar
     pool = len(finished.pipeline().artifact("examples").pool)
     assert len(trained(16).summary.curves["loss"]) == 3 * 2
     assert len(trained("all").summary.curves["loss"]) == 3 * math.ceil(pool / 8) > 3 * 2
-    assert trained(pool).path == trained("all").path
-
-
-@pytest.mark.parametrize(("folder", "same"), [("{here}/.epr/mlflow", True), (".epr/mlflow", True), ("{here}", False)])
-def test_naming_the_embedded_mlflow_does_not_register_again(workspace, monkeypatch, folder, same):
-    before = workspace.pipeline().fingerprint("registered_model")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder.format(here=workspace.folder)}/mlflow.db")
-    assert (workspace.pipeline().fingerprint("registered_model") == before) is same

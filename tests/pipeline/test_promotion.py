@@ -6,7 +6,7 @@ import pytest
 from epr_assets import EprError, PromptRetriever
 from epr_assets.hashing import fingerprint
 from epr_assets.tracking.server import TrackingServer
-from tests.workspace import Workspace, copycat_lm, demo_rows
+from tests.workspace import Workspace, copycat_lm
 
 CHAMPION = "models:/epr-own@champion"
 
@@ -18,7 +18,7 @@ def rows(count):
 
 @pytest.fixture
 def unnamed(workspace, ready):
-    """The default method, epr, is registered."""
+    """The default method, epr_plus, is registered."""
     with copycat_lm() as server:
         workspace.own(rows(150))
         workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url})
@@ -32,17 +32,13 @@ def project(unnamed):
     return unnamed
 
 
-def decide(project, overrides=None):
-    pipeline, _ = project.compute("own", "promotion", overrides=overrides)
+def decide(project, overrides=None, methods=()):
+    pipeline, _ = project.compute("own", "promotion", overrides=overrides, methods=methods)
     return pipeline.registry.champion(), pipeline.artifact("promotion").summary.values
 
 
 def served(uri=CHAMPION):
     return {(hit.input, hit.output) for hit in PromptRetriever.load(uri).select("x", 1000)}
-
-
-def pool(project):
-    return {(example.input, example.output) for example in project.pipeline("own").artifact("examples").pool}
 
 
 def test_a_worse_model_is_not_promoted_and_the_figures_are_in_mlflow(project):
@@ -59,31 +55,44 @@ def test_a_worse_model_is_not_promoted_and_the_figures_are_in_mlflow(project):
     assert metrics["holdout_challenger"] < metrics["holdout_champion"] == 1
 
 
-def test_when_new_weights_lose_the_champion_takes_the_new_rows(project):
+def test_when_new_weights_lose_the_champion_takes_the_new_rows_and_its_run_describes_them(project):
     decide(project)
     project.own(rows(200))
     project.configure({"registry.method": "epr"})
     champion, summary = decide(project)
-    assert (champion, summary["holdout_reindexed"]) == (3, 1)
-    assert served() == pool(project)
-    registry = project.pipeline("own").registry
-    assert (registry.method(3), registry.run_id(3)) == ("bm25", registry.run_id(1))
-    registry.tag("method", "1 reindexed", 3)
-    assert registry.method(3) == "bm25"
-    project.configure({"registry.all_rows": True})
-    assert (decide(project)[1]["outcome"], served()) == ("reindexed", set(rows(200)))
+    assert (champion, summary["outcome"], summary["holdout_reindexed"]) == (3, "reindexed", 1)
+    assert served() == set(rows(200))
+    pipeline = project.pipeline("own")
+    with TrackingServer(project.home).connected() as client:
+        run = client.get_run(client.get_model_version("epr-own", "3").run_id)
+    assert (pipeline.registry.method(3), run.data.tags["data_fingerprint"]) == (
+        "bm25",
+        pipeline.fingerprint("examples"),
+    )
+    assert run.data.metrics["pool_size"] == len(pipeline.artifact("examples").pool)
 
 
-def test_removed_rows_leave_a_champion_that_wins_and_changed_rows_stay_out(project):
+def test_corrected_answers_are_served_however_many_they_are(project):
     decide(project)
-    before = served()
-    gone = min(before)
-    # Each holdout input gets a near twin with a wrong output, so that neither contender with the new rows passes.
-    spoilt = [(text, "wrong") for text, _ in project_holdout(project)]
-    project.own([*(row for row in rows(150) if row != gone), *((f"{text} now", output) for text, output in spoilt)])
-    champion, summary = decide(project)
-    assert (champion, summary["outcome"]) == (3, "champion")
-    assert served() == before - {gone}
+    corrected = [(text, f"right {output}" if n < 90 else output) for n, (text, output) in enumerate(rows(150))]
+    project.own(corrected)
+    decide(project)
+    assert served() == set(corrected)
+
+
+def test_rows_that_do_clear_harm_fail_the_run_until_they_are_accepted_but_removed_rows_leave(project):
+    project.own(rows(250))
+    decide(project)
+    # Each holdout input gets a close match with a wrong output, so that neither encoder passes with the new rows.
+    spoilt = [(f"{text} {word}", "wrong") for text, _ in project_holdout(project) for word in ("now", "too", "also")]
+    project.own([*rows(250)[1:], *spoilt])
+    stopped = project.epr("run", "--method", "bm25", code=2)
+    assert "clear harm on the holdout (-" in stopped.stderr
+    assert "registry.margin=1" in stopped.stderr
+    assert served() == set(rows(250)[1:])
+    decide(project, {"registry.margin": 1})
+    assert served() == {*rows(250)[1:], *spoilt}
+    assert decide(project)[1]["promoted"] == 0
 
 
 def project_holdout(project):
@@ -103,27 +112,19 @@ def test_a_file_that_lost_much_of_itself_stops_until_a_person_says_so(project):
 
 
 def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed):
-    said = unnamed.epr("run", "--method", "epr").stdout
+    unnamed.configure({"training.plus_learning_rate": 1e-9, "retrieval.parts_weight": 0, "retrieval.words_weight": 0})
+    said = unnamed.epr("run", "--method", "epr_plus").stdout
     assert "clearly worse than bm25" in said
     assert "The champion is version 2 (bm25)." in said
-    unnamed.configure({"registry.method": "epr"})
+    unnamed.configure({"registry.method": "epr_plus"})
     champion, summary = decide(unnamed)
     assert (champion, "clearly worse than bm25" in summary["warning"]) == (1, True)
-
-
-def test_a_comparison_with_epr_registers_it_but_leaves_the_champion(unnamed):
-    unnamed.own(demo_rows(80), default_method="epr_plus")
-    unnamed.configure({"holdout.size": 4})
-    assert decide(unnamed)[0] == 1
-    (serving,) = unnamed.json("run", "--method", "epr")["promotions"]
-    assert (serving["method"], serving["version"], serving["champion"]) == ("epr", 2, 1)
-    assert (serving["decision"], serving["champion_method"]) == ("unchanged", "epr_plus")
 
 
 def test_a_model_that_is_no_worse_is_promoted_and_a_rollback_holds_and_is_told(project):
     decide(project)
     project.own(rows(170))
-    assert decide(project, {"evaluation.size": 3})[0] == 2
+    assert decide(project)[0] == 2
     registry = project.pipeline("own").registry
     registry.promote(1)
     assert "The champion is version 1 (bm25)." in project.epr("run", "--method", "bm25").stdout
@@ -141,21 +142,32 @@ def test_going_back_to_earlier_data_is_judged_again(project):
     assert decide(project)[0] == 1
 
 
-def test_an_experiment_replaces_nothing_until_it_is_in_epr_toml(project):
+@pytest.mark.parametrize(("overrides", "methods"), [({"prompt.max_examples": 2}, []), ({}, ["bm25", "cbr"])])
+def test_an_experiment_replaces_no_champion(project, overrides, methods):
     decide(project)
-    champion, summary = decide(project, {"prompt.max_examples": 2})
-    assert (champion, summary["outcome"]) == (1, "unchanged")
-    project.configure({"prompt.max_examples": 2})
-    assert decide(project)[0] == 2
+    project.own(rows(170))
+    champion, summary = decide(project, overrides, methods)
+    assert (champion, summary["outcome"], served()) == (1, "unchanged", set(rows(150)))
+    decide(project)
+    assert served() == set(rows(170))
 
 
-def test_an_experiment_takes_removed_rows_out_and_a_rollback_to_them_draws_a_warning(project):
+def test_an_experiment_that_names_the_method_is_served_until_the_next_plain_run(project):
     decide(project)
-    before = served()
-    project.own([row for row in rows(150) if row != min(before)])
-    assert decide(project, {"prompt.max_examples": 2})[0] == 3
-    assert served() == before - {min(before)}
-    assert PromptRetriever.load(CHAMPION).prompt("x").count("\n") == 3
+    assert decide(project, {"prompt.max_examples": 2, "registry.method": "bm25"})[0] == 2
+    assert decide(project)[0] == 1
+
+
+def test_a_setting_that_is_edited_and_put_back_is_served_each_time(project):
+    for count in (3, 2, 3):
+        project.configure({"prompt.max_examples": count})
+        decide(project)
+        assert PromptRetriever.load(CHAMPION).prompt("x").count("\n") == count
+
+
+def test_a_rollback_to_removed_rows_draws_a_warning(project):
+    decide(project)
+    project.own(rows(150)[1:])
     decide(project)
     project.pipeline("own").registry.promote(1)
     printed = project.json("run", "--method", "bm25")
@@ -163,17 +175,15 @@ def test_an_experiment_takes_removed_rows_out_and_a_rollback_to_them_draws_a_war
     assert [warning for warning in printed["warnings"] if "have left the file: 1." in warning]
 
 
-def test_with_no_holdout_only_an_experiment_that_came_first_is_replaced(project):
+def test_with_no_holdout_new_rows_are_served(project):
     project.configure({"holdout.size": 0})
-    assert decide(project, {"prompt.max_examples": 2})[0] == 1
-    assert decide(project)[0] == 2
+    decide(project)
     project.own(rows(170))
-    champion, summary = decide(project)
-    assert (champion, "no holdout" in summary["decision"]) == (2, True)
+    assert ("no holdout" in decide(project)[1]["decision"], served()) == (True, set(rows(170)))
 
 
 def test_an_input_that_is_too_long_counts_as_wrong_and_is_named(project, caplog):
-    project.write_table("dev.csv", [*rows(3), ("long dev " * 2000, "label0")])
+    project.write_table("dev.csv", [*rows(300)[-3:], ("long dev " * 2000, "label0")])
     project.own(rows(150), dev="dev.csv")
     decide(project)
     project.own([*rows(150), *((f"long{n} " * 2000, "label0") for n in range(40))], dev="dev.csv")
@@ -221,7 +231,7 @@ def test_what_mlflow_has_lost_is_registered_and_served_again(project, lose):
         served()
     champion, summary = decide(project)
     assert champion == summary["version"]
-    assert served() == pool(project)
+    assert served() == set(rows(150))
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
@@ -239,7 +249,6 @@ def test_a_moved_or_copied_project_serves_from_its_own_folder(project, tmp_path_
 
 
 def test_all_rows_can_be_served_and_are_left_out_when_the_champion_is_judged(project):
-    project.configure({"registry.all_rows": True})
     decide(project)
     assert served() == set(rows(150))
     project.own(rows(250))
@@ -274,7 +283,10 @@ def test_a_purge_leaves_a_removed_row_in_no_version_artifact_or_report(project):
     assert {path.name for path in holders()} >= {"pool.parquet", "verdicts.parquet", "report.html"}
     assert "Dagster's history" in project.epr("clean", "--purge", "--yes").stdout
     assert holders() == []
-    assert (project.pipeline("own").registry.versions(), served()) == ([2], pool(project))
+    assert (project.pipeline("own").registry.versions(), served()) == (
+        [2],
+        set(rows(150)) - {(shown, output) for _, output in rows(10)},
+    )
     assert "nothing to compute" in project.epr("plan", "--method", "bm25").stdout
 
 

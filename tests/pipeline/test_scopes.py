@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from dagster_project.metadata import describe_serving
 from epr_assets import PromptRetriever
-from epr_assets.data.splits import cut_dev, cut_pool, sample_for_evaluation
-from epr_assets.evaluation.threshold import suggest_min_score
-from epr_assets.methods.baselines import FixedSet
-from epr_assets.methods.sampled import Random, SeedSettings
+from epr_assets.data.splits import cut_dev, cut_holdout, sample_for_evaluation
+from epr_assets.methods.baselines import FixedSet, Random
+from epr_assets.pipeline.checks import inputs_not_in_pool
+from epr_assets.pipeline.registration import suggest_min_score
 from epr_assets.runtime.example import Example
-from epr_assets.steps.checks import inputs_not_in_pool
+from epr_assets.settings import Settings
 from epr_assets.training.labels import find_candidates
 from tests.servers import answer, mock_server
 
@@ -40,12 +40,12 @@ def test_a_querys_candidates_are_those_that_it_would_get_without_the_other_scope
         assert candidates(pool, query) == candidates(visible(pool, query.scope), query)
 
 
-@pytest.mark.parametrize("ranker", [Random(SeedSettings()), FixedSet()], ids=["random", "fixed"])
+@pytest.mark.parametrize("ranker", [Random(), FixedSet()], ids=["random", "fixed"])
 def test_a_sample_is_the_one_that_the_scope_would_get_alone(ranker):
     pool = [Example(f"in {n}", f"out {n % 4}", scope=["", "p", "q", "q", "q"][n % 5]) for n in range(30)]
     queries = [Example("a", scope=scope) for scope in ("", "p", "q", "stranger")]
-    for query, top in zip(queries, ranker.rank(pool, queries, None), strict=True):
-        (alone,) = ranker.rank(visible(pool, query.scope), [query], None)
+    for query, top in zip(queries, ranker.rank(SimpleNamespace(settings=Settings()), pool, queries, None), strict=True):
+        (alone,) = ranker.rank(SimpleNamespace(settings=Settings()), visible(pool, query.scope), [query], None)
         assert top(5) == alone(5)
         assert len(top(5)) == 5
 
@@ -53,7 +53,7 @@ def test_a_sample_is_the_one_that_the_scope_would_get_alone(ranker):
 def test_a_text_in_several_scopes_is_several_examples_on_one_side_of_each_split():
     table = [Example(f"input {n}", "x", scope=scope) for n in range(100) for scope in "pqrst"]
     train, dev = cut_dev(table)
-    pool, holdout = cut_pool(train, "all", 20, merge_repeats=True)
+    pool, _, holdout = cut_holdout(train, 20, merge_repeats=True)
     assert sum(len({one.input for one in side}) for side in (pool, holdout, dev)) == 100
     assert len(pool) + len(holdout) + len(dev) == 500
     assert set(sample_for_evaluation(dev * 2, "all", merge_repeats=True)) == set(dev)
@@ -62,7 +62,12 @@ def test_a_text_in_several_scopes_is_several_examples_on_one_side_of_each_split(
 def test_an_input_counts_as_in_the_pool_only_where_it_sees_its_twin():
     pool = SimpleNamespace(pool=[Example("a", "x", scope="p"), Example("b", "x")])
     asked = [Example(text, scope=scope) for text in "ab" for scope in ("", "p", "q")]
-    found = [not inputs_not_in_pool(SimpleNamespace(examples=[one]), pool).passed for one in asked]
+
+    def is_in_pool(one):
+        ctx = SimpleNamespace(artifact=lambda kind: SimpleNamespace(examples=[one]), stored=lambda kind: pool)
+        return not inputs_not_in_pool(ctx).passed
+
+    found = list(map(is_in_pool, asked))
     assert found == [False, True, False, True, True, True]
 
 

@@ -4,12 +4,12 @@ import pytest
 
 from dagster_project.commands.request import read_request
 from dagster_project.launchpad import read_overrides
+from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
-from epr_assets.config.schema import parse_assignments
 from epr_assets.errors import EprError
-from epr_assets.lm.roles import InferenceLMs
-from epr_assets.lm.settings import LMSettings
-from epr_assets.steps.checks import answers_not_cut_off, feedback_not_cut_off, holdout_not_cut_off
+from epr_assets.pipeline.checks import answers_not_cut_off, feedback_not_cut_off, holdout_not_cut_off
+from epr_assets.reads.models import INFERENCE_LMS
+from epr_assets.settings import LMSettings
 from tests.data.test_chats import called, chat, write
 from tests.servers import answer, broken_rule, mock_server, strict_tool_caller
 
@@ -52,7 +52,7 @@ def test_many_faults_stop_a_step_and_one_is_a_warning(ready, key, check):
             ready.compute("demo", key)
         ready.configure({"server.reasoning_tokens": 1000})
         run, _ = ready.compute("demo", key)
-    values, finding = run.artifact(key).summary.values, run.call(check, key)
+    values, finding = run.artifact(key).summary.values, check(run.context(key))
     assert (values["answers_filtered"], values.get("pairs_too_long", 0)) == (1, 0)
     assert not finding.passed
     assert "content filter: 1." in finding.message
@@ -69,14 +69,14 @@ def test_a_new_revision_gets_new_answers_and_the_old_one_keeps_its_own(workspace
 
 def test_a_chat_lms_results_go_stale_once_but_its_cache_keys_stand(workspace):
     workspace.configure({"lm.inference": "chat:m,completions:m", "server.url": URL})
-    chat, completions = workspace.pipeline().service(InferenceLMs).lms
+    chat, completions = workspace.pipeline().resolver[INFERENCE_LMS]
     assert chat.identity() != chat._cache_identity() == {"model": "chat:m", "url": URL}
     assert completions.identity() == {"model": "completions:m", "url": URL}
 
 
 def test_with_no_local_lm_the_default_tokenizer_counts(workspace):
     workspace.configure({"lm.scoring": "chat:m", "server.url": URL})
-    assert workspace.pipeline().service(InferenceLMs).lms[0].tokenizer_name == LMSettings().scoring
+    assert workspace.pipeline().resolver[INFERENCE_LMS][0].tokenizer_name == LMSettings().scoring
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,12 @@ import shutil
 
 import pytest
 
-from epr_assets.config.schema import FIELDS
 from epr_assets.methods.table import METHODS
-from epr_assets.steps.graph import all_steps
+from epr_assets.pipeline.examples import EvaluationSet
+from epr_assets.pipeline.graph import all_steps
+from epr_assets.pipeline.step import StepContext
+from epr_assets.reads.data import METRIC
+from epr_assets.settings import FIELDS, UndeclaredRead
 
 STEPS = all_steps("epr")
 CONTRASTIVE = ["epr/encoders", "dr_bm25/encoders", "cbr/encoders"]
@@ -27,6 +30,8 @@ CHANGES = {
     "profile": None,
     "data.pool_size": (50, ["examples"]),
     "data.merge_repeats": (False, []),
+    "data.mask": (False, []),
+    "vote.max_error": (0.1, ["examples"]),
     "data.demo_rows": (90, ["examples"]),
     "holdout.size": (3, ["examples"]),
     "evaluation.split": ("test", ["evaluation_set"]),
@@ -43,9 +48,9 @@ CHANGES = {
     "labels.query": ("pair", ["candidate_sets"]),
     "labels.feedback": ("answer", ["lm_scores"]),
     "labels.score_stop": (False, SCORED),
-    "labels.positives": (1, ["epr/labels", "dr_bm25/labels", "cbr/labels", "epr_plus/surrogate"]),
+    "labels.positives": (1, ["epr/labels", "dr_bm25/labels", "cbr/labels", "epr_plus/encoders"]),
     "retrieval.lowercase": (False, ["candidate_sets", *BM25, *ORACLES]),
-    "retrieval.positive_weights": (False, []),
+    "retrieval.positive_weights": (False, ["candidate_sets", *BM25, *ORACLES]),
     "retrieval.sbert_model": (OTHER_ENCODER, ["sbert/faiss_index"]),
     "retrieval.sbert_prefix": ("query: ", ["sbert/faiss_index"]),
     "retrieval.parts_weight": (0.5, ["epr_plus/faiss_index"]),
@@ -67,7 +72,6 @@ CHANGES = {
     "prompt.template": ("{input} = {output}\n", [*SCORED, *PACKED]),
     "prompt.instruction": ("Answer.", [*SCORED, *PACKED]),
     "prompt.max_examples": (2, [key for key in PACKED if key not in OWN_SHOTS]),
-    "prompt.selection": ("set", [key for key in PACKED if key not in [*OWN_SHOTS, "fixed/prompts"]]),
     "prompt.answer_tokens": (13, PACKED),
     "prompt.context_tokens": (999, PACKED),
     "prompt.tokenizer": (OTHER_LM, []),
@@ -99,6 +103,7 @@ ANSWERED = [*PREDICTIONS, "brute_force/prompts", "promotion"]
 CHANGES_BESIDE = [
     (CHAT, "server.fields", {"seed": 1}, ANSWERED),
     (CHAT, "server.omit_fields", ["temperature"], ANSWERED),
+    (CHAT, "server.omit_fields", ["tools"], PACKED),
     (CHAT | {"labels.feedback": "answer"}, "server.reasoning_tokens", 100, ["lm_scores", *ANSWERED]),
     (SERVED, "server.reasoning_tokens", 100, []),
     (SERVED, "server.revision", "2", [*SCORED, *ANSWERED]),
@@ -142,7 +147,7 @@ def stale_after(project, change, dataset="demo"):
 def downstream(keys):
     found = set(keys)
     for key, step in STEPS.items():
-        found |= {key} if found & set(step.needs) else set()
+        found |= {key} if found & set(step.upstream_keys) else set()
     return found
 
 
@@ -173,13 +178,17 @@ def test_a_file_in_a_models_subfolder_counts(project):
     assert stale_after(project, lambda: pooling.write_text('{"pooling_mode": "cls"}')) == downstream(ENCODERS)
 
 
-def test_positive_weights_count_only_for_a_pool_whose_scores_they_change(project):
-    words = ["nod", "wave", "clap", "bow"]
-    project.own(
-        [
-            (f"{a} {b} {c}", f"call{n}")
-            for n, (a, b, c) in enumerate((a, b, c) for a in words for b in words for c in words)
-        ]
-    )
-    stale = stale_after(project, lambda: project.configure({"retrieval.positive_weights": False}), "own")
-    assert stale == downstream([*BM25, "promotion"])
+def test_a_step_cannot_read_what_it_does_not_declare(project):
+    pipeline = project.pipeline()
+    ctx = StepContext(pipeline, pipeline.steps["lm_scores"])
+    assert (ctx.settings.labels.score_stop, ctx.settings.training.device) == (True, "auto")
+    for read in (
+        lambda: ctx.settings.training.epochs,
+        lambda: ctx.settings.profile,
+        lambda: ctx.settings.prompt.answer_tokens,
+        lambda: ctx[METRIC],
+        lambda: ctx.stored(EvaluationSet),
+    ):
+        with pytest.raises(UndeclaredRead):
+            read()
+    assert pipeline.settings.training.epochs == 2

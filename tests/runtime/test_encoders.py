@@ -15,13 +15,14 @@ from epr_assets.data.demo import generate
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
+from epr_assets.settings import TrainingSettings
 from epr_assets.training.encoders import on_torch
 from epr_assets.training.encoders.dual_encoder import DualEncoder, SharedEncoder
 from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.training.encoders.sbert import SentenceEncoder
 from epr_assets.training.labels import Label
 from epr_assets.training.loop import Trainer
-from epr_assets.training.settings import Schedule, TrainingSettings
+from epr_assets.training.schedule import Schedule
 from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_dpr, save_tiny_t5
 from tests.tiny_models import needing_custom_code, save_tiny_lm

@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
-from epr_assets.lm.settings import ServerSettings
 from epr_assets.runtime.dialects import plain_turns
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.runtime.template import Template
 from epr_assets.server.chat import with_examples
 from epr_assets.server.upstream import Upstream
+from epr_assets.settings import ServerSettings
 from tests.registered import bm25_parts
 
 TOOLS = [{"type": "function", "function": {"name": "lock", "parameters": {"type": "object"}}}]

@@ -15,13 +15,13 @@ import pytest
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.home import Home
+from epr_assets.pipeline.encoders import Encoders
+from epr_assets.pipeline.examples import Examples
+from epr_assets.pipeline.index import FaissIndex
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.report.contents import collect
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
-from epr_assets.steps.encoders import Encoders
-from epr_assets.steps.examples import Examples
-from epr_assets.steps.index import FaissIndex
 from epr_assets.store import Store
 
 
@@ -78,7 +78,7 @@ def test_its_scores_are_not_paid_for_again(expected):
     home = Home.from_environment()
     shutil.rmtree(home.artifacts / "own" / "lm_scores")
     project = Project.load()
-    with closing(Pipeline(project, "own", project.settings("own"), Resources.at(home))) as run:
+    with closing(Pipeline(project, "own", Resources.at(home))) as run:
         for key in run.lineage(["lm_scores"]):
             artifact, _ = run.materialize(key)
     assert artifact.summary.values["pairs"] > 100

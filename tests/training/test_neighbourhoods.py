@@ -9,12 +9,13 @@ from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
 from epr_assets.data.outputs import pattern
+from epr_assets.settings import TrainingSettings
 from epr_assets.training import neighbourhoods
 from epr_assets.training.encoders.dual_encoder import SharedEncoder
 from epr_assets.training.loop import Trainer
 from epr_assets.training.loss import COSINE_SCALE, ranking_and_parts_loss, ranking_loss
 from epr_assets.training.neighbourhoods import Neighbourhoods
-from epr_assets.training.settings import Schedule, TrainingSettings
+from epr_assets.training.schedule import Schedule
 from epr_assets.training.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 
 POOL, UNSEEN = generate("train", 300), generate("dev", 100)

@@ -8,11 +8,11 @@ from epr_assets.data.demo import generate
 from epr_assets.runtime.dense import all_vectors, read_index
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
+from epr_assets.settings import RetrievalSettings
 from epr_assets.training.encoders.dual_encoder import SharedEncoder, load_trained
 from epr_assets.training.encoders.on_torch import OnTorch
 from epr_assets.training.encoders.sections import join, split
 from epr_assets.training.holdout import choose_weights
-from epr_assets.training.settings import SectionSettings
 from epr_assets.training.surrogate import Overlaps
 from tests.tiny_encoder import save_tiny_t5
 
@@ -68,7 +68,7 @@ def choose(telling, held=40, scope="", **given):
     sections[telling] = np.eye(4)[labels]
     examples = [Example(f"text {at}", f"label{label}", scope=scope * (at < 80)) for at, label in enumerate(labels)]
     pool, holdout = zip(*(np.split(section, [80]) for section in sections), strict=True)
-    return choose_weights(examples[:80], pool, examples[80:], holdout, SectionSettings(**given))
+    return choose_weights(examples[:80], pool, examples[80:], holdout, RetrievalSettings(**given))
 
 
 def test_the_holdout_gives_weight_to_the_section_that_finds_its_outputs():

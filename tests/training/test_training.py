@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
+from epr_assets.settings import TrainingSettings
 from epr_assets.training import loop
 from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.gradients import Batch, backpropagate
@@ -13,7 +14,7 @@ from epr_assets.training.holdout import recall_at
 from epr_assets.training.labels import Label
 from epr_assets.training.loop import Trainer, rate_factor
 from epr_assets.training.loss import contrastive_loss
-from epr_assets.training.settings import Schedule, TrainingSettings
+from epr_assets.training.schedule import Schedule
 from epr_assets.training.triples import Triples
 from tests.tiny_encoder import save_tiny_encoder
 

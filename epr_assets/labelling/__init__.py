@@ -1,1 +1,0 @@
-"""This package finds candidates, and turns their scores into something that an encoder can learn from."""

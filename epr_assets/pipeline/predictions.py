@@ -1,0 +1,99 @@
+"""`predictions` has the inference LMs answer a method's prompts."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from epr_assets.files import write_rows
+from epr_assets.lm.base import Faulty, count_faults
+from epr_assets.lm.named import NamedLM, Work
+from epr_assets.pipeline.examples import EvaluationSet, Examples
+from epr_assets.pipeline.prompts import Prompts, inputs_of
+from epr_assets.pipeline.step import StepContext, step
+from epr_assets.reads.data import EVALUATION_DATA, TRAINING_DATA
+from epr_assets.reads.models import INFERENCE_LMS, typical_prompts
+from epr_assets.store import SAMPLE_ROWS, Artifact, Summary
+
+
+class Predictions(Artifact):
+    """There is one row for each row of the prompts, in their order."""
+
+    key, table = "{method}/predictions", "predictions.parquet"
+
+
+def _estimate_cost(ctx: StepContext) -> list[Work]:
+    lms, prompts = ctx[INFERENCE_LMS], ctx.stored(Prompts)
+    if not prompts:
+        count = len(inputs_of(ctx, ctx[EVALUATION_DATA].examples))
+        count *= ctx.settings.labels.candidates if ctx.method.each_hit_alone else 1
+        pool = ctx[TRAINING_DATA].pool
+        return [Work(lm, "answers", count, typical_prompts(ctx, lm, pool), exact=False) for lm in lms]
+    found = []
+    for lm in lms:
+        rows = [row for row in prompts.prompts() if row["lm"] == lm.name and row["prompt"]]
+        with lm.opened() as opened:
+            options = (rows[0]["answer_tokens"], prompts.template.stop, prompts.template.tools)
+            missing = opened.missing_answers([row["prompt"] for row in rows], *options)
+        found.append(Work(lm, "answers", len(missing), missing, exact=True))
+    return found
+
+
+@step(
+    Predictions, needs=[EvaluationSet, Prompts], reads=[INFERENCE_LMS], uses_models=True, estimate_cost=_estimate_cost
+)
+def predictions(ctx: StepContext, folder: Path, evaluation_set: EvaluationSet, prompts: Prompts) -> Summary:
+    """Each inference LM gives its greedy answer to each prompt."""
+    inputs, template = {example.id: example.input for example in evaluation_set.examples}, prompts.template
+    rows: list[dict[str, Any]] = []
+    used, counts = [], Counter[str]()
+    for number, lm in enumerate(ctx[INFERENCE_LMS]):
+        asked = [row for row in prompts.prompts() if row["lm"] == lm.name]
+        room = asked[0]["answer_tokens"]
+        with lm.opened() as opened:
+            sent = [row["prompt"] for row in asked if row["prompt"]]
+            answers = opened.generate(sent, room, template.stop, template.tools)
+        counts.update(count_faults(_marked(answers, lm, room)))
+        read = map(template.read, answers)
+        made = [{"lm": lm.name, "id": row["id"], "prediction": next(read) if row["prompt"] else ""} for row in asked]
+        rows += made
+        used.append({"lm": lm.name, "sent_to_lm": opened.sent["answers"]} | opened.describe())
+        if evaluation_set.leaderboard:
+            file = f"leaderboard-{number + 1}.csv" if number else "leaderboard.csv"
+            predicted = {inputs[row["id"]]: row["prediction"] for row in made}
+            _write_leaderboard(folder / file, (predicted.get(text, "") for text in evaluation_set.leaderboard))
+    write_rows(folder / "predictions.parquet", rows)
+    sample = [{"input": inputs[row["id"]], "prediction": row["prediction"]} for row in rows[:SAMPLE_ROWS]]
+    return Summary(values={**counts, "answers": len(rows)}, tables={"lms": used, "sample": sample})
+
+
+def _write_leaderboard(path: Path, decompositions: Iterable[str]) -> None:
+    """A program reads BREAK's leaderboard file, so no cell is escaped for spreadsheets."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([["decomposition"], *([one] for one in decompositions)])
+
+
+def _marked(answers: list[str], lm: NamedLM, room: int) -> list[str]:
+    """Not every answer says why it ended. One that leaves no token for the stop string had run out of room."""
+    full = room + lm.tokens.count("") + (lm.server.reasoning_tokens if lm.api == "chat" else 0)
+    sizes = zip(answers, lm.tokens.counts(answers), strict=True)
+    return [Faulty.of("cut_off", answer) if size >= full else answer for answer, size in sizes]
+
+
+@step(Predictions, needs=[Examples, Prompts], reads=[INFERENCE_LMS])
+def looked_up(ctx: StepContext, folder: Path, examples: Examples, prompts: Prompts) -> Summary:
+    """Each input's answer is the output of its top hit.
+
+    No LM is asked. The LMs count in the fingerprint so that the report sets this result in the table of each.
+    """
+    rows = [
+        {
+            "lm": row["lm"],
+            "id": row["id"],
+            "prediction": "".join(examples.pool[at].output for at in row["demonstrations"]),
+        }
+        for row in prompts.prompts()
+    ]
+    write_rows(folder / "predictions.parquet", rows)
+    return Summary(values={"answers": len(rows)})
