@@ -3,8 +3,10 @@
 Each default is an environment variable, so the user's own value wins and child processes inherit it.
 """
 
+import ctypes
 import math
 import os
+import platform
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,6 +28,7 @@ _KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "384", "LRU_CACHE_CAPACITY": "384
 # An idle thread spins for milliseconds by default, on a core that a neighbour's thread is waiting for. These are for
 # GNU's OpenMP (torch and FAISS on Linux), for Intel's and LLVM's (Windows and macOS), and for NumPy's OpenBLAS.
 _IDLE_THREADS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "17"}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def quiet_mlflow() -> None:
@@ -36,9 +39,13 @@ def quiet_onnx_runtime() -> None:
     os.environ.update(_ONNX_RUNTIME | dict(os.environ))
 
 
-def cap_kernel_cache() -> None:
-    """Torch reads these at its first product, so this one may follow its import."""
+def tune_for_torch() -> None:
+    """Cap torch's cache of kernels, and have glibc keep freed tensors' pages. This may follow torch's import."""
     os.environ.update(_KERNELS | dict(os.environ))
+    if platform.libc_ver()[0] == "glibc":
+        # Pages that are handed back after each layer fault in again in the next, which costs a twentieth of scoring.
+        for option, size in ((_M_TRIM_THRESHOLD, 128 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def quiet_libraries() -> None:

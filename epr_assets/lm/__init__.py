@@ -1,4 +1,4 @@
-"""This package holds the language models that score pairs and answer prompts."""
+"""The language models that score pairs and answer prompts, behind one interface and one cache."""
 
 from typing import TYPE_CHECKING
 

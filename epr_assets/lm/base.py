@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Literal, Self, TypeVar
 
 from epr_assets.errors import EprError
@@ -10,6 +11,7 @@ from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.template import Pair, Prompt
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 LMPrompt = Prompt | dict[str, Any]
 """A text, a chat's turns, or a chat with tools of its own: `{"messages": [...], "tools": [...]}`."""
@@ -21,7 +23,7 @@ def with_tools(prompt: LMPrompt, shared: Sequence[Tool]) -> tuple[Any, Sequence[
 
 
 class LM(ABC):
-    """A back end yields each result as soon as it has it, in any order, so that a cache can keep it."""
+    """A back end. It yields each result as soon as it has it, in any order, so that the cache can keep it."""
 
     @abstractmethod
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
@@ -34,7 +36,7 @@ class LM(ABC):
         """Yield each prompt's position and answer. The tools go with chats, since a text prompt describes its own."""
 
     def describe(self) -> dict[str, str]:
-        """Return what the request for this LM resolved to, such as its device and precision."""
+        """Return what the settings resolved to, such as the device and the precision."""
         return {}
 
     def score(self, pairs: Sequence[Pair]) -> list[float]:
@@ -50,6 +52,24 @@ class LM(ABC):
 
 def _in_order(results: Iterable[tuple[int, T]]) -> list[T]:
     return [value for _, value in sorted(results, key=lambda result: result[0])]
+
+
+def in_threads(
+    take: Callable[[], T | None], work: Callable[[T], Result], threads: int, start: Callable[[], None] | None = None
+) -> Iterator[tuple[T, Future[Result]]]:
+    """Yield each task as it finishes. `take` is asked for one whenever a thread is free, so nothing is ever queued."""
+    pool, running = ThreadPoolExecutor(threads, initializer=start), dict[Future[Result], T]()
+    try:
+        while True:
+            while len(running) < threads and (task := take()):
+                running[pool.submit(work, task)] = task
+            if not running:
+                return
+            finished = wait(running, return_when=FIRST_COMPLETED).done.pop()
+            yield running.pop(finished), finished
+    finally:
+        # An interrupt should not wait for a request's retries.
+        pool.shutdown(wait=False)
 
 
 Fault = Literal["cut_off", "unbegun", "refused", "filtered", "empty"]

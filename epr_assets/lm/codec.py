@@ -1,4 +1,4 @@
-"""The codec turns pairs and prompts into a local LM's tokens, and the tokens that it writes into text."""
+"""Turns pairs and prompts into a local LM's tokens, and the tokens that it writes into text."""
 
 from collections.abc import Collection, Sequence
 from itertools import takewhile
@@ -13,14 +13,14 @@ from epr_assets.runtime.template import Pair
 
 
 class TokenizedPair(NamedTuple):
-    """These are a pair's tokens, of which those from `target_start` on are scored."""
+    """A pair's tokens, of which those from `target_start` on are scored."""
 
     ids: list[int]
     target_start: int
 
 
 class Codec:
-    """`blank` is the token that is read in place of an empty text, and `ends` are those that end an answer."""
+    """A tokenizer for text prompts. `blank` is the token that stands for an empty text, and `ends` end an answer."""
 
     def __init__(self, tokens: Tokens, context: int, blank: int, ends: Collection[int]) -> None:
         self.context = context
@@ -72,7 +72,7 @@ class Codec:
 
 
 class ChatCodec(Codec):
-    """Its prompts come from a chat template, special tokens and all, and its answers are read as chat replies.
+    """A codec for prompts that a chat template has rendered, special tokens and all, and for the replies to them.
 
     With `native_calls`, the template has shown the tools in the model's own format, in which calls come back.
     """

@@ -1,19 +1,22 @@
-"""This back end spreads the work over a Dask cluster, each of whose workers runs a local LM."""
+"""The back end that spreads the work over a Dask cluster, each of whose workers runs a local LM."""
 
+import gc
+import os
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
+
+import psutil
 
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM, LMPrompt
-from epr_assets.lm.shards import Shards
-from epr_assets.lm.worker_task import Model, Outcome, Work, run_shard
 from epr_assets.models.hardware import Precision
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.template import Pair
@@ -25,10 +28,60 @@ CONNECT_SECONDS = 10
 NO_WORKERS_SECONDS = 60
 FIRST_PAIRS = 100
 FIRST_ANSWERS = 16
+SHARD_SECONDS = 10
+MAX_GROWTH = 32
+"""A shard grows to at most this many times its first size, which keeps long prompts to a few megabytes."""
+
+Work = Callable[[LM, list[Any]], list[Any]]
+
+
+class Model(NamedTuple):
+    name: str
+    dtype: Precision
+    device: str
+    revision: str | None
+
+
+class Outcome(NamedTuple):
+    values: list[Any]
+    seconds: float
+    worker: str
+    description: dict[str, str]
+
+
+class Shards:
+    """Hands out the positions of items, in shards that take the slowest worker about `SHARD_SECONDS`."""
+
+    def __init__(self, keys: Sequence[Hashable], size: int) -> None:
+        """Positions with equal keys share a shard, unless there are too many of them for one."""
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for position, key in enumerate(keys):
+            groups[key].append(position)
+        self._groups = list(reversed(groups.values()))
+        self._size = self._first_size = size
+        self._rates: dict[str, float] = {}
+        self.left = len(keys)
+
+    def take(self, workers: int) -> list[int]:
+        # Grown shards shrink again near the end, so that one worker is not left with all the rest.
+        size = min(self._size, max(self._first_size, self.left // workers))
+        shard = self._groups.pop()
+        if len(shard) > size:
+            self._groups.append(shard[size:])
+            shard = shard[:size]
+        while self._groups and len(shard) + len(self._groups[-1]) <= size:
+            shard += self._groups.pop()
+        self.left -= len(shard)
+        return shard
+
+    def record(self, worker: str, count: int, seconds: float) -> None:
+        self._rates[worker] = count / max(seconds, 1e-6)
+        fitting = int(min(self._rates.values()) * SHARD_SECONDS)
+        self._size = max(1, min(fitting, 2 * self._size, MAX_GROWTH * self._first_size))
 
 
 class WorkerLM(LM):
-    """Shards travel with their tasks, so there is no shared disk, and Dask itself redoes those of a lost worker."""
+    """Sends each shard with its task, so that no disk is shared and Dask itself redoes those of a lost worker."""
 
     def __init__(
         self, address: str, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
@@ -153,3 +206,44 @@ class WorkerLM(LM):
                 f"Cannot reach the Dask scheduler at {self._address}: {error}\n"
                 "Start it with `dask scheduler`, or correct lm.scheduler."
             ) from error
+
+
+_lm_lock = threading.Lock()
+_loaded: dict[Model, LM] = {}
+
+
+def run_shard(model: Model, work: Work, items: list[Any], addresses: Sequence[str]) -> Outcome:
+    """Run on one of the workers at `addresses`, whose threads share one LM, loaded once, and take turns with it."""
+    import torch
+    from distributed import get_worker
+
+    from epr_assets.lm.local.lm import LocalLM
+
+    worker = get_worker()
+    with _lm_lock:
+        if worker.nanny:
+            torch.set_num_threads(thread_count(worker.address, addresses))
+        if model not in _loaded:
+            _loaded.clear()
+            gc.collect()
+            _loaded[model] = LocalLM(model.name, model.dtype, device=model.device, revision=model.revision)
+        lm = _loaded[model]
+        started = time.perf_counter()
+        values = work(lm, items)
+        return Outcome(values, time.perf_counter() - started, worker.address, lm.describe())
+
+
+def thread_count(own: str, addresses: Sequence[str]) -> int:
+    """Return the threads that the user asked for, or else this worker's share of its host's cores.
+
+    Dask's nanny sets both variables to 1 where the user has not set them, and torch then runs on one thread.
+    """
+    from dask.system import CPU_COUNT
+    from distributed.comm.addressing import get_address_host
+
+    asked = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")]
+    if counts := [int(count) for count in asked if count.isdecimal() and int(count) > 1]:
+        return min(counts)
+    on_this_host = sum(get_address_host(address) == get_address_host(own) for address in {own, *addresses})
+    cores: int = min(CPU_COUNT, psutil.cpu_count(logical=False) or CPU_COUNT)
+    return max(1, cores // on_this_host)

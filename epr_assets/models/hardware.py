@@ -1,4 +1,4 @@
-"""This module picks the device and the precision, and recognises running out of memory on any device."""
+"""Picks the device and the precision, and recognises running out of memory on any device."""
 
 from typing import TYPE_CHECKING, Literal
 

@@ -1,4 +1,4 @@
-"""Configurations, tokenizers and weights are loaded here, from the Hugging Face Hub or a folder.
+"""Loads configurations, tokenizers and weights from the Hugging Face Hub or a folder.
 
 No code that comes with a model is ever run.
 """

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import GenerationConfig
 
 from epr_assets.lm.local import decoding, linear
-from epr_assets.lm.local.drafting import Drafter
+from epr_assets.lm.local.decoding import Drafter
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.lm.local.network import Network
 from tests.tiny_models import load, save_tiny_lm, threads

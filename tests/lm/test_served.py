@@ -261,7 +261,7 @@ def test_a_server_that_cannot_score_gets_only_the_probe(serve, response):
 def test_chat_cannot_score(serve):
     lm, requests = serve(echo_characters, "chat")
     with pytest.raises(EprError, match=r'lm\.scoring.*labels\.feedback = "answer"'):
-        lm.check_scoring()
+        lm.score([("d", "q", "t")])
     assert not requests
 
 

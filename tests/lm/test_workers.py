@@ -11,9 +11,7 @@ from distributed import Client, LocalCluster
 from epr_assets.errors import EprError
 from epr_assets.lm import workers
 from epr_assets.lm.local.lm import LocalLM
-from epr_assets.lm.shards import Shards
-from epr_assets.lm.worker_task import thread_count
-from epr_assets.lm.workers import WorkerLM
+from epr_assets.lm.workers import Shards, WorkerLM, thread_count
 from tests.servers import HOST, dask_scheduler, dask_worker, free_port
 from tests.tiny_models import save_tiny_lm
 

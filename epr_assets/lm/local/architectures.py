@@ -1,4 +1,4 @@
-"""This module builds a `Network` from the weights of each supported family of transformers' models."""
+"""Builds a `Network` from the weights of each supported family of transformers' models."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

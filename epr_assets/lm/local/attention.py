@@ -1,4 +1,4 @@
-"""Attention is computed here in the quickest way for the device and the precision."""
+"""Attention kernels, and the choice of the fastest for the device and the precision."""
 
 import torch
 from torch import Tensor
@@ -63,7 +63,7 @@ def attend_to_part(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor |
 
 
 def join_parts(first: Tensor, second: Tensor) -> Tensor:
-    """Give what attending to both parts' keys at once would give."""
+    """Return what attending to both parts' keys at once would give."""
     return first[..., :-1].lerp(second[..., :-1], (second[..., -1:] - first[..., -1:]).sigmoid())
 
 

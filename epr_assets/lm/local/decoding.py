@@ -1,35 +1,46 @@
-"""The decoder answers many prompts at once, greedily, and verifies several draft tokens of each in every pass."""
+"""Batched greedy decoding, with speculative draft tokens that are looked up in the prompt.
+
+Drafts change how fast an answer comes, and never what it is.
+"""
 
 import logging
 import math
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from epr_assets.lm.codec import Codec
-from epr_assets.lm.local.drafting import Drafter
-from epr_assets.lm.local.network import Network
+from epr_assets.lm.local.network import Network, common_length
 from epr_assets.lm.local.rows import Row, RowAttention
 from epr_assets.lm.local.slots import run_in_slots, slot_count
-from epr_assets.lm.local.tree import common_length
 
 logger = logging.getLogger(__name__)
 
 PASS_TOKENS = {"cpu": 768, "cuda": 8192}
 PASS_COST = {"cpu": 15, "cuda": 400}
 ROW_COST = {"cpu": 0.7, "cuda": 40}
-"""These are the fixed costs of a pass and of each row in it, measured in tokens."""
+"""The fixed costs of a pass and of each row in it, measured in tokens."""
 MOST_ROWS = 64
 SHARED_SHARE = 0.1
 """A start that all prompts have is read only once if it is at least this share of their tokens."""
 CPU_CACHE_BYTES = 768 * 2**20
+LONGEST_MATCH = 8
+LONGEST_DRAFT = 16
+RECENCY = 4.0
+"""A vote from the end of the text counts this many times as much as one from its start."""
+INPUT_TOKENS = 24
+"""The test input is taken to be this many tokens at the end of the prompt."""
+
+Evidence = tuple[int, int, int, bool]
+"""What is known of a draft token: its longest match, its share of the votes, its voters, and if the input has it."""
 
 
 class Decoder:
-    """Finished rows leave and new prompts join at every pass, so that the matrix products stay large."""
+    """Continuous batching: finished rows leave and new prompts join at every pass, so the products stay large."""
 
     def __init__(self, network: Network, codec: Codec) -> None:
         self._network = network
@@ -66,7 +77,7 @@ class Decoder:
                 yield from ((row.index, text) for row, text in zip(rows, texts, strict=True) if text is not None)
 
     def _read_shared_start(self, prompts: Sequence[str]) -> Tensor | None:
-        """Give the cache of what all prompts begin with, such as an instruction, the tools, or fixed examples."""
+        """Return the key-value cache of what all prompts begin with, such as an instruction and the tools."""
         if len(prompts) < 2:
             return None
         start, total = self._codec.prompt(prompts[0]), 0
@@ -123,3 +134,58 @@ class Decoder:
             row.answer += chosen[: accepted + 1]
             row.read = len(row.prompt) + len(row.answer) - 1
         return [self._codec.finished(row.answer, row.room, stop) for row in rows]
+
+
+class DraftToken(NamedTuple):
+    token: int
+    evidence: Evidence
+
+
+class Drafter:
+    """Continues a text as its earlier passages went on, and learns how often each kind of draft is accepted."""
+
+    def __init__(self) -> None:
+        self._tried: Counter[Evidence] = Counter()
+        self._right: Counter[Evidence] = Counter()
+
+    def draft(self, prompt: list[int], answer: list[int], min_chance: float, limit: int) -> list[DraftToken]:
+        """Add draft tokens for as long as the chance that all of them are accepted stays above `min_chance`."""
+        text = prompt + answer
+        draft: list[DraftToken] = []
+        chance = 1.0
+        while len(draft) < min(limit, LONGEST_DRAFT) and (drafted := _next(text, len(prompt))):
+            chance *= self._chance(drafted.evidence)
+            if chance < min_chance:
+                break
+            draft.append(drafted)
+            text.append(drafted.token)
+        return draft
+
+    def learn(self, draft: Sequence[DraftToken], accepted: int) -> None:
+        self._tried.update(drafted.evidence for drafted in draft[: accepted + 1])
+        self._right.update(drafted.evidence for drafted in draft[:accepted])
+
+    def _chance(self, evidence: Evidence) -> float:
+        return (self._right[evidence] + 3) / (self._tried[evidence] + 4)
+
+
+def _next(text: list[int], prompt_length: int) -> DraftToken | None:
+    """Draft one token: each earlier occurrence of the last one votes for its successor, by the length of its match."""
+    last = len(text) - 1
+    votes: dict[int, float] = defaultdict(float)
+    longest: dict[int, int] = defaultdict(int)
+    voters: Counter[int] = Counter()
+    for place in (place for place in range(last) if text[place] == text[last]):
+        length = 1
+        while length < min(LONGEST_MATCH, place + 1) and text[place - length] == text[last - length]:
+            length += 1
+        token = text[place + 1]
+        votes[token] += 2**length * RECENCY ** (place / last)
+        longest[token] = max(longest[token], length)
+        voters[token] += 1
+    if not votes:
+        return None
+    token = max(votes, key=votes.__getitem__)
+    share = int(4 * votes[token] / sum(votes.values()))
+    in_input = token in text[max(prompt_length - INPUT_TOKENS, 0) : prompt_length]
+    return DraftToken(token, (longest[token].bit_length(), share, min(voters[token], 3), in_input))

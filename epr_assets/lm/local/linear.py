@@ -1,4 +1,4 @@
-"""These are the matrix products with fixed weights, where nearly all of an LM's time goes."""
+"""The matrix products with fixed weights, where nearly all of an LM's time goes."""
 
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ _TYPICAL_ROWS = 256
 
 
 class Linear:
-    """A linear layer multiplies by a weight of shape [outputs, inputs], and adds a bias if it has one."""
+    """Multiplies by a weight of shape [outputs, inputs], and adds a bias if it has one."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = weight.T, bias
@@ -36,7 +36,7 @@ class Linear:
 
 
 class PackedLinear(Linear):
-    """This holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
+    """Holds the weight in oneDNN's own layout, into which torch would otherwise copy it for every product."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
@@ -90,7 +90,7 @@ def fuse_linears(*modules: Any) -> Linear:
 
 
 class LMHead:
-    """The LM head computes logits in blocks, and reduces each block while it is still in the processor's cache."""
+    """Computes logits in blocks, and reduces each block while it is still in the processor's cache."""
 
     def __init__(self, weight: Tensor) -> None:
         self._size = VOCABULARY_BLOCK["cuda" if weight.is_cuda else "cpu"]

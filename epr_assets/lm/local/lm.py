@@ -1,25 +1,24 @@
-"""A local LM is a causal LM that runs in this process."""
+"""The back end for a causal LM in this process: the fast path if its architecture has one, else the plain path."""
 
 import logging
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from epr_assets import hashing
-from epr_assets.console import cap_kernel_cache
+from epr_assets.console import tune_for_torch
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM, LMPrompt, with_tools
 from epr_assets.lm.chat_template import ChatTemplate
 from epr_assets.lm.codec import ChatCodec, Codec, TokenizedPair
 from epr_assets.lm.local.architectures import to_network, unsupported_reason
 from epr_assets.lm.local.decoding import Decoder
-from epr_assets.lm.local.plain import PlainPath
 from epr_assets.lm.local.scoring import Scorer
 from epr_assets.models.hardware import Precision, pick_device, pick_dtype
 from epr_assets.models.loading import context_limit, is_causal, load_config, load_model, load_tokenizer, loading
@@ -34,17 +33,17 @@ WINDOW = 2048
 SMALLEST_GROUP = 8
 """Chats with the same tools are answered apart if there are this many, so that the definitions are read once."""
 
+_Scores = Callable[[Sequence[TokenizedPair]], Iterator[tuple[int, float]]]
+_Answers = Callable[[Codec, Sequence[str], int, str], Iterator[tuple[int, str]]]
+
 
 class LocalLM(LM):
-    """This runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
-
-    _scores: Callable[[Sequence[TokenizedPair]], Iterator[tuple[int, float]]]
-    _decoder: Callable[[Codec], Callable[[Sequence[str], int, str], Iterator[tuple[int, str]]]]
+    """Runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
 
     def __init__(
         self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
     ) -> None:
-        cap_kernel_cache()
+        tune_for_torch()
         self._device = pick_device(device)
         self._dtype = pick_dtype(dtype, self._device)
         with loading(model):
@@ -54,11 +53,14 @@ class LocalLM(LM):
         self._plain_reason = unsupported_reason(loaded.config)
         if self._plain_reason:
             logger.warning("%s takes the plain path, which is several times slower: %s.", model, self._plain_reason)
-            self._scores = PlainPath(loaded, self._codec).scores
-            self._decoder = lambda codec: PlainPath(loaded, codec).answers
+            # A model may ship with sampling or a repetition penalty switched on.
+            loaded.generation_config = GenerationConfig(do_sample=False, pad_token_id=0)
+            self._scores: _Scores = lambda pairs: enumerate(_plain_score(loaded, pair) for pair in pairs)
+            self._answers: _Answers = partial(_plain_answers, loaded)
         else:
             network = to_network(loaded)
-            self._scores, self._decoder = Scorer(network), partial(Decoder, network)
+            self._scores = Scorer(network)
+            self._answers = lambda codec, prompts, room, stop: Decoder(network, codec)(prompts, room, stop)
 
     def describe(self) -> dict[str, str]:
         return {
@@ -94,7 +96,7 @@ class LocalLM(LM):
         for position, text in texts.items():
             positions[text].append(position)
         distinct = list(positions)
-        for index, answer in self._decoder(codec)(distinct, max_new_tokens, stop):
+        for index, answer in self._answers(codec, distinct, max_new_tokens, stop):
             for position in positions[distinct[index]]:
                 yield position, answer
 
@@ -113,13 +115,8 @@ def _load_causal_lm(name: str, revision: str | None, dtype: torch.dtype, device:
 
 def _windows(pairs: Sequence[Pair]) -> Iterator[list[list[int]]]:
     """Yield the positions of each distinct pair, a window at a time, keeping a demonstration's pairs together."""
-    window: list[list[int]] = []
-    for _, same in groupby(sorted(range(len(pairs)), key=pairs.__getitem__), key=pairs.__getitem__):
-        window.append(list(same))
-        if len(window) == WINDOW:
-            yield window
-            window = []
-    if window:
+    groups = (list(same) for _, same in groupby(sorted(range(len(pairs)), key=pairs.__getitem__), pairs.__getitem__))
+    while window := list(islice(groups, WINDOW)):
         yield window
 
 
@@ -129,3 +126,32 @@ def _codec(model: Any, tokenizer: Any) -> Codec:
     ends = [token for token in candidates if token is not None]
     blank = next(token for token in (tokenizer.bos_token_id, *ends, 0) if token is not None)
     return Codec(Tokens(tokenizer.backend_tokenizer), context_limit(model.config) or sys.maxsize, blank, ends)
+
+
+@torch.inference_mode()
+def _plain_score(model: Any, pair: TokenizedPair) -> float:
+    ids = torch.tensor(pair.ids, device=model.device)
+    logits = model(ids[None], use_cache=False).logits[0, pair.target_start - 1 : -1]
+    return float(logits.float().log_softmax(-1).gather(1, ids[pair.target_start :, None]).sum())
+
+
+def _plain_answers(
+    model: Any, codec: Codec, prompts: Sequence[str], limit: int, stop: str
+) -> Iterator[tuple[int, str]]:
+    """Decode one prompt at a time with transformers' `generate`, which every causal LM has."""
+
+    def answer(prompt: str) -> str:
+        ids = torch.tensor([codec.prompt(prompt)], device=model.device)
+        if (room := min(limit, codec.context - ids.shape[1])) <= 0:
+            return ""
+
+        def text(so_far: torch.Tensor) -> str | None:
+            return codec.finished(so_far[0, ids.shape[1] :].tolist(), room, stop)
+
+        def is_finished(so_far: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([text(so_far) is not None], device=so_far.device)
+
+        options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": room, "stopping_criteria": [is_finished]}
+        return text(model.generate(ids, **options)) or ""
+
+    return enumerate(map(answer, prompts))

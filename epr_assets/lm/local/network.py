@@ -1,6 +1,6 @@
-"""A network is a transformer that reads a flat run of tokens. The caller decides which token attends to which."""
+"""A transformer's forward pass over a flat run of tokens. The caller decides which token attends to which."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,11 +20,11 @@ class Layer:
     attention_output: Linear
     feed_forward_norm: Transform
     up_projection: Transform
-    """This is all of the feed-forward block but its last product."""
+    """The feed-forward block without its last product."""
     down_projection: Linear
     scale: float
     window: int | None = None
-    """A token sees this many positions, its own among them."""
+    """The positions that a token sees under sliding-window attention, its own among them."""
     head_norms: tuple[Transform, Transform] | None = None
     """The first norm is applied to each query head, and the second to each key head."""
 
@@ -37,7 +37,7 @@ class Attention(Protocol):
 @dataclass(frozen=True)
 class Network:
     embed: Callable[[Tensor, Tensor], Tensor]
-    """This turns tokens and their positions into states of shape [tokens, width]."""
+    """Turns tokens and their positions into states of shape [tokens, width]."""
     rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
     layers: list[Layer]
     final_norm: Transform
@@ -93,6 +93,12 @@ def causal_mask(query_positions: Tensor, key_count: int, window: int | None, dty
     distance = query_positions[..., None] - torch.arange(key_count, device=query_positions.device)
     hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
     return torch.zeros_like(distance, dtype=dtype).masked_fill_(hidden, -torch.inf)
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Return the length of the longest common prefix."""
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:

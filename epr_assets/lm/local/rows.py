@@ -1,4 +1,4 @@
-"""A row is one prompt of a batch, with its answer so far and its own cache of keys and values."""
+"""The rows of a batch in decoding: each is a prompt, its answer so far, and its own key-value cache."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ class Row:
     index: int
     prompt: list[int]
     room: int
-    """The answer may have at most this many tokens."""
+    """The most tokens that the answer may have."""
     answer: list[int] = field(default_factory=list)
     cache: Tensor | None = None
-    """The cache has shape [layers, 2, key heads, capacity, head size], and holds the positions `first` to `read`."""
+    """Keys and values of the positions `first` to `read`, of shape [layers, 2, key heads, capacity, head size]."""
     read: int = 0
     shared: Tensor | None = None
-    """This is the cache of the start that all rows of a batch have in common."""
+    """The cache of the start that all rows of a batch have in common."""
 
     def __post_init__(self) -> None:
         self.forget()

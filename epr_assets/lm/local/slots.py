@@ -5,12 +5,13 @@ takes one of them.
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import TypeVar
 
 import torch
 
 from epr_assets.errors import EprError
+from epr_assets.lm.base import in_threads
 from epr_assets.models.hardware import is_out_of_memory
 
 Item = TypeVar("Item")
@@ -38,16 +39,9 @@ def run_in_slots(
             yield batch, _attempt(work, batch)
         return
     threads = torch.get_num_threads()
-    running: dict[Future[Result | None], list[Item]] = {}
+    finished = in_threads(take, partial(_attempt, work), slots, partial(torch.set_num_threads, threads // slots))
     try:
-        with ThreadPoolExecutor(slots, initializer=torch.set_num_threads, initargs=(threads // slots,)) as pool:
-            while True:
-                while len(running) < slots and (batch := take()):
-                    running[pool.submit(_attempt, work, batch)] = batch
-                if not running:
-                    return
-                finished = wait(running, return_when=FIRST_COMPLETED).done.pop()
-                yield running.pop(finished), finished.result()
+        yield from ((batch, future.result()) for batch, future in finished)
     finally:
         # A slot's setting also becomes the default for threads that start later.
         torch.set_num_threads(threads)

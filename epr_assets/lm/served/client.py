@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -44,7 +44,7 @@ class _OtherServer(openai.OpenAI):
 class ServerClient:
     """Wraps the `openai` client, which does most of the retrying. No error message holds the key."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float, retries: int, added_fields: Sequence[str]) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float, retries: int, added_fields: Collection[str]) -> None:
         self.url, self._endpoint = endpoint.url, endpoint
         self._retries, self._added_fields = retries, added_fields
         self._closed = threading.Event()

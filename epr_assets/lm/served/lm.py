@@ -1,13 +1,12 @@
 """The back end for an LM behind an OpenAI-compatible server."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import TypeVar
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, Faulty, LMPrompt, with_tools
+from epr_assets.lm.base import LM, Faulty, LMPrompt, in_threads, with_tools
 from epr_assets.lm.served.client import Api, Refused, ServerClient
 from epr_assets.lm.served.replies import Reply, chat_answer, completion_answer
 from epr_assets.lm.served.scores import LOCAL_SCORER, check_not_shifted, target_score
@@ -20,54 +19,44 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@dataclass
 class ServedLM(LM):
     """Answers greedily by the chat or completions API, and scores if the server gives a prompt's log-probabilities.
 
     A call is one pair, one prompt or the scoring probe, however often it has to be sent.
     """
 
-    def __init__(
-        self,
-        model: str,
-        *,
-        api: Api,
-        url: str,
-        key_variable: str | None = None,
-        concurrency: int = 4,
-        timeout: float = 60,
-        retries: int = 5,
-        max_calls: int | None = None,
-        fields: Mapping[str, object] | None = None,
-        omit_fields: Sequence[str] = (),
-        reasoning_tokens: int = 0,
-    ) -> None:
-        self._model, self._api = model, api
-        self._concurrency, self._max_calls = concurrency, max_calls
-        self._fields, self._omit_fields = dict(fields or {}), omit_fields
-        self._reasoning_tokens = reasoning_tokens
-        self._calls = 0
-        self._can_score = False
-        self._sends_tools = "tools" not in omit_fields
+    model: str
+    _: KW_ONLY
+    api: Api
+    url: str
+    key_variable: str | None = None
+    concurrency: int = 4
+    timeout: float = 60
+    retries: int = 5
+    max_calls: int | None = None
+    fields: Mapping[str, object] = field(default_factory=dict)
+    omit_fields: Sequence[str] = ()
+    reasoning_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        self._calls, self._can_score = 0, False
+        self._sends_tools = "tools" not in self.omit_fields
         # The newer name is not the first choice, because a server that does not know it generates without limit.
         for_chats = {**TEMPLATE_REPAIRS, "max_completion_tokens": _with_newer_length_field}
-        self._dialect = Dialect(for_chats if api == "chat" else {"stop": lambda body: _without(body, ["stop"])})
-        self._server = ServerClient(endpoint(url, key_variable), timeout, retries, list(self._fields))
+        self._dialect = Dialect(for_chats if self.api == "chat" else {"stop": lambda body: _without(body, ["stop"])})
+        self._server = ServerClient(endpoint(self.url, self.key_variable), self.timeout, self.retries, self.fields)
 
     def close(self) -> None:
         self._server.close()
 
     def describe(self) -> dict[str, str]:
-        return {"api": self._api, "url": self._server.url} | ({} if self._sends_tools else {"tools": "sent as text"})
+        return {"api": self.api, "url": self._server.url} | ({} if self._sends_tools else {"tools": "sent as text"})
 
-    def check_scoring(self) -> None:
+    def _probe_scoring(self) -> None:
         """Raise unless the server can score. Many take `echo` and ignore it, so only a trial tells."""
-        if self._can_score:
-            return
-        if self._api == "chat":
-            raise EprError(
-                f"The chat API gives no log-probabilities of the prompt, so it cannot score.\n{LOCAL_SCORER}"
-            )
-        self._check_room(1)
+        if self.api == "chat":
+            raise EprError(f"The chat API cannot score: it gives no log-probabilities of a prompt.\n{LOCAL_SCORER}")
         self._calls += 1
         context, target = "one two three four", " five six"
         try:
@@ -75,7 +64,7 @@ class ServedLM(LM):
         except Refused as error:
             raise EprError(
                 f"The server at {self._server.url} refused to give log-probabilities of a prompt for "
-                f"{self._model!r}: {error.reason}\n{LOCAL_SCORER}"
+                f"{self.model!r}: {error.reason}\n{LOCAL_SCORER}"
             ) from None
         check_not_shifted(reply)
         target_score(reply, context, target)
@@ -84,20 +73,21 @@ class ServedLM(LM):
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         if pairs:
             self._check_room(len(pairs) + (not self._can_score))
-            self.check_scoring()
+            if not self._can_score:
+                self._probe_scoring()
             yield from self._call_each(self._score, pairs)
 
     def iter_answers(
         self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
-        if self._api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
-            raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self._model}'.")
+        if self.api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
+            raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self.model}'.")
         self._check_room(len(prompts))
 
         def answer(prompt: LMPrompt) -> str:
             try:
-                if self._api == "chat":
-                    return self._chat(*with_tools(prompt, tools), max_new_tokens + self._reasoning_tokens, stop)
+                if self.api == "chat":
+                    return self._chat(*with_tools(prompt, tools), max_new_tokens + self.reasoning_tokens, stop)
                 stops = {"stop": [stop]} if stop else {}
                 return completion_answer(self._send({"prompt": prompt, "max_tokens": max_new_tokens, **stops}), stop)
             except Refused as error:
@@ -108,36 +98,28 @@ class ServedLM(LM):
         yield from self._call_each(answer, prompts)
 
     def _check_room(self, calls: int) -> None:
-        if self._max_calls is not None and self._calls + calls > self._max_calls:
+        if self.max_calls is not None and self._calls + calls > self.max_calls:
             raise EprError(
-                f"This needs {calls:,} calls to {self._model!r}, but {self._max_calls - self._calls:,} of the "
-                f"{self._max_calls:,} allowed are left. Raise server.max_calls, or ask for less."
+                f"This needs {calls:,} calls to {self.model!r}, but {self.max_calls - self._calls:,} of the "
+                f"{self.max_calls:,} allowed are left. Raise server.max_calls, or ask for less."
             )
 
     def _call_each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
         """After a failure nothing more is sent, but calls in flight are paid for, so their results still come first."""
-        unsent = enumerate(items)
-        in_flight: dict[Future[Result], int] = {}
-        failure: BaseException | None = None
-        pool = ThreadPoolExecutor(self._concurrency)
-        try:
-            while True:
-                for position, item in islice(unsent, 0 if failure else self._concurrency - len(in_flight)):
-                    self._calls += 1
-                    in_flight[pool.submit(call, item)] = position
-                if not in_flight:
-                    break
-                for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
-                    position = in_flight.pop(future)
-                    if future.exception():
-                        failure = failure or future.exception()
-                    else:
-                        yield position, future.result()
-        finally:
-            # An interrupt should not wait for a request's retries.
-            pool.shutdown(wait=False)
-        if failure:
-            raise failure
+        unsent, failures = enumerate(items), list[BaseException]()
+
+        def take() -> tuple[int, Item] | None:
+            task = None if failures else next(unsent, None)
+            self._calls += bool(task)
+            return task
+
+        for (position, _), future in in_threads(take, lambda task: call(task[1]), self.concurrency):
+            if failure := future.exception():
+                failures.append(failure)
+            else:
+                yield position, future.result()
+        if failures:
+            raise failures[0]
 
     def _score(self, pair: Pair) -> float:
         demonstration, query, target = pair
@@ -162,14 +144,14 @@ class ServedLM(LM):
     @cached_property
     def _drops_tools(self) -> bool:
         """Where a chat template has no place for tools and calls, llama.cpp leaves them out and gives no error."""
-        return not self._server.llama_cpp_shows_tools(self._model)
+        return not self._server.llama_cpp_shows_tools(self.model)
 
     def _send(self, own: Request) -> Reply:
         """Send a request. If the server objects to its form in a way that a rewrite mends, send that instead."""
-        body = _without({"model": self._model, "temperature": 0, **own, **self._fields}, self._omit_fields)
+        body = _without({"model": self.model, "temperature": 0, **own, **self.fields}, self.omit_fields)
         while True:
             try:
-                return self._server.send(self._api, sent := self._dialect.adapt(body))
+                return self._server.send(self.api, sent := self._dialect.adapt(body))
             except Refused as error:
                 if not error.fault:
                     self._dialect.learn(error.reason)

@@ -1,4 +1,4 @@
-"""A target's score is computed here from the log-probabilities of a prompt that the server echoed.
+"""Computes a target's score from the log-probabilities of a prompt that the server echoed.
 
 The reply's text offsets are not used. Servers disagree on whether they count a start token, and they drift wherever
 a character is split over tokens. The tokens' spellings are matched against the text instead, from its end.
@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 
 from epr_assets.errors import EprError
-from epr_assets.lm.served.replies import Logprobs, Reply
+from epr_assets.lm.served.replies import Reply
 
 LOCAL_SCORER = (
     "Set lm.scoring to a local model, such as 'HuggingFaceTB/SmolLM2-135M', and the served LM can still answer. "
@@ -27,10 +27,8 @@ _VIEWS: tuple[Callable[[str], str], ...] = (
 
 def target_score(reply: Reply, context: str, target: str) -> float:
     """Return the sum of the log-probabilities of the tokens that hold any part of the target."""
-    logprobs = reply.choices[0].logprobs or Logprobs()
-    tokens, values = logprobs.tokens or [], logprobs.token_logprobs or []
-    generated = reply.usage.completion_tokens if reply.usage else None
-    end = len(tokens) - (1 if generated is None else generated)
+    tokens, values = reply.tokens or [], reply.token_logprobs or []
+    end = len(tokens) - (1 if reply.completion_tokens is None else reply.completion_tokens)
     if end <= 0 or len(values) != len(tokens):
         raise EprError(f"The server gives no log-probabilities of the prompt, so it cannot score.\n{LOCAL_SCORER}")
     start = _target_start([_spelling(token) for token in tokens[:end]], context, target)
@@ -46,9 +44,8 @@ def check_not_shifted(reply: Reply) -> None:
     llama-cpp-python does so for models with no start token. It shows in a greedy continuation: the likeliest token
     at each place should be the token there, not the next one.
     """
-    logprobs = reply.choices[0].logprobs or Logprobs()
-    tokens = logprobs.tokens or []
-    best = [max(top, key=lambda token: top[token] or 0) if top else None for top in logprobs.top_logprobs or []]
+    tokens = reply.tokens or []
+    best = [max(top, key=lambda token: top[token] or 0) if top else None for top in reply.top_logprobs or []]
     in_place, shifted = (sum(a == b for a, b in zip(best, tokens[shift:], strict=False)) for shift in (0, 1))
     if shifted > in_place:
         raise EprError(f"The server's log-probabilities are off by one token, so it cannot score.\n{LOCAL_SCORER}")
