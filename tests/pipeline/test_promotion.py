@@ -52,7 +52,7 @@ def test_a_worse_model_is_not_promoted_and_the_figures_are_in_mlflow(project):
         assert int(client.get_model_version_by_alias("epr-own", "champion").version) == 1
         assert "version 1 stayed champion" in client.get_model_version("epr-own", "2").tags["promotion"]
         metrics = client.get_run(printed["results"][0]["run_id"]).data.metrics
-    assert metrics["holdout_challenger"] < metrics["holdout_champion"] == 1
+    assert metrics["holdout_challenger"] < metrics["holdout_reindexed"] == 1
 
 
 def test_when_new_weights_lose_the_champion_takes_the_new_rows_and_its_run_describes_them(project):
@@ -183,6 +183,7 @@ def test_with_no_holdout_new_rows_are_served(project):
 
 
 def test_an_input_that_is_too_long_counts_as_wrong_and_is_named(project, caplog):
+    project.configure({"lm.inference": "completions:copycat"})
     project.write_table("dev.csv", [*rows(300)[-3:], ("long dev " * 2000, "label0")])
     project.own(rows(150), dev="dev.csv")
     decide(project)
