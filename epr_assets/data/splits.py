@@ -42,18 +42,25 @@ def group_of(example: Example) -> str:
 def grouped(examples: Sequence[Example]) -> list[Example]:
     """Give near-copies one group. Conversations are near-copies only if all of their inputs are.
 
-    A group is named by its smallest input, so a row without near-copies falls where its own input's hash puts it.
+    A row without near-copies has no group, and goes by its input. Other groups are named by a hash, so that a deleted
+    row's text does not live on in its near-copies.
     """
-    keys, members = _near_keys(examples), defaultdict[str, list[Example]](list)
+    keys, inputs = _near_keys(examples), defaultdict[str, set[str]](set)
     for example in examples:
-        members[group_of(example)].append(example)
-    shapes = {unit: frozenset(keys[row.input] for row in rows) for unit, rows in members.items()}
-    names: dict[frozenset[str], str] = {}
+        inputs[group_of(example)].add(example.input)
+    shapes = {unit: frozenset(keys[text] for text in texts) for unit, texts in inputs.items()}
+    members = defaultdict[frozenset[str], set[str]](set)
     for unit, shape in shapes.items():
-        name = unit if len(shape) > 1 else min(row.input for row in members[unit])
-        names[shape] = min(name, names.get(shape, name))
+        members[shape] |= {unit} if len(shape) > 1 else inputs[unit]
+
+    def name(shape: frozenset[str]) -> str:
+        if len(shape) > 1:
+            return min(members[shape])
+        return hashing.fingerprint(*shape) if len(members[shape]) > 1 else ""
+
+    names = {shape: name(shape) for shape in members}
     named = ((example, names[shapes[group_of(example)]]) for example in examples)
-    return [example if name == group_of(example) else replace(example, group=name) for example, name in named]
+    return [example if group == example.group else replace(example, group=group) for example, group in named]
 
 
 def unseen(rows: Sequence[Example], training: Sequence[Example]) -> list[Example]:

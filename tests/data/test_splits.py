@@ -113,6 +113,12 @@ def test_added_near_copies_move_no_other_row():
     assert {row.input.lower() for row in moved} <= {table[0].input}
 
 
+def test_a_group_holds_no_text_of_another_row():
+    first, second = grouped([Example("Call Bo, ticket 1234"), Example("call bo"), *rows(0, 20)])[:2]
+    assert first.group == second.group != ""
+    assert "bo" not in first.group.lower()
+
+
 def test_one_input_does_not_fill_the_holdout():
     (first,) = cut_holdout(rows(0, 1000), 1, True)[1]
     table = [*rows(0, 1000), *(Example(first.input, f"answer {number}") for number in range(300))]
