@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, timed
 from epr_assets import PromptRetriever
-from epr_assets.data.break_qdmr import BREAK
-from epr_assets.data.mtop import MTOP
-from epr_assets.data.smcalflow import SMCALFLOW
+from epr_assets.data.built_in import BREAK, MTOP, SMCALFLOW
 from epr_assets.runtime.dense import DenseSearcher, approximate_index, flat_index
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, Tokens

@@ -16,9 +16,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPTNeoConfig
 
 from benchmarks.measure import Options
 from epr_assets.data import demo
-from epr_assets.data.benchmark import Benchmark
+from epr_assets.data.built_in import MTOP, Benchmark
 from epr_assets.data.dataset import Split
-from epr_assets.data.mtop import MTOP
 from epr_assets.runtime.bm25 import BM25
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Pair, Template

@@ -11,9 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, Timing, timed
 from epr_assets.config.profiles import profile_values
-from epr_assets.data.break_qdmr import BREAK
-from epr_assets.data.mtop import MTOP
-from epr_assets.data.smcalflow import SMCALFLOW
+from epr_assets.data.built_in import BREAK, MTOP, SMCALFLOW
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.models.hardware import pick_device, pick_dtype
 from epr_assets.runtime.example import Example

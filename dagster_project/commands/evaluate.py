@@ -15,7 +15,7 @@ from dagster_project.commands import FILE
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")
 def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
     """Score a table with the columns gold and prediction, and question for lf_em."""
-    from epr_assets.data.tables.read import Column, read_table
+    from epr_assets.data.tables.read import Column, read_columns
     from epr_assets.evaluation.metrics import find_metric
     from epr_assets.evaluation.statistics import interval
 
@@ -24,7 +24,7 @@ def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
         Column("gold", aliases=("gold",)),
         Column("prediction", aliases=("prediction",)),
     ]
-    rows = read_table(file, columns).rows
+    rows = read_columns(file, columns)
     decompositions = all(row["gold"].lstrip().startswith("return ") for row in rows) and any(
         "#1" in row["gold"] for row in rows
     )

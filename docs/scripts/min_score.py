@@ -10,7 +10,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from epr_assets import PromptRetriever
-from epr_assets.config.project import Project
+from epr_assets.config.project import Project, connect_to_mlflow
 from epr_assets.console import quiet_libraries
 from epr_assets.data.own import OwnDataset
 from epr_assets.evaluation.statistics import in_percent
@@ -27,9 +27,8 @@ def row(retriever: PromptRetriever, name: str, queries: list[Example]) -> list[o
 def main(dataset: str, file: str) -> None:
     quiet_libraries()
     retriever, project = PromptRetriever.load(f"models:/epr-{dataset}@champion"), Project.load()
-    own = OwnDataset(
-        dataset, project.entries[dataset].model_copy(update={"test": str(Path(file).resolve())}), project.folder
-    )
+    entry = project.entries[dataset].model_copy(update={"test": str(Path(file).resolve())})
+    own = OwnDataset(dataset, entry, project.folder, connect_to_mlflow)
     rows = [row(retriever, "out of scope", own.rows("test").examples), row(retriever, "dev", own.rows("dev").examples)]
     print(f"Version {retriever.version}, min_score={retriever.suggested_min_score}\n")
     print(tabulate(rows, ["queries", "n", "left without examples", "%, with its 95% interval"], "github"))

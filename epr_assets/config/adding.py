@@ -1,95 +1,122 @@
 """`epr add` checks a user's files, and writes their dataset into epr.toml."""
 
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import tomlkit
 
 from epr_assets import files
-from epr_assets.config.describing import describe
-from epr_assets.config.project import FILE_NAME, DatasetEntry, Project, check_name
+from epr_assets.config.choosing import choose
+from epr_assets.config.describing import describe, show_examples
+from epr_assets.config.project import FILE_NAME, Project, check_name, connect_to_mlflow
 from epr_assets.data.dataset import Split
-from epr_assets.data.own import OwnDataset
-from epr_assets.data.tables.choosing import choose
-from epr_assets.data.tables.columns import listed
+from epr_assets.data.logs.mlflow import PREFIX
+from epr_assets.data.logs.sources import load_sources
+from epr_assets.data.own import OwnDataset, OwnFiles, collecting_no_garbage
+from epr_assets.data.tables.columns import listed, match_columns
+from epr_assets.data.tables.table import Table
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import find_metric, suited_metric
 from epr_assets.home import Home, locked
 
-BASELINES = ["zero_shot", "fixed", "nearest"]
+Keys = dict[str, object]
 
 
+@collecting_no_garbage()
 def add_dataset(
     name: str,
-    paths: Mapping[Split, Path | None],
-    tools: Path | None,
+    sources: Mapping[Split, Sequence[str]],
+    tools: str | None,
     columns: Mapping[str, str | None],
-    metric: str | None,
+    shared_scope: str | None = None,
+    metric: str | None = None,
 ) -> list[str]:
-    """Add the dataset, and give what there is to tell of the data. Nothing is written unless every check passes."""
+    """Add the dataset, and return what there is to tell of the data. Nothing is written unless every check passes."""
     check_name(name)
+    project = Project.load()
+    if name in project.dataset_names:
+        raise EprError(f"The name {name} is taken. Choose another, or edit the dataset in {FILE_NAME}.")
+    if metric:
+        find_metric(metric, project.folder)
+    splits = [split for split, given in sources.items() if given]
+    keys: Keys = {split: _relative(sources[split], project.folder) for split in splits}
+    keys |= {"tools": _relative([tools], project.folder)} if tools else {}
+    keys |= {} if shared_scope is None else {"shared_scope": shared_scope}
+    dataset, chosen, notes = _read(name, keys, splits, columns, project.folder)
+    lines = [*describe(dataset, splits, chosen, project.values), *notes]
+    outputs = [example.output for example in dataset.file("train").examples]
+    if not metric and "evaluation.metric" not in project.values and (suited := suited_metric(outputs)):
+        metric = suited[0]
+        lines.append(f"Metric: {', '.join(suited)}")
     with locked(Home.from_environment().lock("epr-toml"), f"another change to {FILE_NAME}"):
-        project = Project.load()
-        if name in project.dataset_names:
-            raise EprError(f"The name {name} is taken. Choose another, or edit the dataset in {FILE_NAME}.")
-        if metric:
-            find_metric(metric, project.folder)
-        splits = [split for split, path in paths.items() if path]
-        given = {str(split): path for split, path in paths.items()} | {"tools": tools}
-        sources = {key: _relative(path, project.folder) for key, path in given.items() if path}
-        dataset, chosen, notes = _read_files(name, sources, splits, columns, project.folder)
-        lines = [*describe(dataset, splits, chosen, project.values), *notes]
-        outputs = [example.output for example in dataset.file("train").examples]
-        if not metric and "evaluation.metric" not in project.values and (suited := suited_metric(outputs)):
-            metric = suited[0]
-            lines.append(f"Metric: {', '.join(suited)}")
-        # These stand in the file and not in the code, so that an older dataset goes on running what it always has.
-        settings: dict[str, object] = {"evaluation.metric": metric} if metric else {}
-        settings |= {} if "evaluation.baselines" in project.values else {"evaluation.baselines": BASELINES}
-        table = {**sources, **chosen, "default_method": "epr_plus", "few_scores": True}
-        _append(project.folder / FILE_NAME, name, table, settings)
-    return [*lines, f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
+        _append(project.file, name, keys | chosen, {"evaluation.metric": metric} if metric else {})
+    return [*lines, *show_examples(dataset.file("train")), f"Added {name} to {FILE_NAME}. Next: epr run {name}"]
 
 
-def _relative(path: Path, folder: Path) -> str:
-    path = folder / path.expanduser()
-    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+def _relative(sources: Sequence[str], folder: Path) -> str | list[str]:
+    def relative(path: Path) -> str:
+        return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+    names = [one if one.startswith(PREFIX) else relative(folder / Path(one).expanduser()) for one in sources]
+    return names[0] if len(names) == 1 else names
 
 
-def _read_files(
-    name: str, sources: Mapping[str, str], splits: Sequence[Split], flags: Mapping[str, str | None], folder: Path
-) -> tuple[OwnDataset, dict[str, str | int], list[str]]:
-    """Read every file under the columns of the training file. Return the dataset, the columns and any notes."""
-    path = folder / sources["train"]
+def _read(
+    name: str, keys: Keys, splits: Sequence[Split], flags: Mapping[str, str | None], folder: Path
+) -> tuple[OwnDataset, Keys, list[str]]:
+    """Read every file under the columns of the training file. Return the dataset, its columns and any notes."""
+    table, numbered = _load(lambda columns: OwnFiles.model_validate(keys | columns), flags, folder)
+    choice = choose(table, flags)
+    chosen: Keys = {role: int(column) if numbered else column.strip() for role, column in choice.columns.items()}
+    chosen |= {"verdict": ""} if flags.get("verdict") == "" else {}
 
-    def read(columns: Mapping[str, str | int]) -> OwnDataset:
-        dataset = OwnDataset(name, DatasetEntry.model_validate({**sources, **columns}), folder)
+    def read(columns: Keys) -> OwnDataset:
+        dataset = OwnDataset(name, OwnFiles.model_validate(keys | columns), folder, connect_to_mlflow, table)
         for split in splits:
             dataset.file(split)
         return dataset
 
-    choice = choose(path, flags)
-    chosen, contexts, notes = choice.columns, choice.contexts, choice.notes
-    if not contexts or flags.get("context") is not None:
-        return read(chosen), chosen, notes
+    if not choice.contexts or flags.get("context") is not None:
+        return read(chosen), chosen, choice.notes
     try:
-        if len(contexts) > 1:
-            raise EprError(f"{path}: the context could be any of {listed(contexts)}.")
-        with_context = {**chosen, "context": contexts[0]}
-        return read(with_context), with_context, notes
+        if len(choice.contexts) > 1:
+            raise EprError(f"{table.name}: the context could be any of {listed(choice.contexts)}.")
+        with_context = chosen | {"context": choice.contexts[0].strip()}
+        return read(with_context), with_context, choice.notes
     except EprError as error:
+        dataset = read(chosen)
         if flags.get("input") or flags.get("output") or "chat" in chosen:
             # The columns that the user named are not refused over one that nobody asked for.
-            return read(chosen), chosen, [*notes, f"No context is used, because of this: {error}"]
+            return dataset, chosen, [*choice.notes, f"No context is used, because of this: {error}"]
         raise EprError(
-            f"{error} With no flags, the input is {chosen['input']!r} and the context is sought in {listed(contexts)}. "
-            'Choose with --input and --context, or give --context "" for none.'
+            f"{error} With no flags, the input is {chosen['input']!r} and the context is sought in "
+            f'{listed(choice.contexts)}. Choose with --input and --context, or give --context "" for none.'
         ) from error
 
 
-def _append(path: Path, name: str, table: Mapping[str, str | int], settings: Mapping[str, object]) -> None:
-    """The table is added as text at the end, so that what is there stays byte for byte."""
+def _load(entry: Callable[[Keys], OwnFiles], flags: Mapping[str, str | None], folder: Path) -> tuple[Table, bool]:
+    """Load the training table, and tell whether the flags count its columns. Digits do, unless the header has them."""
+
+    def load(columns: Keys) -> Table:
+        named = entry(columns)
+        return load_sources(named.sources("train", folder), named.columns(), connect_to_mlflow)
+
+    names: Keys = {role: name for role, name in flags.items() if name}
+    if not (
+        {"input", "output"} <= names.keys() and all(re.fullmatch("[0-9]{1,6}", str(one)) for one in names.values())
+    ):
+        return load(names), False
+    with suppress(EprError):
+        match_columns(table := load(names), entry(names).columns())
+        return table, False
+    return load({role: int(str(name)) for role, name in names.items()}), True
+
+
+def _append(path: Path, name: str, table: Mapping[str, object], settings: Mapping[str, object]) -> None:
+    """Add the table as text at the end, so that what is there stays byte for byte."""
     before = path.read_bytes().decode() if path.exists() else ""
     added = tomlkit.dumps({"datasets": {name: table}})
     added += "".join(f"{key} = {tomlkit.item(value).as_string()}\n" for key, value in settings.items())

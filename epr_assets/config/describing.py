@@ -6,81 +6,121 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
+from epr_assets.data.reading import ExampleFile, counted
+from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.columns import listed
-from epr_assets.runtime.chat import read_calls
+from epr_assets.runtime.chat import OMITTED, read_calls, tool_names
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
 
 OPENAI_MAX_TOOLS = 128
 OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+SHOWN_CHARACTERS = 300
 
 
 def describe(
-    dataset: OwnDataset, splits: Sequence[Split], chosen: Mapping[str, str | int], settings: Mapping[str, object]
+    dataset: OwnDataset, splits: Sequence[Split], chosen: Mapping[str, object], settings: Mapping[str, object]
 ) -> Iterator[str]:
-    yield from (f"{split}: {dataset.file(split).describe()}" for split in splits)
+    files = [dataset.file(split) for split in splits]
+    yield from (f"{split}: {file.describe()}" for split, file in zip(splits, files, strict=True))
     yield "Columns: " + ", ".join(f"{role} = {column!r}" for role, column in chosen.items())
-    if unused := dict.fromkeys(name for split in splits for name in dataset.file(split).unused_columns):
+    if unused := dict.fromkeys(name for file in files for name in file.unused_columns):
         yield f"Unused columns: {listed(unused)}"
     if isinstance(chosen.get("input"), int):
-        first = dataset.file("train").examples[0]
-        yield f"Read with no header, so the first example is {listed([first.input, first.output])}"
-    yield from _chats(dataset, splits, overruled="prompt.instruction" in settings)
-    yield from _tools(dataset, splits)
+        yield "Read with no header, so the first row is an example."
+    yield from _verdicts(files[0])
+    if dropped := sum((file.dropped for file in files), Counter[str]()):
+        yield f"Not learnt from the rows: {counted(dropped)}"
+    yield from files[0].log.describe()
+    yield from _instructions(dataset, overruled="prompt.instruction" in settings)
+    yield from _tools(files)
     if "scope" in chosen:
-        yield _scopes(dataset)
-    train, dev = dataset.rows("train").examples, dataset.rows("dev").examples
+        yield _scopes(files[0])
+    train, dev = cut_dev(files[0].examples) if "dev" not in splits else (files[0].examples, files[1].examples)
     if "dev" not in splits:
-        yield f"Split by a hash of the input: {len(train):,} train, {len(dev):,} dev"
-    inputs = {example.input for example in train}
+        yield f"Split by a hash: {len(train):,} train, {len(dev):,} dev"
+    asked = {(example.input, example.context) for example in train}
     yield f"Repeated training rows, which count once: {len(train) - len(set(train)):,}"
-    yield f"Dev rows whose input is also in train: {sum(example.input in inputs for example in dev):,}"
+    yield f"Dev rows whose input is also in train: {sum((one.input, one.context) in asked for one in dev):,}"
     template = Template.suited_to(train, str(settings.get("prompt.template", "")), "", numbered_steps=False)
     yield f"Template: {template.pattern!r}"
-    unshown = sum(bool(example.context) for split in splits for example in dataset.file(split).examples)
+    unshown = sum(bool(example.context) for file in files for example in file.examples)
     if unshown and "{context}" not in template.pattern:
         yield f"This template hides the context of {unshown:,} rows. Put {{context}} in prompt.template."
 
 
-def _chats(dataset: OwnDataset, splits: Sequence[Split], overruled: bool) -> Iterator[str]:
-    chats = [chat for split in splits if (log := dataset.file(split).log) for chat in log.conversations]
-    if instruction := dataset.instruction:
-        shown = repr(instruction[:80]) + ("..." if len(instruction) > 80 else "")
-        yield (
-            f"The system message, which your prompt.instruction replaces: {shown}"
-            if overruled
-            else (f"Instruction, from the system message: {shown}")
+def show_examples(file: ExampleFile) -> Iterator[str]:
+    """Show the first example and another that differs from it in kind, so that a misreading is seen at once."""
+    first, *others = file.examples[:1000]
+
+    def difference(other: Example) -> tuple[bool, ...]:
+        is_other_kind = bool(read_calls(other.output)) != bool(read_calls(first.output))
+        return is_other_kind, OMITTED not in other.input, other.output != first.output
+
+    for example in (first, max(others, key=difference)):
+        yield f"Example from line {example.line}, as it was read:"
+        for part in ("scope", "context", "input", "output"):
+            if text := getattr(example, part):
+                yield f"  {part + ':':8} {_shortened(text)}"
+
+
+def _shortened(text: str) -> str:
+    """Keep both ends of a long text, and escape line breaks and whatever else would act on a terminal."""
+    half = SHOWN_CHARACTERS // 2
+    text = text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _verdicts(file: ExampleFile) -> Iterator[str]:
+    verdicts = file.reading.verdicts
+    for column, bad in verdicts.bad.items():
+        yield f"Verdicts under {column!r}: " + (
+            f"a reply with {listed(sorted(bad))} is left out" if bad else "none is bad"
         )
-    if own := sum(dataset.file(split).own_systems for split in splits):
-        yield f"Rows whose system message is not shared by all, and so is kept in their context: {own:,}"
-    if longer := sum(chat.has_earlier_turns for chat in chats):
-        yield f"Chats with earlier turns, which are the context of their last answered request: {longer:,}"
+    if verdicts.correction:
+        yield f"Corrections under {verdicts.correction!r} replace the reply"
 
 
-def _tools(dataset: OwnDataset, splits: Sequence[Split]) -> Iterator[str]:
-    tools, lists = dataset.tools, dataset.tool_lists
-    if not tools:
-        if lists:
+def _instructions(dataset: OwnDataset, overruled: bool) -> Iterator[str]:
+    instructions = list(dict.fromkeys(setup.instruction for setup in dataset.setups.values() if setup.instruction))
+    if not instructions:
+        return
+    shown = repr(instructions[0][:80]) + ("..." if len(instructions[0]) > 80 else "")
+    if overruled:
+        yield f"The system message, which your prompt.instruction replaces: {shown}"
+    elif len(instructions) > 1:
+        yield f"Instructions, from each scope's own system message: {len(instructions):,}, such as {shown}"
+    else:
+        yield f"Instruction, from the system message: {shown}"
+
+
+def _tools(files: Sequence[ExampleFile]) -> Iterator[str]:
+    log = files[0].log
+    by_scope = {scope: tool_names(setup.tools) for scope, setup in log.setups.items()}
+    if not (defined := set().union(*by_scope.values())):
+        if files[0].reading.tools or any(one.request and one.request.tools for one in log.examples):
             yield "Tools: none is used, because no training row's output is a call."
         return
-    if not lists:
-        yield f"Tools: {len(tools):,}, derived from the calls, with no descriptions. Give your own with --tools FILE."
-    elif any(other != lists[0] for other in lists):
-        yield f"Tools: {len(tools):,}. The rows differ in theirs, and every request is given all of them."
+    if log.derived_tools:
+        yield f"Tools: {len(defined):,}, derived from the calls, with no descriptions. Give your own with --tools FILE."
     else:
-        yield f"Tools: {len(tools):,}"
-    if len(tools) > OPENAI_MAX_TOOLS:
+        apart = any(names != defined for scope, names in by_scope.items() if scope)
+        yield f"Tools: {len(defined):,}" + (", of which each scope gets only its own" if apart else "")
+    if max(map(len, by_scope.values())) > OPENAI_MAX_TOOLS:
         yield f"OpenAI's API takes at most {OPENAI_MAX_TOOLS} tools. Choose some with --tools FILE."
-    defined = {tool["function"]["name"] for tool in tools}
     if odd := sorted(name for name in defined if not OPENAI_NAME.fullmatch(name)):
         yield f"OpenAI's API takes names of up to 64 letters, digits, '_' and '-', so it would refuse {listed(odd)}."
-    outputs = (example.output for split in splits for example in dataset.file(split).examples)
-    missing = [names for output in outputs if (names := {call["name"] for call in read_calls(output)} - defined)]
+    outputs = Counter(example.output for file in files for example in file.examples)
+    missing = {
+        output: names for output in outputs if (names := {call["name"] for call in read_calls(output)} - defined)
+    }
     if missing:
-        yield f"Rows that call a tool which is not defined: {len(missing):,} ({listed(sorted(set().union(*missing)))})"
+        rows, names = sum(map(outputs.__getitem__, missing)), sorted(set().union(*missing.values()))
+        yield f"Rows that call a tool which is not defined: {rows:,} ({listed(names)})"
 
 
-def _scopes(dataset: OwnDataset) -> str:
-    sizes = Counter(example.scope for example in dataset.file("train").examples)
+def _scopes(file: ExampleFile) -> str:
+    sizes = Counter(example.scope for example in file.examples)
     shared = sizes.pop("", 0)
-    span = f", of {min(sizes.values()):,} to {max(sizes.values()):,} rows each" if sizes else ""
-    return f"Scopes: {len(sizes):,}{span}. Rows with none, which every scope sees: {shared:,}"
+    span = f", of {min(sizes.values()):,} to {max(sizes.values()):,} examples each" if sizes else ""
+    return f"Scopes: {len(sizes):,}{span}. Shared examples, which every scope sees: {shared:,}"

@@ -3,21 +3,22 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from epr_assets.config.keys import build_settings, flatten, setting_of, validate
 from epr_assets.config.profiles import FEW_QUERIES, profile_values
+from epr_assets.data.built_in import BUILT_IN
 from epr_assets.data.dataset import Dataset
-from epr_assets.data.datasets import BUILT_IN
-from epr_assets.data.own import OwnDataset
-from epr_assets.data.own_files import OwnFiles
+from epr_assets.data.own import OwnDataset, OwnFiles
 from epr_assets.errors import EprError, unknown
 from epr_assets.home import Home
 from epr_assets.methods.table import METHODS
 from epr_assets.migrate import upgrade_project
 from epr_assets.settings import FIELDS, Settings
+from epr_assets.tracking.server import TrackingServer
 
 FILE_NAME = "epr.toml"
 
@@ -73,11 +74,10 @@ class Project:
         return dataset not in BUILT_IN
 
     def files(self, dataset: str) -> list[Path]:
-        entry = self.entries.get(dataset, DatasetEntry())
-        return [self.folder / name for name in (entry.train, entry.dev, entry.test, entry.tools) if name]
+        return self.entries.get(dataset, DatasetEntry()).paths(self.folder)
 
     def dataset(self, name: str) -> Dataset:
-        return BUILT_IN.get(name) or OwnDataset(name, self.entries[name], self.folder)
+        return BUILT_IN.get(name) or OwnDataset(name, self.entries[name], self.folder, connect_to_mlflow)
 
     def configured(self, dataset: str) -> dict[str, object]:
         """Return the settings that epr.toml sets for a dataset, by dotted key."""
@@ -100,6 +100,11 @@ class Project:
         if scores_are_dear and settings.profile == "quick" and "contrastive" not in recipes:
             return build_settings(defaults | {"labels.queries": FEW_QUERIES} | chosen)
         return settings
+
+
+def connect_to_mlflow() -> AbstractContextManager[object]:
+    """Open the MLflow whose traces `mlflow:EXPERIMENT` names: the one that the results go to."""
+    return TrackingServer(Home.from_environment()).connected()
 
 
 def check_name(name: str) -> None:

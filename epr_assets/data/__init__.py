@@ -1,1 +1,1 @@
-"""This package reads examples from benchmarks and from users' files, and splits them."""
+"""Datasets: the built-in ones, users' tables and logs, and their splits."""

@@ -1,11 +1,12 @@
-"""A dataset gives the rows of each of its splits."""
+"""What the pipeline asks of a dataset: the rows of each split, and each scope's instruction and tools."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from epr_assets.data.conversations import Setup
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.example import Example
 from epr_assets.settings import DataSettings
@@ -16,27 +17,41 @@ Split = Literal["train", "dev", "test"]
 @dataclass(frozen=True)
 class Rows:
     examples: list[Example]
-    """They stand in the order of their source."""
+    """In the order of their source."""
     origin: str
-    """This tells a report's reader whether they are official, a stand-in, synthetic or the user's."""
+    """Tells a report's reader whether the rows are official, a stand-in, synthetic or the user's."""
 
 
 class Dataset(ABC):
-    dev_metric: str = "em"
-    test_metric: str = "em"
     numbered_steps: bool = False
     """Outputs are steps joined by semicolons, which the LM sees numbered."""
     dev_is_cut_from_train: bool = False
 
+    @abstractmethod
+    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows: ...
+
+    @property
+    def setups(self) -> Mapping[str, Setup]:
+        """The instruction and the tools of each scope. Those of "" go with a request that has no scope."""
+        return {"": Setup()}
+
+    @property
+    def masked(self) -> bool:
+        """Whether the examples' personal details are replaced by stand-ins."""
+        return False
+
     @property
     def instruction(self) -> str:
-        """This opens every prompt, unless `prompt.instruction` is set."""
-        return ""
+        return self.setups[""].instruction
 
     @property
     def tools(self) -> Sequence[Tool]:
-        """These are the definitions of the tools that its outputs call."""
-        return ()
+        return self.setups[""].tools
 
-    @abstractmethod
-    def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows: ...
+    def metric(self, split: str) -> str:
+        """Return the name of the metric for a split, where `evaluation.metric` names none."""
+        return "em"
+
+    def stamp(self) -> str:
+        """Return a text that changes whenever the dataset's sources do, without reading their rows."""
+        return ""

@@ -1,4 +1,4 @@
-"""This synthetic task, from model-written patterns, pairs commands to a home assistant with the calls they mean.
+"""The `demo` dataset: commands to a home assistant and the calls that they mean, made from model-written patterns.
 
 Each call can be asked for in several ways, and the calls share their rooms, times and small talk. So an example
 that shares many words with an input often shows the wrong call, and the choice of examples matters.

@@ -1,73 +1,193 @@
-"""A user's own dataset is read from their files at each run."""
+"""A user's own dataset: the keys that name its sources and columns, and their reading at each run."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from epr_assets.data.chats.tools import derive_tools, merge_tools, read_tools_file
+from pydantic import StrictInt
+
+from epr_assets import hashing
+from epr_assets.data.conversations import Setup
 from epr_assets.data.dataset import Dataset, Rows, Split
-from epr_assets.data.own_files import ExampleFile, OwnFiles, read_file
+from epr_assets.data.logs import mlflow
+from epr_assets.data.logs.shapes import find_log_columns
+from epr_assets.data.logs.sources import load_sources
+from epr_assets.data.logs.tools import read_tools_file
+from epr_assets.data.reading import ExampleFile, Reading, read_examples
 from epr_assets.data.splits import cut_dev
-from epr_assets.data.tables.limits import MIN_INPUTS
+from epr_assets.data.tables.columns import Column, example_columns, match_columns
+from epr_assets.data.tables.table import Table
+from epr_assets.data.verdicts import REJECTED, find_verdicts
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Tool, read_calls
-from epr_assets.runtime.example import trim
-from epr_assets.settings import DataSettings
+from epr_assets.runtime.chat import Turn
+from epr_assets.runtime.corrections import Corrections, CorrectionsFile, corrections_path
+from epr_assets.settings import DataSettings, Section
+
+MIN_INPUTS = 10
+SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+
+
+class OwnFiles(Section):
+    """The keys of `[datasets.NAME]` that say where a user's examples are."""
+
+    train: str | list[str] | None = None
+    """The training examples: a file relative to `epr.toml`, a list of files, or `mlflow:EXPERIMENT`."""
+    dev: str | list[str] | None = None
+    """The dev examples. Unset: a tenth of `train`, chosen by a hash."""
+    test: str | list[str] | None = None
+    """The test examples."""
+    tools: str | None = None
+    """A JSON file that defines the tools. Unset: a log's own, or else derived from its calls."""
+    chat: str | None = None
+    """The column that holds whole chats, in place of `input` and `output`."""
+    input: str | StrictInt | None = None
+    """The column of inputs or requests. A number without quotes counts from 1, in files that have no header."""
+    output: str | StrictInt | None = None
+    """The column of outputs or replies."""
+    context: str | StrictInt | None = None
+    """A column that is shown with the input, such as a table's schema."""
+    system: str | None = None
+    """A column of system messages. What most rows share is the instruction, and the rest is context."""
+    scope: str | StrictInt | None = None
+    """A column that says whose example a row is. An input sees its own scope's examples, and the shared ones."""
+    shared_scope: str | StrictInt | None = None
+    """The scope whose rows every scope sees. Unset: none, and a blank scope is refused."""
+    verdict: str | StrictInt | None = None
+    """A column that says whether a reply was right, beside the evident ones. `""` ignores verdicts and corrections."""
+
+    def sources(self, split: Split, folder: Path) -> list[Path | str]:
+        """Return a split's files as paths, and its MLflow experiments as `mlflow:EXPERIMENT`."""
+        named = getattr(self, split) or []
+        names = [named] if isinstance(named, str) else named
+        return [name if name.startswith(mlflow.PREFIX) else folder / name for name in names]
+
+    def paths(self, folder: Path) -> list[Path]:
+        """Return all the files that the keys name."""
+        files = [source for split in SPLITS for source in self.sources(split, folder) if isinstance(source, Path)]
+        return files + ([folder / self.tools] if self.tools else [])
+
+    def columns(self, training: bool = True) -> list[Column]:
+        """Return the wanted columns. A dev or test file need not have system messages or verdicts."""
+        # A context column counts only once it is named: one that appears later must not change every prompt.
+        columns = example_columns(self.input, self.output, context=self.context, scope=self.scope)
+        optional = {"system": self.system, "verdict": self.verdict}
+        columns += [Column(role, name, required=training) for role, name in optional.items() if name]
+        return [Column("chat", self.chat), *columns[2:]] if self.chat else columns
 
 
 class OwnDataset(Dataset):
-    def __init__(self, name: str, entry: OwnFiles, folder: Path) -> None:
-        self._name, self._entry, self._folder = name, entry, folder
+    """Each source is read once, so that a run sees one state of it. `training` is one that was loaded already."""
+
+    def __init__(
+        self, name: str, entry: OwnFiles, folder: Path, connect: mlflow.Connect, training: Table | None = None
+    ) -> None:
+        self._name, self._entry, self._folder, self._connect, self._training = name, entry, folder, connect, training
         self._files: dict[Split, ExampleFile] = {}
+        self._mask: bool | None = None
+        self._corrections: Corrections | None = None
         self.dev_is_cut_from_train = not entry.dev
+        first = next((source for source in entry.sources("train", folder) if isinstance(source, Path)), None)
+        self.corrections_path = corrections_path(name, folder, first)
 
     @property
-    def instruction(self) -> str:
-        return trim(self.file("train").instruction)
+    def setups(self) -> Mapping[str, Setup]:
+        return self.file("train").log.setups
 
-    @cached_property
-    def tools(self) -> Sequence[Tool]:
-        if not (self._entry.tools or self.file("train").log):
-            return ()
-        calls = [call for example in self.rows("train").examples for call in read_calls(example.output)]
-        return (merge_tools(self.tool_lists) or derive_tools(calls)) if calls else ()
+    @property
+    def masked(self) -> bool:
+        return self.file("train").is_log if self._mask is None else self._mask
 
-    @cached_property
-    def tool_lists(self) -> list[list[Tool]]:
-        """These are the definitions that the user gave, in a file of their own or else in the training rows."""
-        if self._entry.tools:
-            return [read_tools_file(self._folder / self._entry.tools)]
-        log = self.file("train").log
-        return log.tool_lists() if log else []
+    @property
+    def corrections(self) -> Corrections:
+        if self._corrections is None:
+            self._corrections = CorrectionsFile(self.corrections_path).read()
+        return self._corrections
+
+    def metric(self, split: str) -> str:
+        kinds = {Turn("assistant", example.output).is_call for example in self.file("train").examples}
+        return "em" if True not in kinds else "calls" if False in kinds else "json"
+
+    def stamp(self) -> str:
+        paths = [*self._entry.paths(self._folder), self.corrections_path]
+        stats = (path.stat() for path in paths if path.exists())
+        sources = (source for split in SPLITS for source in self._entry.sources(split, self._folder))
+        traces = [mlflow.traces_stamp(source, self._connect) for source in sources if isinstance(source, str)]
+        return hashing.fingerprint(
+            [(one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats], traces
+        )
 
     def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows:
+        if settings.mask != self._mask:
+            self._mask, self._files = settings.mask, {}
         return self.rows(split)
 
     def rows(self, split: Split) -> Rows:
-        if split == "test" or self._entry.dev:
-            file = self.file(split)
+        """Return a split's rows. The corrections apply to the training file, before dev is cut from it."""
+        file = self.file(split if split == "test" or self._entry.dev else "train")
+        if split != "train" and file is not self._files.get("train"):
             return Rows(file.examples, file.describe())
-        file = self.file("train")
-        train, dev = cut_dev(file.examples)
-        examples = train if split == "train" else dev
-        return Rows(examples, f"{len(examples):,} {split} rows cut from the {file.describe()}")
+        examples, origin = self.corrections.applied_to(file.examples), file.describe()
+        if corrections := len(self.corrections.examples):
+            origin += f", with {corrections:,} corrections"
+        if self._entry.dev:
+            return Rows(examples, origin)
+        examples = cut_dev(examples)[split == "dev"]
+        return Rows(examples, f"{len(examples):,} {split} rows cut from the {origin}")
 
     def file(self, split: Split) -> ExampleFile:
-        """Each file is read once, so that a run sees one state of it."""
         if split not in self._files:
-            self._files[split] = self._read_file(split)
+            with collecting_no_garbage():
+                self._files[split] = self._read(split)
         return self._files[split]
 
-    def _read_file(self, split: Split) -> ExampleFile:
-        entry = self._entry
-        name = getattr(entry, split)
-        if not name:
-            raise EprError(f'{self._name} has no {split} file. Add {split} = "FILE" to [datasets.{self._name}].')
-        file = read_file(self._folder / name, entry, None if split == "train" else lambda: self.file("train"))
+    def _read(self, split: Split) -> ExampleFile:
+        entry, name = self._entry, self._name
+        if not (sources := entry.sources(split, self._folder)):
+            raise EprError(f'{name} has no {split} file. Add {split} = "FILE" to [datasets.{name}].')
+        if entry.chat and (entry.input is not None or entry.output is not None):
+            raise EprError(f"[datasets.{name}] has the key chat beside input or output. Keep either chat or those two.")
+        if entry.shared_scope is not None and not entry.scope:
+            raise EprError("A shared scope needs a column of scopes. Name it with --scope (in epr.toml, scope).")
+        columns = entry.columns(training=split == "train")
+        table = (split == "train" and self._training) or load_sources(sources, columns, self._connect)
+        names = _find_columns(table, columns)
+        reading = Reading(
+            names,
+            find_verdicts(table, names, evident=entry.verdict != ""),
+            None if entry.shared_scope is None else str(entry.shared_scope).strip(),
+            read_tools_file(self._folder / entry.tools) if entry.tools else None,
+            self._mask,
+        )
+        short_name = " and ".join(source.name if isinstance(source, Path) else source for source in sources)
+        file = read_examples(short_name, table, reading, None if split == "train" else self.file("train"))
         inputs, needed = len({example.input for example in file.examples}), MIN_INPUTS if split == "train" else 1
         if inputs < needed:
+            judged = ' Or ignore the verdicts, with --verdict "".' if REJECTED in file.log.left_out else ""
             raise EprError(
-                f"{file.path} has {inputs} different inputs with an output{file.losses()}. "
-                f"Add rows: it needs {needed} or more."
+                f"{table.name} has {inputs} different inputs with an output{file.losses()}. "
+                f"Add rows: it needs {needed} or more.{judged}"
             )
         return file
+
+
+def _find_columns(table: Table, columns: list[Column]) -> dict[str, str]:
+    """Match the columns by name. If neither side is named or evident, the table may be a log."""
+    try:
+        return match_columns(table, columns)
+    except EprError:
+        if any(column.name for column in columns[:2]) or not (sides := find_log_columns(table, None, None)):
+            raise
+    return sides | match_columns(table, columns[2:])
+
+
+@contextmanager
+def collecting_no_garbage() -> Iterator[None]:
+    """Pause Python's cycle collector, which would walk a file's millions of new objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

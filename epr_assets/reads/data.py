@@ -150,9 +150,11 @@ TEMPLATE = Resolved(
 def _metric(ctx: Context, environment: Environment) -> Metric:
     """Return the metric that the settings name, or else the dataset's own."""
     settings, dataset = ctx.settings.evaluation, environment.dataset
-    usual = dataset.test_metric if settings.split == "test" else dataset.dev_metric
     return find_metric(
-        settings.metric or usual, environment.project_folder, dataset.numbered_steps, benchmark=not environment.own_data
+        settings.metric or dataset.metric(settings.split),
+        environment.project_folder,
+        dataset.numbered_steps,
+        benchmark=not environment.own_data,
     )
 
 

@@ -3,7 +3,6 @@ import tomllib
 import openpyxl
 import pytest
 
-from dagster_project.commands.request import read_request
 from epr_assets import PromptRetriever
 from epr_assets.config.project import Project
 from epr_assets.runtime.example import Example
@@ -27,31 +26,11 @@ def test_a_dataset_is_appended_and_what_was_there_stays(workspace):
         "dev": "dev.csv",
         "input": "Question",
         "output": "ANSWER",
-        "default_method": "epr_plus",
-        "few_scores": True,
-        "evaluation": {"metric": "f1", "baselines": ["zero_shot", "fixed", "nearest"]},
+        "evaluation": {"metric": "f1"},
     }
     assert tomllib.loads(path.read_text()) == {"training": {"epochs": 2}, "datasets": {"faq": entry}}
     for fact in ("1 blank", "1 with no output", "count once: 1", "also in train: 1"):
         assert fact in told
-
-
-def test_a_new_dataset_registers_epr_plus_unless_another_method_is_asked_for(workspace):
-    def registered(dataset, *methods):
-        (request,) = read_request([dataset], None, methods, [])
-        return "promotion" in request.keys and request.pipeline.settings["registry.method"]
-
-    workspace.own(ROWS)
-    workspace.epr("add", "new", "own.csv")
-    assert (registered("own"), registered("new"), registered("new", "epr", "epr_plus")) == (
-        "epr",
-        "epr_plus",
-        "epr_plus",
-    )
-    assert (registered("new", "bm25", "epr"), registered("new", "bm25")) == ("epr", False)
-    with (workspace.folder / "epr.toml").open("a") as file:
-        file.write('registry.method = "sbert"\n')
-    assert (registered("new"), registered("new", "epr")) == ("sbert", False)
 
 
 def test_a_table_gives_the_same_examples_however_it_was_saved(workspace):
@@ -211,3 +190,47 @@ def test_text_of_several_lines_keeps_its_indents_from_the_file_to_the_answer(wor
     retriever.add(" zebra ", "  a\n  b\n")
     assert [(hit.input, hit.output) for hit in retriever.select("zebra", 1)] == [("zebra", "  a\n  b")]
     assert retriever.prompt("  x\n  y ").endswith("Input:   x\n  y\nOutput:\n")
+
+
+def test_a_header_of_several_words_is_a_header(workspace):
+    workspace.write_table("t.csv", ROWS, ("Customer question text", "Approved agent answer"))
+    assert f"{len(ROWS)} rows" in workspace.epr("add", "new", "t.csv").stdout
+    assert columns_written(workspace) == ("Customer question text", "Approved agent answer")
+
+
+@pytest.mark.parametrize("column", ["answer", "generation"])
+def test_a_label_of_0_or_1_beside_the_answers_is_asked_about(workspace, column):
+    rows = [(f"ask {n}", f"the reply {n}", int(n > 2)) for n in range(14)]
+    workspace.write_table("t.csv", rows, ("question", column, "label"))
+    assert f"--output {column!r} --verdict 'label'" in workspace.epr("add", "new", "t.csv", code=2).stderr
+    assert "--verdict 'label'" in workspace.epr("add", "new", "t.csv", "--output", column, code=2).stderr
+    assert "11 rows" in workspace.epr("add", "good", "t.csv", "--verdict", "label").stdout
+    assert "14 rows" in workspace.epr("add", "all", "t.csv", "--output", column, "--verdict", "").stdout
+    assert "14 rows" in workspace.epr("add", "labels", "t.csv", "--output", "label").stdout
+    assert [len(Project.load().dataset(name).file("train").examples) for name in ("good", "all")] == [11, 14]
+
+
+def test_a_label_of_0_or_1_is_the_output_where_nothing_else_could_be(workspace):
+    workspace.write_table("t.csv", [(n, f"a film {n}", n % 2) for n in range(12)], ("id", "text", "label"))
+    workspace.epr("add", "new", "t.csv")
+    assert columns_written(workspace) == ("text", "label")
+
+
+def test_it_ends_with_two_examples_that_cannot_act_on_the_terminal(workspace):
+    workspace.write_table("t.csv", [("two\nlines", "\x1b[2Jgone"), *ROWS])
+    *_, first, asked, answered, second, _, _, added = workspace.epr("add", "new", "t.csv").stdout.splitlines()
+    assert (asked, answered) == (r"  input:   two\nlines", r"  output:  \x1b[2Jgone")
+    assert ("line 2" in first, "line 4" in second, "Added new" in added) == (True, True, True)
+
+
+def test_a_blank_scope_stops_add_and_a_later_run_unless_it_is_declared_shared(workspace):
+    rows = [(*row, "all" if n % 2 else "acme") for n, row in enumerate(ROWS)]
+    workspace.write_table("t.csv", rows, ("input", "output", "customer"))
+    assert "--scope" in workspace.epr("add", "open", "t.csv").stdout
+    told = workspace.epr("add", "new", "t.csv", "--scope", "customer", "--shared-scope", "all").stdout
+    assert "Scopes: 1, of 17 to 17 examples each. Shared examples, which every scope sees: 16" in told
+    workspace.write_table("t.csv", [*rows, ("a", "b", "")], ("input", "output", "customer"))
+    for command in (["add", "other", "t.csv", "--scope", "customer"], ["plan", "new"]):
+        assert "line 35: the scope under 'customer' is blank" in workspace.epr(*command, code=2).stderr
+    workspace.epr("add", "other", "t.csv", "--scope", "customer", "--shared-scope", "")
+    assert Project.load().dataset("other").file("train").examples[-1].scope == ""

@@ -7,7 +7,7 @@ from epr_assets.config.project import Project
 from epr_assets.pipeline.staleness import source_version
 from epr_assets.reads.data import TEMPLATE
 from epr_assets.runtime.example import Example
-from tests.data.test_chats import CALL, FUNCTION, RING, TOOL, called, chat, write
+from tests.data.logs import CALL, FUNCTION, RING, TOOL, called, chat, write
 
 ROWS = [{"messages": chat(f"ask {n}", CALL, "Be brief.")} for n in range(12)]
 
@@ -39,9 +39,7 @@ def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(works
         "dev": "dev.jsonl",
         "tools": "tools.json",
         "chat": "messages",
-        "default_method": "epr_plus",
-        "few_scores": True,
-        "evaluation": {"metric": "json", "baselines": ["zero_shot", "fixed", "nearest"]},
+        "evaluation": {"metric": "json"},
     }
     assert (template(workspace).instruction, template(workspace).tools) == ("Be brief.", [TOOL])
     assert [template(workspace, **{"prompt.instruction": own}).instruction for own in ("Mine.", "")] == ["Mine.", ""]
@@ -65,7 +63,7 @@ def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_ex
 
 
 def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):
-    workspace.configure({"evaluation.baselines": ["random"], "evaluation.metric": "f1", "prompt.instruction": "Mine."})
+    workspace.configure({"evaluation.metric": "f1", "prompt.instruction": "Mine."})
     assert "your prompt.instruction replaces: 'Be brief.'" in add(workspace, ROWS)
     assert "evaluation" not in table(workspace)
 
@@ -75,9 +73,10 @@ def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):
     [
         (ROWS, "Tools: 1, derived from the calls"),
         ([row | {"tools": [FUNCTION, {"name": "alarm.set"}]} for row in ROWS], "would refuse 'alarm.set'"),
-        ([*ROWS, {"messages": chat("a", CALL, "Be long.")}], "kept in their context: 13"),
-        ([*ROWS, {"messages": chat("a", "b", "Be brief.") + chat("c", "d")}], "last answered request: 1"),
-        ([row | {"tools": [FUNCTION, {"name": f"t{n}"}]} for n, row in enumerate(ROWS)], "Tools: 13. The rows differ"),
+        ([*ROWS, {"messages": chat("a", CALL, "Be long.")}], "which they keep: 1 (line 13)"),
+        ([*ROWS, {"messages": chat("a", "b", "Be brief.") + chat("c", "d")}], "Metric: calls"),
+        ([*ROWS, {"messages": chat("I am kim@shop.test", CALL)}], "1 e-mail address"),
+        ([row | {"tools": [FUNCTION, {"name": f"t{n}"}]} for n, row in enumerate(ROWS)], "Tools: 13"),
         ([{"messages": chat(f"ask {n}", "No."), "tools": [TOOL]} for n in range(12)], "Tools: none is used"),
         ([row | {"prompt": "p", "category": "c"} for row in ROWS], "Unused columns: 'prompt', 'category'"),
         ([row | {"Context": "c"} for row in ROWS], "chat = 'messages', context = 'Context'"),
@@ -105,7 +104,11 @@ def test_chats_under_another_name_are_named_as_the_input(workspace):
         ([*ROWS, {"messages": chat("a", CALL), "tools": [{}]}], [], "line 13: tool 1 has no name"),
         (ROWS, ["--tools", "none.json"], "none.json: there is no such file"),
         (ROWS, ["--scope", "customer"], "no column 'customer' for the scope"),
-        ([{"conversation": f"A: hi {n}", "summary": "hi"} for n in range(12)], [], "give them to --input and --output"),
+        (
+            [{"conversation": f"A: hi {n}", "summary": "hi"} for n in range(12)],
+            [],
+            "--input and the output with --output",
+        ),
     ],
 )
 def test_a_bad_log_adds_nothing(workspace, rows, flags, message):
@@ -114,13 +117,12 @@ def test_a_bad_log_adds_nothing(workspace, rows, flags, message):
     assert (workspace.folder / "epr.toml").read_bytes() == before
 
 
-@pytest.mark.parametrize("sides", [lambda n: {"text": f"ask {n}", "label": RING}, lambda n: ROWS[n]])
-def test_scopes_are_trimmed_text_and_are_counted(workspace, sides):
-    scopes = [" acme ", "acme", 7, "7", "7", "", None, *["b"] * 5]
-    told = add(workspace, [sides(n) | {"source": scope} for n, scope in enumerate(scopes)], "--scope", "source")
-    assert "Scopes: 3, of 2 to 5 rows each. Rows with none, which every scope sees: 2" in told
-    found = [example.scope for example in added(workspace).file("train").examples]
-    assert found == ["acme", "acme", "7", "7", "7", "", "", *["b"] * 5]
+def test_requests_and_replies_are_found_by_their_content_and_several_files_are_one(workspace):
+    rows = [{"sent": row["messages"][:2], "got": {"choices": [{"message": CALL}]}, "source": "app"} for row in ROWS]
+    write(workspace.folder / "more.jsonl", rows[6:])
+    assert "12 examples from t.jsonl and more.jsonl" in add(workspace, rows[:6], "more.jsonl")
+    assert table(workspace).items() >= {"input": "sent", "output": "got"}.items()
+    assert added(workspace).file("train").examples[-1] == Example("ask 11", RING)
 
 
 def test_a_file_with_no_header_has_its_scope_by_number(workspace):
@@ -141,7 +143,7 @@ def test_a_file_with_no_header_has_its_scope_by_number(workspace):
 )
 def test_alpaca_is_read_whether_its_instructions_differ_or_repeat(workspace, columns, instruction, first):
     assert "Unused" not in add(workspace, [columns(n) | {"output": "y"} for n in range(12)], name="t.json")
-    assert (added(workspace).instruction, added(workspace).file("train").examples[0]) == (instruction, first)
+    assert (added(workspace).setups[""].instruction, added(workspace).file("train").examples[0]) == (instruction, first)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_alpaca_is_read_whether_its_instructions_differ_or_repeat(workspace, col
 )
 def test_json_is_the_metric_where_outputs_are_objects_or_lists(workspace, output, metric):
     add(workspace, [{"input": f"ask {n}", "output": output} for n in range(12)])
-    assert table(workspace)["evaluation"].get("metric") == metric
+    assert table(workspace).get("evaluation", {}).get("metric") == metric
 
 
 def test_evaluate_compares_json(workspace):

@@ -9,8 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from epr_assets import EprError
-from epr_assets.data.benchmark import Archive
-from epr_assets.data.datasets import BUILT_IN
+from epr_assets.data.built_in import BUILT_IN, Archive
 from epr_assets.data.demo import generate
 from epr_assets.runtime.example import Example
 from epr_assets.settings import DataSettings

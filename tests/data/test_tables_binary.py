@@ -1,5 +1,6 @@
 """Excel workbooks and Parquet files are read as text, or refused with the cause."""
 
+import json
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from xml.etree.ElementTree import canonicalize
@@ -10,10 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
-from epr_assets.data.tables.read import example_columns, read_table
+from epr_assets.data.tables.columns import example_columns
+from epr_assets.data.tables.read import load_table, read_columns
 from epr_assets.errors import EprError
 
-EVIDENT = example_columns(None, None, None)
+EVIDENT = example_columns(None, None)
 HEADER = ["input", "output"]
 
 
@@ -41,7 +43,7 @@ def saved(book, folder, replace=()):
 
 
 def outputs(path):
-    return [row["output"] for row in read_table(path, EVIDENT).rows]
+    return [row["output"] for row in read_columns(path, EVIDENT)]
 
 
 @pytest.mark.parametrize(
@@ -75,9 +77,15 @@ def test_the_table_is_found_under_a_title_on_the_one_visible_sheet_that_has_it(t
     data = [["Examples"], [], [None, *HEADER], [None, "a", "b"], [], [None, "c"]]
     book = workbook(notes=[["Read me"]], data=data, old=[HEADER, ["x", "y"]], empty=[])
     book["old"].sheet_state = "hidden"
-    table = read_table(saved(book, tmp_path), EVIDENT)
-    assert table.rows == [{"input": "a", "output": "b"}, {"input": "c", "output": ""}]
-    assert table.blank_rows == 1
+    table = read_columns(saved(book, tmp_path), EVIDENT)
+    assert table == [{"input": "a", "output": "b"}, {"input": "c", "output": ""}]
+
+
+def test_a_merged_cell_fills_all_its_rows_but_makes_no_row(tmp_path):
+    book = workbook(data=[["Examples"], HEADER, ["a", "x"], ["b"], [], ["c"], ["d", "y"], ["e"]])
+    for cells in ("A1:B1", "B3:B6"):
+        book["data"].merge_cells(cells)
+    assert outputs(saved(book, tmp_path)) == ["x", "x", "x", "y", ""]
 
 
 def test_rows_beyond_the_declared_size_of_a_sheet_are_read(tmp_path):
@@ -132,20 +140,37 @@ def test_parquet_values_become_text(tmp_path, values, expected):
 def test_a_parquet_row_is_blank_only_if_all_its_columns_are(tmp_path):
     columns = {"id": [None, 2, 3], "input": [" ", None, "a"], "output": [None, None, "b"]}
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
-    table = read_table(tmp_path / "t.parquet", EVIDENT)
-    assert (len(table.rows), table.blank_rows) == (2, 1)
+    table = load_table(tmp_path / "t.parquet", EVIDENT)
+    assert (len(table.records), table.left_out) == (2, {"blank": 1})
+
+
+CLASSES = {"names": ["hours", "weather"], "_type": "ClassLabel"}
+
+
+@pytest.mark.parametrize(
+    ("values", "feature", "expected"),
+    [
+        ([1, 0, -1], CLASSES, ["weather", "hours", ""]),
+        ([[0, 1], [], None], {"feature": CLASSES, "_type": "List"}, ['["hours", "weather"]', "[]", ""]),
+        ([1, 0, -1], {"dtype": "int64", "_type": "Value"}, ["1", "0", "-1"]),
+    ],
+)
+def test_class_numbers_become_the_names_in_the_files_metadata(tmp_path, values, feature, expected):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": feature}}})}
+    pq.write_table(pa.table({"text": list("abc"), "label": values}, metadata=metadata), tmp_path / "t.parquet")
+    assert outputs(tmp_path / "t.parquet") == expected
 
 
 def test_a_parquet_column_of_bytes_that_are_not_text_is_refused(tmp_path):
     pq.write_table(pa.table({"input": [b"\xff"], "output": ["b"]}), tmp_path / "t.parquet")
-    with pytest.raises(EprError, match="column 'input' holds binary"):
+    with pytest.raises(EprError, match="holds binary data in the column 'input'"):
         outputs(tmp_path / "t.parquet")
 
 
 def test_a_refusal_counts_rows_as_the_file_does(tmp_path):
     long = "x" * 100_001
     pq.write_table(pa.table({"input": [None, "a", "b"], "output": [None, "c", long]}), tmp_path / "t.parquet")
-    with pytest.raises(EprError, match="record 3 has a cell"):
+    with pytest.raises(EprError, match="record 3 has a text"):
         outputs(tmp_path / "t.parquet")
     with pytest.raises(EprError, match="row 5 repeats"):
         outputs(saved(workbook(data=[["Examples"], [], HEADER, [], HEADER]), tmp_path))

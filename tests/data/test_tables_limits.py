@@ -3,7 +3,6 @@
 import gzip
 import json
 import tracemalloc
-from contextlib import contextmanager
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pyarrow as pa
@@ -11,22 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
-from epr_assets.data.tables import limits, parquet, workbook
-from epr_assets.data.tables.read import example_columns, read_table
+from epr_assets.data.tables import parquet, workbook
+from epr_assets.data.tables import table as limits
+from epr_assets.data.tables.columns import example_columns
+from epr_assets.data.tables.read import read_columns
 from epr_assets.errors import EprError
 
-EVIDENT = example_columns(None, None, None)
-LOWERED = {
-    "MAX_FILE_BYTES": 12_000_000,
-    "MAX_ROWS": 2_000,
-    "MAX_COLUMNS": 100,
-    "MAX_ROW_BYTES": 50_000,
-    "MAX_CELL_CHARACTERS": 20_000,
-    "MAX_WORKBOOK_TEXTS": 1_000,
-    "MAX_WORKBOOK_EXTRAS": 1_000,
-}
+EVIDENT = example_columns(None, None)
+LOWERED = {"MAX_FILE_BYTES": 12_000_000, "MAX_ROWS": 2_000, "MAX_COLUMNS": 100}
 BYTES, ROWS, COLUMNS = "more than 12,000,000 bytes", "more than 2,000 rows", "more than 100 columns"
-ROW, CELL = "more than 50,000 bytes, the limit for a row", "the limit is 20,000"
 RECORD = '{"input": "a", "output": "b"}'
 # Arrow frees memory through the pool that gave it out, so a pool has to outlive whatever a traceback still holds.
 POOLS = []
@@ -38,70 +30,40 @@ def lowered_limits(monkeypatch):
         monkeypatch.setattr(limits, name, value)
 
 
-@contextmanager
-def in_little_memory():
+def assert_refused(path, message):
     usual = pa.default_memory_pool()
     POOLS.append(pa.proxy_memory_pool(usual))
     pa.set_memory_pool(POOLS[-1])
     tracemalloc.start()
     try:
-        yield
+        with pytest.raises(EprError, match=message):
+            read_columns(path, EVIDENT)
         assert tracemalloc.get_traced_memory()[1] + POOLS[-1].max_memory() < 4_000_000
     finally:
         tracemalloc.stop()
         pa.set_memory_pool(usual)
 
 
-def assert_refused(path, message):
-    with in_little_memory(), pytest.raises(EprError, match=message):
-        read_table(path, EVIDENT)
-
-
 @pytest.mark.parametrize(
     ("suffix", "start", "piece", "times", "message"),
     [
-        ("json", "[", f"{RECORD},", 200_000, ROWS),
-        ("jsonl", "", f"{RECORD}\n", 200_000, ROWS),
-        ("csv", "input,output\n", "ab,cd\n", 1_000_000, ROWS),
-        ("csv", "", "\n", 6_000_000, "it is empty"),
-        ("tsv", "input\toutput\n", '"a"\t"b"\n', 700_000, ROWS),
+        ("jsonl", "", f"{RECORD}\n", 30_000, ROWS),
+        ("json", f"[{RECORD}", f",{RECORD}", 2_000, ROWS),
+        ("csv", "input,output\n", "ab,cd\n", 200_000, ROWS),
         ("csv", "input,output\n", "a", 13_000_000, BYTES),
         ("json", "[", " ", 13_000_000, BYTES),
-        ("jsonl", '{"input": "a", "output": [', "[],", 1_000_000, ROW),
-        ("json", '[{"input": "', "a", 6_000_000, ROW),
-        ("json", '{"data": [', f"{RECORD},", 200_000, "Write an array of objects"),
-        ("csv", "input,output\n", "ab,", 2_000_000, ROW),
-        ("csv", "input,output\n", '"\n",', 1_500_000, ROW),
         ("csv", "input,output", ",", 101, COLUMNS),
     ],
 )
 def test_compressed_text_past_a_limit_is_refused(tmp_path, suffix, start, piece, times, message):
     path = tmp_path / f"t.{suffix}.gz"
-    path.write_bytes(gzip.compress((start + piece * times).encode(), compresslevel=1))
+    path.write_bytes(gzip.compress((start + piece * times + "]" * (suffix == "json")).encode(), compresslevel=1))
     assert_refused(path, message)
 
 
 def test_the_keys_of_all_json_records_count_as_columns(tmp_path):
     (tmp_path / "t.json").write_text(json.dumps([{f"key {n}": n} for n in range(101)]))
     assert_refused(tmp_path / "t.json", COLUMNS)
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_json_is_read_whole_wherever_the_window_ends(tmp_path, monkeypatch, indent):
-    rows = [{"input": "é😀" * (n % 5), "output": str(10**n)} for n in range(40)]
-    path = tmp_path / "t.json"
-    path.write_text(json.dumps([row | {"output": int(row["output"])} for row in rows], indent=indent) + " " * 500)
-    for limit in range(170, 200):
-        monkeypatch.setattr(limits, "MAX_ROW_BYTES", limit)
-        assert read_table(path, EVIDENT).rows == rows
-
-
-def test_a_json_record_may_reach_the_limit_and_no_further(tmp_path, monkeypatch):
-    (tmp_path / "t.jsonl").write_text(f"{RECORD}\n" * 9 + RECORD.replace("b", "bb"))
-    monkeypatch.setattr(limits, "MAX_ROW_BYTES", len(RECORD) + 1)
-    assert len(read_table(tmp_path / "t.jsonl", EVIDENT).rows) == 10
-    monkeypatch.setattr(limits, "MAX_ROW_BYTES", len(RECORD))
-    assert_refused(tmp_path / "t.jsonl", "starts on line 10 holds more than 29 bytes")
 
 
 def repeated(text, times):
@@ -118,24 +80,22 @@ SHARED_PREFIXES = {"use_dictionary": False, "column_encoding": {"output": "DELTA
 @pytest.mark.parametrize(
     ("column", "options", "message"),
     [
-        pytest.param(lambda: repeated("x" * 30_000, 300), {}, CELL, id="a long cell"),
         pytest.param(lambda: repeated("x" * 10_000, 2_000), {}, BYTES, id="many cells"),
         pytest.param(lambda: repeated("x" * 10_000, 2_000), {"store_schema": True}, BYTES, id="categories"),
         pytest.param(lambda: repeated("x" * 10_000, 2_000), {"row_group_size": 500}, BYTES, id="row groups"),
-        pytest.param(lambda: pa.repeat("x" * 30_000, 300), SHARED_PREFIXES, CELL, id="shared prefixes"),
         pytest.param(lambda: pa.repeat("x" * 10_000, 2_000), {"use_dictionary": False}, BYTES, id="compression"),
         pytest.param(lambda: pa.repeat(pa.scalar(b"x" * 10_000, pa.binary(10_000)), 2_000), {}, BYTES, id="fixed"),
-        pytest.param(lambda: one_list(repeated("x" * 10_000, 1_000)), {}, f"record 2 holds {ROW}", id="list of texts"),
-        pytest.param(lambda: one_list(pa.repeat(0, 1_000_000)), {}, ROW, id="list of zeros"),
-        pytest.param(lambda: one_list(pa.repeat(pa.scalar({"k" * 5_000: 0}), 2_000)), {}, ROW, id="a long key"),
+        pytest.param(lambda: one_list(repeated("x" * 10_000, 2_000)), {}, BYTES, id="list of texts"),
+        pytest.param(lambda: one_list(pa.repeat(pa.scalar(0, pa.int8()), 13_000_000)), {}, BYTES, id="list of zeros"),
         pytest.param(
-            lambda: pa.MapArray.from_arrays([0, 1_000], pa.array(range(1_000)), repeated("x" * 10_000, 1_000)),
+            lambda: pa.MapArray.from_arrays([0, 2_000], pa.array(range(2_000)), repeated("x" * 10_000, 2_000)),
             {},
-            ROW,
+            BYTES,
             id="map",
         ),
-        pytest.param(lambda: repeated("x" * 30_000, 1).take([None] + [0] * 300), {}, CELL, id="after a null"),
-        pytest.param(lambda: pa.StructArray.from_arrays([repeated("x" * 30_000, 300)], ["k"]), {}, CELL, id="struct"),
+        pytest.param(
+            lambda: pa.StructArray.from_arrays([repeated("x" * 10_000, 2_000)], ["k"]), {}, BYTES, id="struct"
+        ),
         pytest.param(lambda: pa.nulls(1_000_000), {}, ROWS, id="rows"),
     ],
 )
@@ -147,20 +107,20 @@ def test_parquet_that_unpacks_past_a_limit_is_refused(tmp_path, column, options,
 
 
 @pytest.mark.parametrize("options", [{}, {"row_group_size": 700}, {"dictionary_pagesize_limit": 100}, SHARED_PREFIXES])
-def test_parquet_within_the_limits_is_read_whole_across_batches(tmp_path, options):
+def test_parquet_within_the_limits_is_read_whole(tmp_path, options):
     rows = [{"input": [f"{n % 7}"] * 3, "output": f"{n % 900:0200}"} for n in range(2_000)]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", **options)
     expected = [row | {"input": json.dumps(row["input"])} for row in rows]
-    assert read_table(tmp_path / "t.parquet", EVIDENT).rows == expected
+    assert read_columns(tmp_path / "t.parquet", EVIDENT) == expected
 
 
 def test_parquet_without_any_text_is_read(tmp_path):
     pq.write_table(pa.table({"input": [1, 2], "output": [3, 4]}), tmp_path / "t.parquet")
-    assert [row["output"] for row in read_table(tmp_path / "t.parquet", EVIDENT).rows] == ["3", "4"]
+    assert [row["output"] for row in read_columns(tmp_path / "t.parquet", EVIDENT)] == ["3", "4"]
 
 
-def workbook_with(folder, rows="", texts="", styles="", prolog=""):
-    """Save a workbook that has only the header, with XML added to its rows, its shared texts and its styles."""
+def workbook_with(folder, rows="", texts=""):
+    """Save a workbook that has only the header, with XML added to its rows and its shared texts."""
     book = Workbook()
     book.save(folder / "plain.xlsx")
     with ZipFile(folder / "plain.xlsx") as plain:
@@ -168,8 +128,7 @@ def workbook_with(folder, rows="", texts="", styles="", prolog=""):
     namespace = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
     header = '<row><c t="s"><v>0</v></c><c t="s"><v>1</v></c></row>'
     parts["xl/worksheets/sheet1.xml"] = f"<worksheet {namespace}><sheetData>{header}{rows}</sheetData></worksheet>"
-    parts["xl/sharedStrings.xml"] = f"{prolog}<sst {namespace}><si><t>input</t></si><si><t>output</t></si>{texts}</sst>"
-    parts["xl/styles.xml"] = parts["xl/styles.xml"].replace("</cellXfs>", f"{styles}</cellXfs>")
+    parts["xl/sharedStrings.xml"] = f"<sst {namespace}><si><t>input</t></si><si><t>output</t></si>{texts}</sst>"
     kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
     listing = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/></Types>'
     parts["[Content_Types].xml"] = parts["[Content_Types].xml"].replace("</Types>", listing)
@@ -180,40 +139,28 @@ def workbook_with(folder, rows="", texts="", styles="", prolog=""):
 
 
 SHARED_CELL = '<c t="s"><v>2</v></c>'
-LONG_TEXT = f"<si><t>{'x' * 10_000}_x000D_</t></si>"
+LONG_TEXT = f"<si><t>{'x' * 10_000}</t></si>"
 
 
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
         pytest.param(lambda: {"texts": LONG_TEXT, "rows": f"<row>{SHARED_CELL * 4}</row>" * 400}, BYTES, id="shared"),
-        pytest.param(lambda: {"texts": LONG_TEXT, "rows": f"<row>{SHARED_CELL * 6}</row>"}, ROW, id="shared in a row"),
-        pytest.param(lambda: {"texts": f"<si><t>{'x' * 6_000_000}</t></si>"}, ROW, id="a long text"),
-        pytest.param(lambda: {"texts": "<si/>" * 100_000}, "more than 1,000 distinct texts", id="texts"),
-        pytest.param(lambda: {"rows": "<row/>" * 200_000}, ROWS, id="rows"),
-        pytest.param(lambda: {"rows": f"<row>{'<c/>' * 50_000}</row>"}, COLUMNS, id="cells"),
-        pytest.param(lambda: {"styles": "<xf/>" * 20_000}, "more than 1,000 styles", id="styles"),
+        pytest.param(lambda: {"rows": "<row/>" * 3_000}, ROWS, id="rows"),
+        pytest.param(lambda: {"rows": f"<row>{'<c/>' * 200}</row>"}, COLUMNS, id="cells"),
         pytest.param(lambda: {"rows": " " * 13_000_000}, BYTES, id="compression"),
-        pytest.param(lambda: {"prolog": '<!DOCTYPE sst [<!ENTITY a "b">]>'}, "not an Excel workbook", id="entities"),
     ],
 )
 def test_a_workbook_that_unpacks_past_a_limit_is_refused(tmp_path, parts, message):
     assert_refused(workbook_with(tmp_path, **parts()), message)
 
 
-def test_a_workbook_may_repeat_a_shared_text_within_the_limits(tmp_path):
-    path = workbook_with(tmp_path, texts=LONG_TEXT, rows=f"<row>{SHARED_CELL * 2}</row>" * 300)
-    with in_little_memory():
-        rows = read_table(path, EVIDENT).rows
-    assert rows == [dict.fromkeys(("input", "output"), "x" * 10_000 + "\r")] * 300
-
-
 def test_running_out_of_memory_is_not_blamed_on_a_damaged_file(tmp_path, monkeypatch):
-    def exhausted(*_):
+    def exhausted(**_):
         raise pa.ArrowMemoryError
 
     pq.write_table(pa.table({"input": ["a"], "output": ["b"]}), tmp_path / "t.parquet")
     for module, path in ((parquet, tmp_path / "t.parquet"), (workbook, workbook_with(tmp_path))):
-        monkeypatch.setattr(module, "build_table", exhausted)
+        monkeypatch.setattr(module, "check_size", exhausted)
         with pytest.raises(EprError, match="does not fit in this machine's memory"):
-            read_table(path, EVIDENT)
+            read_columns(path, EVIDENT)

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from epr_assets.data.tables.read import example_columns, read_table
+from epr_assets.data.tables.columns import example_columns
+from epr_assets.data.tables.read import read_columns
 from epr_assets.errors import EprError
 
-EVIDENT = example_columns(None, None, None)
+EVIDENT = example_columns(None, None)
 HEADER = ("input", "output")
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
@@ -35,7 +36,7 @@ def joined(rows):
 
 
 def pairs(path, columns=EVIDENT):
-    return [(row["input"], row["output"]) for row in read_table(path, columns).rows]
+    return [(row["input"], row["output"]) for row in read_columns(path, columns)]
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +98,7 @@ def test_banking77_keeps_its_line_breaks(own):
 def test_shell_commands_survive_every_text_format(own, reread):
     path = own / "nl2bash/train.jsonl"
     rows = [(record["nl"], record["bash"]) for record in map(json.loads, path.read_bytes().splitlines())]
-    assert pairs(path, example_columns("nl", "bash", None)) == rows
+    assert pairs(path, example_columns("nl", "bash")) == rows
     for delimiter in ",;|\t":
         assert reread("t.txt", quoted(rows, delimiter)) == rows
     without_tabs = [row for row in rows if "\t" not in "".join(row)]

@@ -5,12 +5,12 @@ import re
 import openpyxl
 import pytest
 
-from epr_assets.data.tables.read import example_columns, read_table
+from epr_assets.data.tables.columns import example_columns
+from epr_assets.data.tables.read import read_columns
 from epr_assets.errors import EprError
 
-EVIDENT = example_columns(None, None, None)
-NUMBERED = example_columns(1, 2, None)
-CHAT = '[{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho"}]'
+EVIDENT = example_columns(None, None)
+NUMBERED = example_columns(1, 2)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ CHAT = '[{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho
 )
 def test_numbered_columns_lose_no_row(tmp_path, name, content, expected):
     (tmp_path / name).write_text(content)
-    assert [(row["input"], row["output"]) for row in read_table(tmp_path / name, NUMBERED).rows] == expected
+    assert [(row["input"], row["output"]) for row in read_columns(tmp_path / name, NUMBERED)] == expected
 
 
 def test_a_sheet_with_no_header_is_read_by_number(tmp_path):
@@ -32,8 +32,8 @@ def test_a_sheet_with_no_header_is_read_by_number(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(EprError, match="header seems to be missing"):
-        read_table(tmp_path / "t.xlsx", EVIDENT)
-    assert [row["input"] for row in read_table(tmp_path / "t.xlsx", NUMBERED).rows] == ["open the gate", "1"]
+        read_columns(tmp_path / "t.xlsx", EVIDENT)
+    assert [row["input"] for row in read_columns(tmp_path / "t.xlsx", NUMBERED)] == ["open the gate", "1"]
 
 
 @pytest.mark.parametrize(
@@ -41,10 +41,11 @@ def test_a_sheet_with_no_header_is_read_by_number(tmp_path):
     [
         ("t.tsv", "open the gate\topen\nshut it\tshut\n", EVIDENT, "header seems to be missing"),
         ("t.csv", "good,yes\nfine,yes\n", EVIDENT, "header seems to be missing"),
+        ("t.csv", "What they asked,What we said\nHi.,Ho.\n", EVIDENT, "'What we said'. Name the input with --input"),
         ("t.csv", "dog,chien\ncow,vache\n", EVIDENT, "If it has no header, name the columns by number"),
         ("t.csv", "question,answer\na,b\n", NUMBERED, "line 1 has column names"),
         ("t.csv", "a,b\nc\nd,e\n", NUMBERED, "line 2 has only 1 of the first row's 2 cells"),
-        ("t.csv", "a,b\n", example_columns(1, 3, None), "no column '3' for the output. Its columns are '1', '2'"),
+        ("t.csv", "a,b\n", example_columns(1, 3), "no column '3' for the output. Its columns are '1', '2'"),
         ("t.jsonl", '```json\n{"input": "a", "output": "b"}\n```\n', EVIDENT, "line 1 is a Markdown code fence"),
         ("t.csv", "Here:\r\n\r\n```\r\ninput,output\r\na,b\r\n```", EVIDENT, "line 3 is a Markdown code fence"),
         ("t.csv", 'input,output\na,"\n```\nx\n```\n"\nb\n', EVIDENT, "line 7 has only 1"),
@@ -53,7 +54,7 @@ def test_a_sheet_with_no_header_is_read_by_number(tmp_path):
 def test_a_refusal_names_the_real_cause(tmp_path, name, content, columns, message):
     (tmp_path / name).write_bytes(content.encode())
     with pytest.raises(EprError, match=re.escape(message)):
-        read_table(tmp_path / name, columns)
+        read_columns(tmp_path / name, columns)
 
 
 @pytest.mark.parametrize(
@@ -67,13 +68,5 @@ def test_a_refusal_names_the_real_cause(tmp_path, name, content, columns, messag
 def test_both_sides_in_one_column_are_told_the_shape_and_not_a_flag(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     with pytest.raises(EprError, match="in separate columns") as refusal:
-        read_table(tmp_path / name, EVIDENT)
+        read_columns(tmp_path / name, EVIDENT)
     assert "--input" not in str(refusal.value)
-
-
-def test_chats_beside_other_columns_are_refused_unless_they_are_named_as_one_side(tmp_path):
-    (tmp_path / "t.jsonl").write_text(f'{{"topic": "hello", "conversations": {CHAT}}}\n')
-    with pytest.raises(EprError, match="whole chats"):
-        read_table(tmp_path / "t.jsonl", EVIDENT)
-    table = read_table(tmp_path / "t.jsonl", example_columns("conversations", "topic", None))
-    assert table.rows == [{"input": CHAT, "output": "hello"}]

@@ -5,24 +5,25 @@ import re
 
 import pytest
 
-from epr_assets.data.tables import limits
-from epr_assets.data.tables.read import Column, example_columns, read_table
+from epr_assets.data.tables import table as limits
+from epr_assets.data.tables.columns import example_columns
+from epr_assets.data.tables.read import Column, load_table, read_columns
 from epr_assets.errors import EprError
 
-EVIDENT = example_columns(None, None, None)
+EVIDENT = example_columns(None, None)
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(name, content, columns=EVIDENT):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(tmp_path / name, columns)
+        return read_columns(tmp_path / name, columns)
 
     return read
 
 
 def pairs(table):
-    return [(row["input"], row["output"]) for row in table.rows]
+    return [(row["input"], row["output"]) for row in table]
 
 
 @pytest.mark.parametrize(
@@ -53,10 +54,12 @@ def test_the_same_table_gives_the_same_rows_however_it_was_saved(read, name, con
     assert pairs(read(name, content)) == [("a, b", "007"), ("c", "NA")]
 
 
-def test_rows_carry_the_line_they_start_on_and_blank_rows_are_counted(read):
+def test_rows_carry_the_line_they_start_on_and_blank_rows_are_counted(read, tmp_path):
     table = read("t.csv", 'Title\r\nid, Question ,ANSWER\r\n1,"two\r\nlines", x \r\n,,\r\n2,,\r\n')
     assert pairs(table) == [("two\nlines", " x "), ("", "")]
-    assert (table.names, table.blank_rows) == ({"input": "Question", "output": "ANSWER"}, 1)
+    table = load_table(tmp_path / "t.csv", EVIDENT)
+    assert (table.header, table.left_out) == (["id", "Question", "ANSWER"], {"blank": 1})
+    assert [record.line for record in table.records] == [3, 6]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,7 @@ def test_rows_carry_the_line_they_start_on_and_blank_rows_are_counted(read):
         ("1E5", "1E5"),
         ("true", "true"),
         ("null", ""),
+        ("NaN", ""),
         ('"null"', "null"),
         ('{"é":[1.50,null,"x"]}', '{"é": [1.50, null, "x"]}'),
     ],
@@ -100,21 +104,21 @@ def test_usual_column_names_are_evident(read, header):
 
 
 def test_a_named_column_is_not_a_candidate_for_another_role(read):
-    table = read("t.csv", "instruction,input,output\na,b,c\n", example_columns(None, None, " INPUT"))
-    assert table.rows == [{"input": "a", "output": "c", "context": "b"}]
+    table = read("t.csv", "instruction,input,output\na,b,c\n", example_columns(None, None, context=" INPUT"))
+    assert table == [{"input": "a", "output": "c", "context": "b"}]
 
 
 def test_a_single_column_is_not_split_at_a_pipe(read):
     table = read("t.csv", "prediction\nls | wc\npwd\n", [Column("prediction", aliases=("prediction",))])
-    assert table.rows == [{"prediction": "ls | wc"}, {"prediction": "pwd"}]
+    assert table == [{"prediction": "ls | wc"}, {"prediction": "pwd"}]
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (example_columns("nl", "sh", None), "no column 'sh' for the output. Its columns are 'nl', 'bash'"),
-        (example_columns("nl", "bash", "schema"), "Name the context with --context"),
-        (example_columns("nl", "NL", None), "'nl' cannot be both the input and the output"),
+        (example_columns("nl", "sh"), "no column 'sh' for the output. Its columns are 'nl', 'bash'"),
+        (example_columns("nl", "bash", context="schema"), "Name the context with --context"),
+        (example_columns("nl", "NL"), "'nl' cannot be both the input and the output"),
         ([Column("gold", aliases=("gold",))], "Name the gold column 'gold'"),
     ],
 )
@@ -166,19 +170,19 @@ def test_a_faulty_file_is_refused_with_its_name_and_the_cause(read, name, conten
 
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(EprError, match="no such file"):
-        read_table(tmp_path / "t.csv", EVIDENT)
+        read_columns(tmp_path / "t.csv", EVIDENT)
     with pytest.raises(EprError, match="it is a folder"):
-        read_table(tmp_path, EVIDENT)
+        read_columns(tmp_path, EVIDENT)
 
 
 def test_a_cell_may_reach_the_limit(read):
     assert pairs(read("t.csv", f"input,output\na,{'x' * 100_000}\n")) == [("a", "x" * 100_000)]
 
 
-@pytest.mark.parametrize("length", [100_001, 200_000])
-def test_a_longer_cell_is_refused(read, length):
-    with pytest.raises(EprError, match=r"line 2 has a cell of .*100,000"):
-        read("t.csv", f"input,output\na,{'x' * length}\n")
+def test_a_longer_cell_is_refused_only_if_it_is_used(read):
+    assert pairs(read("t.csv", f"input,output,page\na,b,{'x' * 200_000}\n")) == [("a", "b")]
+    with pytest.raises(EprError, match=r"line 2 has a text of 100,001 .*100,000"):
+        read("t.csv", f"input,output\na,{'x' * 100_001}\n")
 
 
 @pytest.mark.parametrize(
@@ -186,6 +190,6 @@ def test_a_longer_cell_is_refused(read, length):
 )
 def test_rows_may_reach_the_limit_and_no_further(read, monkeypatch, name, header, row):
     monkeypatch.setattr(limits, "MAX_ROWS", 3)
-    assert len(read(name, header + row * 3).rows) == 3
+    assert len(read(name, header + row * 3)) == 3
     with pytest.raises(EprError, match="more than 3 rows"):
         read(name, header + row * 4)

@@ -10,7 +10,7 @@ from epr_assets.errors import EprError
 from epr_assets.pipeline.checks import answers_not_cut_off, feedback_not_cut_off, holdout_not_cut_off
 from epr_assets.reads.models import INFERENCE_LMS
 from epr_assets.settings import LMSettings
-from tests.data.test_chats import called, chat, write
+from tests.data.logs import called, chat, write
 from tests.servers import answer, broken_rule, mock_server, strict_tool_caller
 
 URL = "http://127.0.0.1:1/v1"

@@ -1,1 +1,1 @@
-"""This package reads the tables that people bring as text, and writes CSV files for their spreadsheets."""
+"""Readers of the tables that people bring: CSV and its relatives, JSON, Parquet and Excel."""

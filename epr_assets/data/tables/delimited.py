@@ -1,60 +1,71 @@
-"""This module reads CSV and its relatives, whose cells are separated by commas, tabs, semicolons or pipes."""
+"""Reads CSV and its relatives, whose cells are separated by commas, tabs, semicolons or pipes."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TextIO
+from typing import Any
 
 from epr_assets.data.tables.columns import Column
-from epr_assets.data.tables.csv_rows import Layout, go_to_line, parse_rows, read_line, try_rows
 from epr_assets.data.tables.header import (
     Row,
-    check_not_repeated,
+    check_header,
     find_header,
+    header_fit,
     is_headerless,
-    match_header,
-    names_columns,
-    numbered_header,
+    table_under,
     top_rows,
 )
-from epr_assets.data.tables.table import EMPTY, Table, build_table, is_blank
-from epr_assets.data.tables.text import chunks
-from epr_assets.data.tables.tsv_quotes import quotes_wrap_cells
+from epr_assets.data.tables.table import EMPTY, MAX_FILE_BYTES, Table, check_size, is_blank
 from epr_assets.errors import EprError
 
 DELIMITERS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=([^"\r\n])[",;\t]*(?=[\r\n]|\Z)', re.IGNORECASE)
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
+_OPENED = r'(?<![^\t\r\n])"([^"]*+(?:""[^"]*+)*+)'
+_WRAPPED = re.compile(_OPENED + r'"(?![^\t\r\n])')
+_UNCLOSED = re.compile(_OPENED + r"\Z")
 
 
-def read_delimited(text: TextIO, columns: Sequence[Column], usual_delimiter: str) -> Table:
+def read_delimited(name: str, text: str, columns: Sequence[Column], usual_delimiter: str) -> Table:
     """Read with the delimiter that a `sep=` line declares, or else the one under which the header makes sense."""
-    tops = _tops_by_delimiter(text, usual_delimiter)
-    delimiter = max(tops, key=lambda candidate: _fit(tops[candidate], columns))
-    top, headed = tops[delimiter], not is_headerless(columns)
-    layout = _layout(text, (find_header(top, columns) if headed else top[0]).line, delimiter, headed)
-    first = next(parse_rows(text, layout))
-    header = first if headed else numbered_header(first, len(first.cells))
-    positions = match_header(top, header, columns, "line")
-    _check_shape(text, layout, header)
-    rows = _body(text, layout)
-    body = ((line, None if is_blank(cells) else [cells[at] for at in positions.values()]) for line, cells in rows)
-    return build_table(header.cells, positions, body, "line")
-
-
-def _tops_by_delimiter(text: TextIO, usual: str) -> dict[str, list[Row]]:
-    """Return the first rows of the file as each possible delimiter would cut them."""
-    declared = _DECLARED.match(read_line(text))
-    delimiters, first_line = (declared[1], 2) if declared else (usual + DELIMITERS.replace(usual, ""), 1)
-    go_to_line(text, first_line)
-    if not any(chunk.strip(f"{delimiters} \r\n") for chunk in chunks(text)):
+    # A cell may hold a whole chat. The limit for a cell applies to what is taken from it.
+    csv.field_size_limit(MAX_FILE_BYTES)
+    declared = _DECLARED.match(text)
+    delimiters, start = (declared[1], 2) if declared else (dict.fromkeys(usual_delimiter + DELIMITERS), 1)
+    tops = {mark: top_rows(_rows(text, start, delimiter=mark, skipinitialspace=True)) for mark in delimiters}
+    if not all(tops.values()):
         raise EprError(EMPTY)
-    tops = {delimiter: top_rows(try_rows(text, Layout(first_line, delimiter))) for delimiter in delimiters}
-    if not any(tops.values()):
-        raise EprError("it does not start with a row of column names. Put them on the first line.")
-    return {delimiter: top for delimiter, top in tops.items() if top}
+    delimiter = max(tops, key=lambda mark: _delimiter_fit(tops[mark], columns))
+    top, headed = tops[delimiter], not is_headerless(columns)
+    start = find_header(top, columns).line if headed else top[0].line
+    rows = _rows(text, start, strict=True, **_dialect(text, start, delimiter, headed))
+    first = next(rows)
+    header = first if headed else find_header([first], columns)
+    doubt = check_header(top, header, columns, "line")
+    body = list(rows) if headed else [first, *rows]
+    _check_widths(body, header, "the header" if headed else "the first row", delimiter)
+    return table_under(header, body, name, "line", doubt, headed)
 
 
-def _fit(top: list[Row], columns: Sequence[Column]) -> tuple[bool, int]:
+def _rows(text: str, start: int, **dialect: Any) -> Iterator[Row]:
+    """Yield each row from the line `start` on, with the line on which it begins."""
+    reader, line = csv.reader((found[0] for found in islice(_LINE.finditer(text), start - 1, None)), **dialect), start
+    try:
+        for count, cells in enumerate(reader):
+            check_size(rows=count, columns=len(cells))
+            yield Row(line, cells)
+            line = start + reader.line_num
+    except csv.Error as error:
+        fault = (
+            "opens a quote that is never closed. Close it or, if the file was cut off, export it again."
+            if "end of data" in str(error)
+            else 'has text after a closing quote. Put the whole cell in quotes, and double each quote inside it ("").'
+        )
+        raise EprError(f"the row on line {line} {fault}") from error
+
+
+def _delimiter_fit(top: list[Row], columns: Sequence[Column]) -> tuple[int, int]:
     """Rate a delimiter by whether it finds the column names, and then by how many rows are as wide as they are."""
     if is_headerless(columns):
         width = len(top[0].cells)
@@ -63,59 +74,62 @@ def _fit(top: list[Row], columns: Sequence[Column]) -> tuple[bool, int]:
     alike = [len(row.cells) == len(header.cells) > 1 for row in top if row.filled]
     # One pipe in a shell command must not turn a single column into two.
     credible = header is top[0] or sum(alike) > 1
-    return names_columns(header, columns), sum(alike) if credible else 0
+    return header_fit(header, columns), sum(alike) if credible else 0
 
 
-def _layout(text: TextIO, header_line: int, delimiter: str, headed: bool) -> Layout:
+def _dialect(text: str, start: int, delimiter: str, headed: bool) -> dict[str, Any]:
+    first = next(islice(_LINE.finditer(text), start - 1, None))
     if delimiter == "\t":
-        return Layout(
-            header_line, delimiter, quoted=_tsv_is_quoted(text, header_line, headed), spaced=False, headed=headed
-        )
-    go_to_line(text, header_line)
-    names = read_line(text)
+        # Quotes in a header settle the question and those in an example do not, so an empty header stands in.
+        wrapping = _quotes_wrap_cells(("" if headed else "\n") + text[first.start() :], start - (not headed))
+        return {"delimiter": delimiter, "quoting": csv.QUOTE_MINIMAL if wrapping else csv.QUOTE_NONE}
     # In a file typed as `a, b`, the space belongs to the delimiter and a quote may follow it.
-    spaced = names.count(f"{delimiter} ") == names.count(delimiter) > 0 and not names.startswith(" ")
-    return Layout(header_line, delimiter, spaced=spaced, headed=headed)
+    spaced = first[0].count(f"{delimiter} ") == first[0].count(delimiter) > 0 and not first[0].startswith(" ")
+    return {"delimiter": delimiter, "skipinitialspace": spaced}
 
 
-def _tsv_is_quoted(text: TextIO, header_line: int, headed: bool) -> bool:
-    go_to_line(text, header_line)
-    if not any('"' in chunk for chunk in chunks(text)):
+def _quotes_wrap_cells(text: str, first_line: int) -> bool:
+    """Decide whether a tab-separated file's quotes wrap its cells, or refuse if the file leaves that open.
+
+    Spreadsheets and pandas quote as in CSV. Scripts and databases join cells with tabs and leave quotes alone. The cell
+    `"$HOME"` means something else under each convention, so the rest of the file has to show which one it follows.
+    """
+    wrapped = list(_WRAPPED.finditer(text))
+    if '"' not in text or (wrapped and not re.search(r"[\r\n]", text[: wrapped[0].start()])):
         return True
-    # The decision needs the whole text in memory, so a file that is past a limit has to be refused before it.
-    for _ in try_rows(text, Layout(header_line, "\t", spaced=False)):
-        pass
-    go_to_line(text, header_line)
-    if headed:
-        return quotes_wrap_cells(text.read(), header_line)
-    # Quotes in a header settle the question and those in an example do not, so an empty header stands in.
-    return quotes_wrap_cells("\n" + text.read(), header_line - 1)
+    rest = _WRAPPED.sub("", text)
+    escaping = [cell for cell in wrapped if '"' in cell[1]]
+    if '"' in _UNCLOSED.sub("", rest):
+        if not escaping:
+            return False
+    # An unclosed quote counts as wrapping, so that a file which was cut off is refused rather than read.
+    elif not wrapped or escaping or '"' in rest or _ragged_without_wrapping(text, wrapped):
+        return True
+    cell = (escaping or wrapped)[0]
+    line = first_line + len(re.findall(r"\r\n?|\n", text[: cell.start()]))
+    raise EprError(
+        f"line {line} has a cell in double quotes, {cell[0][:60]!r}, and this tab-separated file does not show "
+        "whether they are part of the text. Save the table as .csv, .xlsx or .jsonl."
+    )
 
 
-def _body(text: TextIO, layout: Layout) -> Iterator[Row]:
-    return islice(parse_rows(text, layout), 1 if layout.headed else 0, None)
+def _ragged_without_wrapping(text: str, wrapped: list[re.Match[str]]) -> bool:
+    holds_separator = any(re.search(r"[\t\r\n]", cell[1]) for cell in wrapped)
+    return holds_separator and len({line.count("\t") for line in _LINE.findall(text) if line.strip()}) > 1
 
 
-def _filled_rows(text: TextIO, layout: Layout) -> Iterator[Row]:
-    return (row for row in _body(text, layout) if not is_blank(row.cells))
-
-
-def _check_shape(text: TextIO, layout: Layout, header: Row) -> None:
-    """Refuse a file that is past a limit or has a row that does not fit the header, without keeping any row."""
+def _check_widths(body: Sequence[Row], header: Row, model: str, delimiter: str) -> None:
     width = len(header.cells)
-    named_width = max(at for at, name in enumerate(header.cells, 1) if name.strip())
+    named_width = max((at for at, name in enumerate(header.cells, 1) if name.strip()), default=0)
     # Where only some rows end in a delimiter it is likely their text, as in `find -exec rm {} \;`.
-    padded = all(len(row.cells) > width and is_blank(row.cells[width:]) for row in _filled_rows(text, layout))
-    rows = _filled_rows(text, layout)
-    model = "the header" if layout.headed else "the first row"
-    for row in rows:
-        if layout.headed:
-            check_not_repeated(header, row, "line")
-        if len(row.cells) < named_width:
-            remedy = "Complete or delete the row." if any(rows) else "The file may be cut off: export it again."
+    padded = all(len(row.cells) > width and is_blank(row.cells[width:]) for row in body if row.filled)
+    for row in body:
+        if len(row.cells) < named_width and row.filled:
+            is_last = row is next(other for other in reversed(body) if other.filled)
+            remedy = "The file may be cut off: export it again." if is_last else "Complete or delete the row."
             raise EprError(f"line {row.line} has only {len(row.cells)} of {model}'s {named_width} cells. {remedy}")
-        if len(row.cells) > width and not padded:
+        if len(row.cells) > width and not padded and row.filled:
             raise EprError(
                 f"line {row.line} has {len(row.cells)} cells, but {model} has {width}. Put double quotes around "
-                f"a cell that holds {layout.delimiter!r}, or save the table as .xlsx or .jsonl."
+                f"a cell that holds {delimiter!r}, or save the table as .xlsx or .jsonl."
             )

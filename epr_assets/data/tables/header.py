@@ -1,4 +1,4 @@
-"""This module finds the row of column names, which may stand under a title or be missing."""
+"""Finds the row of column names in a CSV file or a sheet. It may stand under a title, or be missing."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,14 +6,14 @@ from itertools import dropwhile, islice, takewhile
 from statistics import mode, multimode
 from typing import NamedTuple
 
-from epr_assets.data.tables.columns import TWO_COLUMNS, Column, comparable, listed, match_columns, wants_examples
-from epr_assets.data.tables.table import is_blank
+from epr_assets.data.tables.columns import TWO_COLUMNS, Column, comparable, listed, wants_examples
+from epr_assets.data.tables.table import Record, Table, is_blank
 from epr_assets.errors import EprError
 
 SEARCHED_ROWS = 30
 _BY_NUMBER = "name the columns by number, as in --input 1 --output 2 (in epr.toml, input = 1 and output = 2)"
-# A name is seldom a number, a sentence or a piece of code.
-_UNLIKE_A_NAME = re.compile(r"\A[-+]?\d+(\.\d+)?\Z|\S\s+\S+\s+\S|[.?!;。]\Z|[={}]")
+# A name is seldom a number, a sentence, a phrase in lower case or a piece of code.
+_UNLIKE_A_NAME = re.compile(r"\A[-+]?\d+(\.\d+)?\Z|\A[a-z]\S*\s+\S+\s+\S|[.?!;。]\Z|[={}]")
 
 
 class Row(NamedTuple):
@@ -30,10 +30,12 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
     return list(islice(dropwhile(lambda row: is_blank(row.cells), rows), SEARCHED_ROWS))
 
 
-def names_columns(row: Row, columns: Sequence[Column]) -> bool:
-    """Say whether the row names every required column, and at least one column."""
+def header_fit(row: Row, columns: Sequence[Column]) -> int:
+    """Rate a row as the header: 2 if it names every required column, 1 if a column that the user named or chats."""
     found = [column for column in columns if any(map(column.matches, row.cells))]
-    return bool(found) and all(column in found for column in columns if column.required)
+    if found and all(column in found for column in columns if column.required):
+        return 2
+    return any(column.name for column in found) or not {"messages", "conversations"}.isdisjoint(row.cells)
 
 
 def reads_like_data(name: str) -> bool:
@@ -41,81 +43,63 @@ def reads_like_data(name: str) -> bool:
 
 
 def is_headerless(columns: Sequence[Column]) -> bool:
-    return any(column.numbered for column in columns)
-
-
-def numbered_header(first: Row, width: int) -> Row:
-    """Make up the header of a table that has none. It stands just above the first row, and counts the columns."""
-    return Row(first.line - 1, [str(number) for number in range(1, width + 1)])
+    return any(isinstance(column.name, int) for column in columns)
 
 
 def find_header(top: Sequence[Row], columns: Sequence[Column]) -> Row:
-    """Return the first row that names the columns, or else the first full row, whose names a message can list."""
+    """Return the first row that names the columns, or else the first full row, whose names a message can list.
+
+    A table with no header gets one that counts its columns, just above its first row.
+    """
     if is_headerless(columns):
-        return numbered_header(top[0], max(len(row.cells) for row in top))
-    for row in top:
-        if names_columns(row, columns):
-            return row
+        return Row(top[0].line - 1, [str(number + 1) for number in range(max(len(row.cells) for row in top))])
+    if header_fit(best := max(top, key=lambda row: header_fit(row, columns)), columns):
+        return best
     usual = min(multimode(row.filled for row in top if row.filled > 1), default=1)
     return next(row for row in top if row.filled >= usual)
 
 
-def match_header(top: Sequence[Row], header: Row, columns: Sequence[Column], unit: str) -> dict[str, int]:
-    """Return each role's position, or refuse with the likeliest reason why the header does not give it."""
-    named = any(column.matches(cell) for column in columns for cell in header.cells)
-    if not named and wants_examples(columns):
-        _refuse_other_shapes(top, header, unit)
-    try:
-        positions = match_columns(header.cells, columns)
-    except EprError as error:
-        if named or header.filled < 2 or not wants_examples(columns):
-            raise
-        raise EprError(f"{error} If it has no header, {_BY_NUMBER}.") from error
-    _check_title(top, header, unit)
-    if is_headerless(columns):
-        _check_first_row_is_data(top[0], columns, unit)
-    return positions
-
-
-def _refuse_other_shapes(top: Sequence[Row], header: Row, unit: str) -> None:
-    if header.filled < 2:
-        return
-    widths = [len(row.cells) for row in top if row.filled]
-    usual = mode(widths)
-    # Lines of free text fall into cells wherever they happen to have a comma.
-    if unit == "line" and len(widths) > 3 and (usual == 1 or widths.count(usual) <= len(widths) / 2):
-        raise EprError(f"its lines are not divided into the same columns. {TWO_COLUMNS}")
-    below = {(at, cell) for row in top if row.line > header.line for at, cell in enumerate(row.cells) if cell.strip()}
-    recurs = not below.isdisjoint(enumerate(header.cells))
-    if recurs or any(map(reads_like_data, header.cells)):
-        raise EprError(
-            f"its header seems to be missing, because {unit} {header.line} reads like an example: "
-            f"{listed(header.cells)}. Put a row of column names above it, or {_BY_NUMBER}. "
-            f"Only if that {unit} is no example, give its cells as the names."
-        )
-
-
-def _check_first_row_is_data(first: Row, columns: Sequence[Column], unit: str) -> None:
-    cells = set(map(comparable, first.cells))
-    if all(cells.intersection(column.aliases) for column in columns if column.role in ("input", "output")):
-        raise EprError(
-            f"{unit} {first.line} has column names, {listed(first.cells)}, but numbers are for a file with no header. "
-            f"Give the names instead, or delete that {unit}."
-        )
-
-
-def _check_title(top: Sequence[Row], header: Row, unit: str) -> None:
-    """Refuse to pass over rows that may be the table itself: as full as the header, with no blank row between."""
-    upwards = (row for row in reversed(top) if row.line < header.line)
-    for row in takewhile(lambda row: row.filled, upwards):
+def check_header(top: Sequence[Row], header: Row, columns: Sequence[Column], unit: str) -> str:
+    """Refuse a header that would lose or invent a row. Return advice for the case that it names no wanted column."""
+    # Rows as full as the header, with no blank row between, may be the table itself and not its title.
+    for row in takewhile(lambda row: row.filled, (row for row in reversed(top) if row.line < header.line)):
         if row.filled >= max(header.filled, 2):
             raise EprError(
                 f"{unit} {header.line} has the column names, but {unit} {row.line} looks like part of the table. "
                 "Delete what stands above the names, or leave a blank row between."
             )
+    first = set(map(comparable, top[0].cells))
+    if is_headerless(columns) and all(first.intersection(column.aliases) for column in columns if column.aliases):
+        raise EprError(
+            f"{unit} {top[0].line} has column names, {listed(top[0].cells)}, but numbers are for a file with no "
+            f"header. Give the names instead, or delete that {unit}."
+        )
+    named = any(column.matches(cell) for column in columns for cell in header.cells)
+    if named or header.filled < 2 or not wants_examples(columns):
+        return ""
+    widths = [len(row.cells) for row in top if row.filled]
+    # Lines of free text fall into cells wherever they happen to have a comma.
+    if unit == "line" and len(widths) > 3 and (mode(widths) == 1 or widths.count(mode(widths)) <= len(widths) / 2):
+        raise EprError(f"its lines are not divided into the same columns. {TWO_COLUMNS}")
+    below = {(at, cell) for row in top if row.line > header.line for at, cell in enumerate(row.cells) if cell.strip()}
+    if below.isdisjoint(enumerate(header.cells)) and not any(map(reads_like_data, header.cells)):
+        return f" If it has no header, {_BY_NUMBER}."
+    return (
+        f" But its header seems to be missing, because {unit} {header.line} reads like an example. "
+        f"If it is one, put a row of column names above it, or {_BY_NUMBER}."
+    )
 
 
-def check_not_repeated(header: Row, row: Row, unit: str) -> None:
-    """Refuse the header as a row of data, which joining two files leaves behind."""
-    if row.cells == header.cells and header.filled > 1:
-        raise EprError(f"{unit} {row.line} repeats the column names. Delete that {unit}.")
+def table_under(header: Row, rows: Iterable[Row], name: str, unit: str, doubt: str, headed: bool) -> Table:
+    """Make the table of the rows below a header."""
+    names, source = [cell.strip() for cell in header.cells], f"{name}: {unit}"
+    records, blank_rows = [], 0
+    for line, cells in rows:
+        # Joining two files leaves the second header behind as a row.
+        if headed and cells == header.cells and header.filled > 1:
+            raise EprError(f"{unit} {line} repeats the column names. Delete that {unit}.")
+        if is_blank(cells):
+            blank_rows += 1
+        else:
+            records.append(Record(line, dict(zip(names, cells, strict=False)), source))
+    return Table(name, names, records, {"blank": blank_rows}, doubt)

@@ -1,4 +1,4 @@
-"""The definitions of tools are brought into OpenAI's chat form here, or derived from calls where there are none."""
+"""Brings any provider's definitions of tools into OpenAI's chat form, or derives them from calls."""
 
 import json
 from collections import Counter, defaultdict
@@ -6,47 +6,61 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from epr_assets.data.tables import limits
-from epr_assets.data.tables.read import naming_faults
-from epr_assets.data.tables.text import open_text
+from epr_assets.data.tables.read import naming_faults, reading_text
+from epr_assets.data.tables.table import has_half_character
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Call, Tool
 
 _SHAPE = 'Write a list of {"name": ..., "description": ..., "parameters": {"type": "object", "properties": {...}}}.'
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def read_tools_file(path: Path) -> list[Tool]:
-    with naming_faults(path), open_text(path) as file:
-        text = file.read(limits.MAX_ROW_BYTES + 1)
-        if len(text) > limits.MAX_ROW_BYTES:
-            raise EprError(f"it has more than {limits.MAX_ROW_BYTES:,} characters, the limit for tools. Keep fewer.")
+    with naming_faults(path), reading_text(path) as text:
         try:
-            tools = read_tools(json.loads(text) if text.strip() else [])
+            tools, built_in = read_tools(json.loads(text) if text.strip() else [])
         except ValueError as error:
             raise EprError(f"it is not valid JSON ({error}). {_SHAPE}") from error
+        if built_in:
+            raise EprError(f"a tool is of the type {built_in[0]!r}. Keep only functions.")
         if not tools:
             raise EprError(f"it defines no tools. {_SHAPE}")
         return tools
 
 
-def read_tools(value: object) -> list[Tool]:
-    """Read a list of definitions, an object that holds one, or a single definition."""
+def read_tools(value: object) -> tuple[list[Tool], list[str]]:
+    """Read a list of definitions, an object that holds one, or a single definition.
+
+    Also return the types of the provider's built-in tools, such as `web_search`, which no other LM could be offered.
+    """
     if isinstance(value, dict):
         value = next((value[key] for key in ("tools", "functions") if key in value), [value])
     if not isinstance(value, list):
         raise EprError(f"the tools are not a list. {_SHAPE}")
-    functions = [_function(tool, number) for number, tool in enumerate(value, 1)]
+    functions, built_in = [], []
+    for number, tool in enumerate(value, 1):
+        match tool:
+            case {"functionDeclarations": [*declared]} | {"function_declarations": [*declared]}:
+                functions += [_function(_with_lower_types(one), number) for one in declared]
+            case {"toolSpec": {"inputSchema": {"json": schema}} as spec}:
+                functions.append(_function({**spec, "parameters": schema}, number))
+            case {"type": str(kind)} if kind not in ("function", "custom"):
+                built_in.append(kind[:40])
+            case {"googleSearch": _} | {"google_search": _} | {"codeExecution": _} | {"cachePoint": _}:
+                built_in += list(tool)
+            case _:
+                functions.append(_function(tool, number))
     for name, count in Counter(function["name"] for function in functions).items():
         if count > 1:
             raise EprError(f"{count} tools are called {name!r}. Keep one of them.")
-    limits.check_characters(json.dumps(functions, ensure_ascii=False), "a tool")
-    return [{"type": "function", "function": function} for function in functions]
+    if has_half_character(json.dumps(functions, ensure_ascii=False)):
+        raise EprError("a tool has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
+    return [{"type": "function", "function": function} for function in functions], built_in
 
 
 def merge_tools(lists: Iterable[list[Tool]]) -> list[Tool]:
-    """Give every tool once, as the first list that has it defines it."""
+    """Return every tool once, as the first list that has it defines it."""
     merged: dict[str, Tool] = {}
     for tools in lists:
         for tool in tools:
@@ -69,9 +83,7 @@ def derive_tools(calls: Iterable[Call]) -> list[Tool]:
 
 
 def _function(tool: object, number: int) -> dict[str, Any]:
-    if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom"):
-        raise EprError(f"tool {number} is of the type {str(tool['type'])[:40]!r}. Keep only functions.")
-    given = tool.get("function", tool) if isinstance(tool, dict) else None
+    given = tool.get("function", tool.get("custom", tool)) if isinstance(tool, dict) else None
     if not isinstance(given, dict) or not isinstance(name := given.get("name"), str) or not name.strip():
         raise EprError(f"tool {number} has no name. {_SHAPE}")
     schema: Any = next((given[key] for key in _SCHEMA_KEYS if given.get(key) is not None), {})
@@ -84,6 +96,16 @@ def _function(tool: object, number: int) -> dict[str, Any]:
     parameters["properties"] = {key: item for key, item in parameters["properties"].items() if item is not None}
     function = {"name": name, "description": given.get("description"), "parameters": parameters}
     return {key: value for key, value in (function | {"strict": given.get("strict")}).items() if value is not None}
+
+
+def _with_lower_types(value: Any) -> Any:
+    """Gemini writes JSON Schema's types in capitals."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item.lower() if key == "type" and isinstance(item, str) else _with_lower_types(item)
+        for key, item in value.items()
+    }
 
 
 def _is_object_schema(schema: object) -> bool:

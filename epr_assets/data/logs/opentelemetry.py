@@ -1,0 +1,60 @@
+"""OpenTelemetry's spans of LM calls: as flat rows, as rows with `attributes`, or as OTLP's `resourceSpans`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from epr_assets.data.logs.shapes import parsed
+from epr_assets.data.tables.table import Table
+
+_COLUMNS = {
+    "gen_ai.input.messages": "input",
+    "gen_ai.output.messages": "output",
+    "gen_ai.system_instructions": "system",
+    "gen_ai.tool.definitions": "tools",
+}
+
+
+def adapt(table: Table) -> Table:
+    """Give each span that holds messages a row, with its attributes as the columns."""
+    if {"gen_ai.input.messages", "attributes", "resourceSpans"}.isdisjoint(table.header):
+        return table
+    spans = [(record, span) for record in table.records for span in _spans(record.cells)]
+    records = [
+        record._replace(cells={_COLUMNS.get(key, key): value for key, value in span.items()})
+        for record, span in spans
+        if span.get("gen_ai.input.messages")
+    ]
+    if not records:
+        return table
+    header = list(dict.fromkeys(["input", "output", *(key for record in records for key in record.cells)]))
+    left_out = {**table.left_out, "spans with no messages": len(spans) - len(records)}
+    return replace(table, header=header, records=records, left_out=left_out)
+
+
+def _spans(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if "resourceSpans" not in row:
+        attributes, others = (
+            _plain(parsed(row.get("attributes"))),
+            {key: row[key] for key in row if key != "attributes"},
+        )
+        yield others | attributes if isinstance(attributes, dict) else others
+    for resource in parsed(row.get("resourceSpans")) or ():
+        for scope in resource.get("scopeSpans", ()):
+            yield from (_plain(span.get("attributes")) or {} for span in scope.get("spans", ()))
+
+
+def _plain(value: Any) -> Any:
+    """Undo OTLP's encoding, which writes an object as a list of keys and values, and wraps each value in its type."""
+    match value:
+        case [{"key": _, "value": _}, *_]:
+            return {item["key"]: _plain(item.get("value")) for item in value}
+        case {"arrayValue": inner}:
+            return [_plain(item) for item in inner.get("values", ())]
+        case {"kvlistValue": inner}:
+            return _plain(inner.get("values")) or {}
+        case {"stringValue": inner} | {"boolValue": inner} | {"doubleValue": inner}:
+            return inner
+        case {"intValue": inner}:
+            return int(inner)
+    return value
