@@ -15,11 +15,11 @@ from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
 from epr_assets.console import quiet_libraries
 from epr_assets.data.outputs import pattern
+from epr_assets.evaluation.analyses import PoolPatterns
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.home import Home
 from epr_assets.models.hardware import Precision, pick_device, pick_dtype
 from epr_assets.pipeline.pipeline import Pipeline, Resources
-from epr_assets.report.patterns import PoolPatterns
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.selection import output_parts
 

@@ -8,13 +8,13 @@ import dagster as dg
 
 from dagster_project.assets.options import after_any
 from dagster_project.metadata import table
-from dagster_project.results import COST_HEADERS, HEADERS, comparison_rows, costs
 from dagster_project.runner import Results, Runner, failing_plainly
 from epr_assets.errors import EprError
 from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.reporting import publish_report
 from epr_assets.report.results import Result, results_of
+from epr_assets.report.tables import table_rows
 from epr_assets.report.write import PAGE
 
 
@@ -26,14 +26,10 @@ def build_report(needs: Sequence[str]) -> dg.AssetsDefinition:
         """The methods stand side by side here. One HTML page and one CSV file hold every stored evaluation."""
         with failing_plainly():
             pipeline, home = runner.pipeline, runner.pipeline.resources.home
-            fingerprint, link = publish_report(pipeline.resources)
             results = _todays_results(pipeline)
+            fingerprint, link = publish_report(pipeline.resources, [result.artifact for result in results])
             links = {"report": link, "mlflow_runs": pipeline.resources.mlflow.experiment_links().get(pipeline.dataset)}
-        headers = ("method", "accuracy %", *HEADERS, *COST_HEADERS, "lm")
-        rows = [
-            dict(zip(headers, (method, f"{figure:.1f}", *rest, *costs(result), result.row["lm"]), strict=True))
-            for result, (method, figure, *rest) in zip(results, comparison_rows(results), strict=True)
-        ]
+        rows = table_rows(results)
         metadata: dict[str, Any] = {name: dg.MetadataValue.url(url) for name, url in links.items() if url}
         metadata["path"] = dg.MetadataValue.path(home.report / PAGE)
         yield dg.MaterializeResult(

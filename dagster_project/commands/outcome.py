@@ -9,13 +9,12 @@ import click
 import dagster as dg
 
 from dagster_project.commands.request import Request
-from dagster_project.commands.terminal import results_text
-from dagster_project.results import against_baseline
 from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.registration import KEPT_SHARE
 from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS
-from epr_assets.report.results import Result, results_of, shots_order
+from epr_assets.report.results import Result, by_lm, pair, results_of, shots_order
+from epr_assets.report.tables import data_row, results_text
 from epr_assets.store import Artifact
 
 _EVENTS = {dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
@@ -23,7 +22,7 @@ _WIDTH = 100
 
 
 class Outcome:
-    """This is what one dataset's runs have recorded, of which there is one for each count of examples."""
+    """What a command's runs have recorded for one dataset. There is a run for each count of examples."""
 
     def __init__(self, parts: Sequence[Request], instance: dg.DagsterInstance) -> None:
         self.dataset = parts[0].pipeline.dataset
@@ -67,9 +66,9 @@ class Outcome:
         return sum(shown.get("pairs_scored_now", 0) for shown in self._made.values())
 
     def table_once(self) -> str:
-        """Give the results as text the first time, and nothing after that."""
+        """Return the results as text the first time, and nothing after that."""
         given, self._table_given = self._table_given, True
-        return "" if given else "".join(f"{results_text(results)}\n" for results in self._by_lm())
+        return "" if given else "".join(f"{results_text(results)}\n" for results in by_lm(self.results))
 
     def closing_words(self) -> str:
         notes = (f"{self.dataset}, {key}: {shown['note']}" for (key, _), shown in self._made.items() if "note" in shown)
@@ -87,20 +86,14 @@ class Outcome:
 
     def advice(self) -> list[Advice]:
         """A command that failed part of the way gives none, since the missing results could change it."""
-        found = map(advise, self._by_lm())
+        found = map(advise, by_lm(self.results))
         return list(filter(None, found)) if self.has_all_results() else []
 
     def result_rows(self) -> list[dict[str, Any]]:
         rows, results = [], self.results
         for result in results:
             link = self._made[result.artifact.manifest.key, result.artifact.manifest.fingerprint]["mlflow_run"]
-            found = against_baseline(result, results)
-            paired = (found.difference, found.low, found.high, found.p) if found else (None,) * 4
-            names = ("difference_to_bm25", "difference_to_bm25_low", "difference_to_bm25_high", "p")
-            tested = dict(zip(names, paired, strict=True))
-            rows.append(
-                result.row | {"run_id": link.rpartition("/")[2], **tested, "prompt_tokens": result.prompt_tokens}
-            )
+            rows.append(data_row(result, pair(result, results)) | {"run_id": link.rpartition("/")[2]})
         return rows
 
     def serving(self) -> dict[str, Any] | None:
@@ -117,11 +110,6 @@ class Outcome:
 
     def _metadata(self, key: str) -> dict[str, Any]:
         return next((shown for (made, _), shown in self._made.items() if made == key), {})
-
-    def _by_lm(self) -> list[list[Result]]:
-        results = self.results
-        lms = dict.fromkeys(result.row["lm"] for result in results)
-        return [[result for result in results if result.row["lm"] == lm] for lm in lms]
 
 
 def print_json(outcomes: Sequence[Outcome]) -> None:

@@ -17,13 +17,14 @@ from tabulate import tabulate
 
 from dagster_project.commands.request import read_request
 from dagster_project.commands.run import run as run_command
-from dagster_project.results import HEADERS, comparison_rows, costs, figures
 from epr_assets.errors import EprError
+from epr_assets.evaluation.analyses import PoolPatterns
 from epr_assets.evaluation.statistics import compare, in_percent, mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
-from epr_assets.report.patterns import PoolPatterns
 from epr_assets.report.results import Result, results_of
+from epr_assets.report.tables import table_rows
 
+HEADERS = ("95% interval", "n", "against bm25")
 BLOCK = re.compile(
     r"<!-- (?:plot (?P<plot>\S+)\n|(?P<patterns>by pattern)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->",
     re.DOTALL,
@@ -44,6 +45,10 @@ def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
                 yield from ((result, added, pipeline) for result in results_of(pipeline.artifact(f"{name}/evaluation")))
 
 
+def figures(result: Result) -> list[str]:
+    return [table_rows([result])[0][name] for name in ("accuracy %", *HEADERS[:-1])]
+
+
 def verdict(result: Result, rival: Result) -> str:
     comparison = result.against(rival) if rival is not result else None
     return comparison.verdict if comparison else ""
@@ -54,7 +59,11 @@ def methods_table(commands: Sequence[str]) -> str:
     methods = [result.row["method"] for result in results]
     rows = [
         [name + more if methods.count(name) > 1 else name, *rest]
-        for (name, *rest), more in zip(comparison_rows(results), added, strict=True)
+        for (name, *rest), more in zip(
+            ([row[name] for name in ("method", "accuracy %", *HEADERS)] for row in table_rows(results)),
+            added,
+            strict=True,
+        )
     ]
     headers = ["method", f"{results[0].row['metric']} %", *HEADERS]
     if {"epr", "epr_plus"} <= set(methods):
@@ -65,7 +74,7 @@ def methods_table(commands: Sequence[str]) -> str:
     if "zero_shot" in methods:
         headers.append("prompt tokens")
         for row, result in zip(rows, results, strict=True):
-            row.append(costs(result)[1])
+            row.append(table_rows([result])[0]["prompt tokens"])
     return tabulate(rows, headers, "github", floatfmt=".1f")
 
 

@@ -88,6 +88,31 @@ def compare(
     return Comparison(mean, low, high, p, n, variance)
 
 
+def loss_bounds(methods: Sequence[Mapping[str, float]], groups: Mapping[str, str]) -> list[float]:
+    """Bound how far each method's true accuracy lies below the truly best one's. All bounds hold with 95% confidence.
+
+    A bound is the largest loss to any other method that Tango's score test does not reject, in steps of 0.1 points.
+    Unlike the interval of `compare`, that test keeps its level where two methods almost always agree.
+    """
+    ids = [key for key in methods[0] if all(key in scores for scores in methods)]
+    _, unit, sizes = np.unique([groups[key] for key in ids], return_inverse=True, return_counts=True)
+    sums = np.array([np.bincount(unit, [scores[key] for key in ids]) for scores in methods])
+    units, tested = len(ids) ** 2 / (sizes**2).sum(), np.linspace(0, 1, 1001)[:, None]
+    z = NormalDist().inv_cdf(1 - SIGNIFICANCE / max(2, len(methods)))
+    bounds = []
+    for number, own in enumerate(sums):
+        lost = np.delete(sums, number, axis=0) - own  # other methods x groups
+        loss = lost.sum(axis=1) / len(ids)
+        variance = ((lost - loss[:, None] * sizes) ** 2).sum(axis=1) / len(ids) ** 2
+        discordant = np.maximum(units * variance + loss**2, abs(loss))
+        # The likeliest share of examples on which this method wins, if the tested loss is the true one.
+        b, c = (2 - loss) * tested - discordant, (discordant - loss) / 2 * tested * (1 - tested)
+        wins = (np.sqrt(b**2 + 8 * c) - b) / 4
+        kept = tested - loss <= z * np.sqrt((2 * wins + tested * (1 - tested)) / units)
+        bounds.append(min(1.0, int(kept.any(axis=1).sum()) / 1000))
+    return bounds
+
+
 def mean_difference(comparisons: Sequence[Comparison]) -> tuple[float, float, float]:
     """Return the unweighted mean over independent comparisons, and its 95% interval by the normal approximation."""
     mean = fmean(one.difference for one in comparisons)

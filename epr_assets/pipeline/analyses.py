@@ -1,4 +1,4 @@
-"""Each of the paper's analyses of a trained method is an asset."""
+"""The paper's analyses of a trained method, each an asset."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from epr_assets.evaluation.analyses import copied_from
-from epr_assets.evaluation.statistics import interval
+from epr_assets.evaluation.statistics import in_percent
 from epr_assets.files import write_rows
 from epr_assets.pipeline.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.pipeline.examples import Examples
@@ -39,17 +39,17 @@ class SideBySide(Artifact):
 
 @step(Copying, needs=[Evaluation])
 def copying(ctx: StepContext, folder: Path, evaluation: Evaluation) -> Summary:
-    """Answers that copy an output of their prompt, exactly or as a pattern, are counted, with their accuracy."""
+    """How often an answer copies an output of its prompt, exactly or as a pattern, and how accurate it then is."""
     summary = Summary(tables={"copying": []})
     for kind in _KINDS if evaluation.results else ():
-        judged = [(row["score"], rank is not None) for row, rank in _copies(evaluation, kind)]
+        judged = [(row, rank is not None) for row, rank in _copies(evaluation, kind)]
         summary.values[f"{kind}_copy_rate"] = fmean(copied for _, copied in judged)
         summary.tables["copying"].append(
             {
                 "copy": kind,
-                "rate": _figure([float(copied) for _, copied in judged]),
-                "accuracy when copied": _figure([score for score, copied in judged if copied]),
-                "accuracy when new": _figure([score for score, copied in judged if not copied]),
+                "rate %": _figure([row | {"score": float(copied)} for row, copied in judged]),
+                "accuracy when copied %": _figure([row for row, copied in judged if copied]),
+                "accuracy when new %": _figure([row for row, copied in judged if not copied]),
             }
         )
     return summary
@@ -57,7 +57,7 @@ def copying(ctx: StepContext, folder: Path, evaluation: Evaluation) -> Summary:
 
 @step(CopyDistance, needs=[Evaluation])
 def copy_distance(ctx: StepContext, folder: Path, evaluation: Evaluation) -> Summary:
-    """A histogram shows how far from the top hit the copied examples stand."""
+    """A histogram of the copied examples' ranks in their prompts."""
     from epr_assets.report.plots import plot_copy_distance
 
     exact, abstract = (
@@ -70,7 +70,7 @@ def copy_distance(ctx: StepContext, folder: Path, evaluation: Evaluation) -> Sum
 
 @step(EmbeddingMap, needs=[Examples, FaissIndex], uses_models=True)
 def embedding_map(ctx: StepContext, folder: Path, examples: Examples, index: FaissIndex) -> Summary:
-    """A t-SNE map shows the learned embeddings, with their clusters and some members of each."""
+    """A t-SNE map of the learned embeddings, with their clusters and some members of each."""
     from epr_assets.evaluation.analyses import map_embeddings
     from epr_assets.report.plots import plot_map
     from epr_assets.runtime.dense import all_vectors, read_index
@@ -97,7 +97,7 @@ def embedding_map(ctx: StepContext, folder: Path, examples: Examples, index: Fai
 
 @step(SideBySide, needs=[Evaluation, BaselineEvaluation])
 def side_by_side(ctx: StepContext, folder: Path, evaluation: Evaluation, baseline: BaselineEvaluation) -> Summary:
-    """Some examples on which the method and BM25 differ are shown, with the top three hits of each."""
+    """Some examples on which the method and BM25 differ, with the top three hits of each."""
     both = list(zip(evaluation.verdicts(), baseline.verdicts(), strict=True))
     wins = {
         ctx.method.name: [(ours, theirs) for ours, theirs in both if ours["score"] > theirs["score"]],
@@ -119,8 +119,6 @@ def _copies(evaluation: Evaluation, kind: str) -> Iterator[tuple[dict[str, Any],
         yield row, copied_from(row["input"], row["prediction"], row["hit_inputs"], row["hit_outputs"], kind != "exact")
 
 
-def _figure(scores: list[float]) -> str:
-    if not scores:
-        return "n = 0"
-    low, high = interval(scores)
-    return f"{fmean(scores):.1%} ({low:.1%} to {high:.1%}, n = {len(scores)})"
+def _figure(verdicts: list[dict[str, Any]]) -> str:
+    scores, groups = ([row[name] for row in verdicts] for name in ("score", "group"))
+    return f"{in_percent(scores, groups)}, n = {len(scores):,}" if scores else "n = 0"

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Protocol
 
 from epr_assets.pipeline.encoders import Encoders
-from epr_assets.pipeline.evaluation import BaselineEvaluation, Evaluation
+from epr_assets.pipeline.evaluation import BaselineEvaluation, Evaluation, count_in_pool
 from epr_assets.pipeline.examples import EvaluationSet, Examples
 from epr_assets.pipeline.labels import SurrogateWeights
 from epr_assets.pipeline.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.pipeline.predictions import Predictions
 from epr_assets.pipeline.promotion import Promotion, champion_of
-from epr_assets.pipeline.step import StepContext
+from epr_assets.pipeline.step import A, StepContext
 from epr_assets.reads.data import TRAINING_FILE
 from epr_assets.store import Values
 
@@ -23,20 +24,22 @@ class Finding:
     message: str
 
 
+class Artifacts(Protocol):
+    """All that some checks need of a context. The report runs those on stored results too."""
+
+    def artifact(self, kind: type[A]) -> A: ...
+
+
 def inputs_not_in_pool(ctx: StepContext) -> Finding | None:
     """No evaluation input is also in the part of the pool that it sees, where its answer could simply be looked up."""
     if not (examples := ctx.stored(Examples)):
         return None
-    pool, asked = (
-        {(example.input_text, example.scope) for example in examples.pool},
-        ctx.artifact(EvaluationSet).examples,
-    )
-    shared = [one.input for one in asked if (one.input_text, "") in pool or (one.input_text, one.scope) in pool]
-    such_as = f", such as {shared[0][:60]!r}. Accuracy on new inputs will be lower" if shared else ""
-    return Finding(not shared, f"{len(shared):,} of {len(asked):,} evaluation inputs are in the pool{such_as}.")
+    shared = count_in_pool(asked := ctx.artifact(EvaluationSet).examples, examples.pool)
+    so = " Accuracy on new inputs will be lower." if shared else ""
+    return Finding(not shared, f"{shared:,} of {len(asked):,} evaluation inputs are in the pool.{so}")
 
 
-def scores_not_flat(ctx: StepContext) -> Finding:
+def scores_not_flat(ctx: Artifacts) -> Finding:
     """The LM does better with some examples than with others."""
     scores = ctx.artifact(LMScores)
     share, every = scores.share_of_informative_queries(), [score for found in scores.sets() for score in found.scores]
@@ -47,14 +50,14 @@ def scores_not_flat(ctx: StepContext) -> Finding:
     return Finding(False, f"The scores are flat, since the LM {why}. {told} A trained method may not pay.")
 
 
-def learned_from_scores(ctx: StepContext) -> Finding:
+def learned_from_scores(ctx: Artifacts) -> Finding:
     """The surrogate could be fitted to the LM's scores."""
     if pairs := ctx.artifact(SurrogateWeights).summary.values["fitted_pairs"]:
         return Finding(True, f"The surrogate is fitted to {pairs:,} scores.")
     return Finding(False, "The scores give nothing to learn, so epr_plus learns to find similar outputs instead.")
 
 
-def loss_fell(ctx: StepContext) -> Finding | None:
+def loss_fell(ctx: Artifacts) -> Finding | None:
     """The loss is lower in the last quarter of training than in the first."""
     if len(losses := ctx.artifact(Encoders).summary.curves["loss"]) < 2:
         return None
@@ -69,12 +72,12 @@ def answers_not_cut_off(ctx: StepContext) -> Finding | None:
     return _few_faults(ctx.artifact(Predictions).summary.values, "count as wrong")
 
 
-def feedback_not_cut_off(ctx: StepContext) -> Finding | None:
+def feedback_not_cut_off(ctx: Artifacts) -> Finding | None:
     """Of the answers that score candidates, few ran out of room or were empty, and none was refused or filtered."""
     return _few_faults(ctx.artifact(LMScores).summary.values, "give no score")
 
 
-def holdout_not_cut_off(ctx: StepContext) -> Finding | None:
+def holdout_not_cut_off(ctx: Artifacts) -> Finding | None:
     """Of the answers that judge contenders, few ran out of room or were empty, and none was refused or filtered."""
     return _few_faults(ctx.artifact(Promotion).summary.values, "count as wrong")
 

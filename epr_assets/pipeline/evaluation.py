@@ -1,10 +1,13 @@
 """`evaluation` judges a method's predictions against the gold outputs."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from epr_assets.evaluation.metrics import Metric
+from epr_assets.data.splits import group_of
+from epr_assets.evaluation.analyses import cause_of_miss
 from epr_assets.evaluation.statistics import interval
 from epr_assets.files import write_rows
 from epr_assets.pipeline.examples import EvaluationSet, Examples
@@ -12,9 +15,12 @@ from epr_assets.pipeline.predictions import Predictions
 from epr_assets.pipeline.prompts import Prompts
 from epr_assets.pipeline.step import StepContext, step
 from epr_assets.reads.data import METRIC
-from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, mean_tokens, metric_label, results_of
+from epr_assets.report.results import BASELINE, VERDICTS_FILE, Result, metric_label, results_of
 from epr_assets.runtime.chat import turn_text
+from epr_assets.runtime.example import Example
 from epr_assets.store import SAMPLE_ROWS, Artifact, Summary
+
+Verdict = dict[str, Any]
 
 
 class Evaluation(Artifact):
@@ -22,11 +28,11 @@ class Evaluation(Artifact):
 
     @property
     def results(self) -> list[Result]:
-        """There is one result for each inference LM, or none if the split has no gold outputs."""
+        """One result for each inference LM, or none if the split has no gold outputs."""
         return results_of(self)
 
-    def verdicts(self) -> list[dict[str, Any]]:
-        """Give the verdicts on the first inference LM's answers."""
+    def verdicts(self) -> list[Verdict]:
+        """Return the verdicts on the first inference LM's answers."""
         return self.results[0].verdicts() if self.results else []
 
 
@@ -34,72 +40,101 @@ class BaselineEvaluation(Evaluation):
     key = f"{BASELINE}/evaluation"
 
 
-@step(Evaluation, needs=[Examples, EvaluationSet, Prompts, Predictions], reads=[METRIC, "profile"])
+@step(Evaluation, needs=[Examples, EvaluationSet, Prompts, Predictions], reads=[METRIC, "profile"], version=2)
 def evaluation(
-    ctx: StepContext,
-    folder: Path,
-    examples: Examples,
-    evaluation_set: EvaluationSet,
-    prompts: Prompts,
-    predictions: Predictions,
+    ctx: StepContext, folder: Path, examples: Examples, asked: EvaluationSet, prompts: Prompts, predictions: Predictions
 ) -> Summary:
-    """The method's answers are judged, which gives its accuracy with n and a 95% interval."""
-    own, method, metric = ctx.manifest, ctx.method, ctx[METRIC]
-    verdicts = _judge(examples, evaluation_set, prompts, predictions, metric)
-    if not verdicts:
+    """The method's accuracy, with n and a 95% interval, and the cause of each miss."""
+    if not (verdicts := _judge(ctx, examples, asked, prompts, predictions)):
         note = f"No gold outputs to score. Predictions: {predictions.path}"
         return Summary(values={"note": note}, tables={"results": []})
     write_rows(folder / VERDICTS_FILE, verdicts)
-    summary = Summary(tables={"results": [], "prompt_tokens": []})
+    errors = [{name: row[name] for name in ("input", "gold", "prediction")} for row in verdicts if row["score"] < 1]
+    summary = Summary(tables={"results": [], "prompt_tokens": [], "errors": errors[:SAMPLE_ROWS]})
     for lm in dict.fromkeys(row["lm"] for row in verdicts):
-        scores, inputs = ([row[name] for row in verdicts if row["lm"] == lm] for name in ("score", "input"))
-        value, (low, high), label = fmean(scores), interval(scores, inputs), metric_label(metric.name, lm)
-        summary.values |= {label: value, f"{label}_low": low, f"{label}_high": high, "n": len(scores)}
-        summary.tables["prompt_tokens"].append({"lm": lm, "mean": mean_tokens(method.name, lm, prompts.rows())})
-        summary.tables["results"].append(
-            {
-                "dataset": own.dataset,
-                "method": method.name,
-                "lm": lm,
-                "scoring_lm": own.upstream.get("lm.scoring", {}).get("model"),
-                "max_examples": own.upstream["prompt.max_examples"],
-                "profile": ctx.settings.profile,
-                "split": own.upstream["evaluation.split"],
-                "metric": metric.name,
-                "value": value,
-                "low": low,
-                "high": high,
-                "n": len(scores),
-            }
-        )
+        own = [row for row in verdicts if row["lm"] == lm]
+        figures, label = _figures(ctx, own), metric_label(ctx[METRIC].name, lm)
+        summary.values |= {label: figures["value"], f"{label}_low": figures["low"], f"{label}_high": figures["high"]}
+        summary.tables["results"].append(_subject(ctx, lm) | figures)
+        sent = [row["tokens"] for row in own if row["prompt"]]
+        summary.tables["prompt_tokens"].append({"lm": lm, "mean": round(fmean(sent or [0]), 1)})
+    ids, about = {row["id"] for row in verdicts}, asked.summary.values
     summary.values |= {
+        "n": len(ids),
         "pool": f"{len(examples.pool):,} of {examples.summary.values['source']}",
-        "answered": f"{len({row['id'] for row in predictions.rows()}):,} of {evaluation_set.summary.values['source']}",
-        "inputs_too_long": len({row["id"] for row in verdicts if not row["prompt"]}),
+        "answered": f"{len({row['id'] for row in predictions.rows()}):,} of {about['source']}",
+        "inputs_too_long": len({row["id"] for row in verdicts if row["fault"] == "too_long"}),
+        "inputs_left_out": about["left_out_as_seen_in_training"],
+        "inputs_available": about["available"],
+        "inputs_in_pool": count_in_pool([one for one in asked.examples if one.id in ids], examples.pool),
     }
-    errors = [row for row in verdicts if row["score"] < 1][:SAMPLE_ROWS]
-    summary.tables["errors"] = [{name: row[name] for name in ("input", "gold", "prediction")} for row in errors]
+    summary.values |= {name: value for name, value in predictions.summary.values.items() if name == "retriever"}
     return summary
 
 
+def count_in_pool(asked: Sequence[Example], pool: Sequence[Example]) -> int:
+    """Count the inputs that are also in the part of the pool that they see."""
+    inputs = {one.input for one in asked}
+    known = {(one.input_text, one.scope) for one in pool if one.input in inputs}
+    return sum(any((one.input_text, scope) in known for scope in ("", one.scope)) for one in asked)
+
+
+def _subject(ctx: StepContext, lm: str) -> dict[str, Any]:
+    upstream = ctx.manifest.upstream
+    return {
+        "dataset": ctx.manifest.dataset,
+        "method": ctx.method.name,
+        "lm": lm,
+        "scoring_lm": upstream.get("lm.scoring", {}).get("model"),
+        "max_examples": upstream["prompt.max_examples"],
+        "profile": ctx.settings.profile,
+        "split": upstream["evaluation.split"],
+        "metric": ctx[METRIC].name,
+    }
+
+
+def _figures(ctx: StepContext, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    column = {name: [row[name] for row in verdicts] for name in verdicts[0]}
+    low, high = interval(column["score"], column["group"])
+    figures = {"value": fmean(column["score"]), "low": low, "high": high, "n": len(verdicts)}
+    skipped = {"answered_share": fmean(column["answered"])} if "answered" in column else {}
+    return figures | skipped | ctx[METRIC].details(column["gold"], column["prediction"])
+
+
 def _judge(
-    examples: Examples, evaluation_set: EvaluationSet, prompts: Prompts, predictions: Predictions, metric: Metric
-) -> list[dict[str, Any]]:
-    """Give one row for each LM and example that has a gold output. Of several prompts for one, the best counts."""
-    asked, pool = {example.id: example for example in evaluation_set.examples}, examples.pool
-    best: dict[tuple[str, str], dict[str, Any]] = {}
+    ctx: StepContext, examples: Examples, asked: EvaluationSet, prompts: Prompts, predictions: Predictions
+) -> list[Verdict]:
+    """Return a verdict for each LM and example that has a gold output. Of several prompts for one, the best counts."""
+    by_id, metric, looks_up = {example.id: example for example in asked.examples}, ctx[METRIC], ctx.method.looks_up
+    best: dict[tuple[str, str], Verdict] = {}
     for prompt, made in zip(prompts.prompts(), predictions.rows(), strict=True):
-        example, key, shown = asked[made["id"]], (made["lm"], made["id"]), prompt["prompt"]
+        example, key, sent = by_id[made["id"]], (made["lm"], made["id"]), prompt["prompt"]
         if not example.output:
             continue
-        score = float(metric.judge(example.input, example.output, made["prediction"])) if shown else 0.0
-        if key not in best or score > best[key]["score"]:
-            best[key] = made | {
-                "input": example.input_text,
-                "gold": example.output,
-                "score": score,
-                "prompt": shown if isinstance(shown, str) else "\n".join(f"{m['role']}: {turn_text(m)}" for m in shown),
-                "hit_inputs": [pool[at].input_text for at in prompt["demonstrations"]],
-                "hit_outputs": [pool[at].output for at in prompt["demonstrations"]],
-            }
+        hits = [examples.pool[at] for at in prompt["demonstrations"]]
+        verdict = made | {
+            "input": example.input_text,
+            "gold": example.output,
+            "group": group_of(example),
+            "score": float(metric.judge(example.input, example.output, made["prediction"])) if sent else 0.0,
+            "fault": made.get("fault", "") if sent else "too_long",
+            "pattern_in_pool": examples.patterns.has(example.input_text, example.output),
+            "hit_inputs": [hit.input_text for hit in hits],
+            "hit_outputs": [hit.output for hit in hits],
+            **({"prompt": "", "tools": ""} if looks_up else _as_text(prompt)),
+        }
+        verdict["cause"] = cause_of_miss(verdict, looks_up, any_text=metric.name == "calls")
+        if key not in best or verdict["score"] > best[key]["score"]:
+            best[key] = verdict
     return list(best.values())
+
+
+def _as_text(prompt: dict[str, Any]) -> dict[str, Any]:
+    """Write a prompt for a reader. A text prompt describes its tools itself."""
+    if not prompt["chat"]:
+        return {"prompt": prompt["prompt"], "tools": "", "tokens": prompt["tokens"]}
+    tools = (
+        json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in json.loads(prompt.get("tools", "[]"))
+    )
+    turns = (f"{turn['role']}: {turn_text(turn)}" for turn in prompt["prompt"])
+    return {"prompt": "\n".join(turns), "tools": "\n".join(tools), "tokens": prompt["tokens"]}

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from epr_assets import files
+from epr_assets.evaluation.analyses import PoolPatterns
 from epr_assets.pipeline.step import StepContext, step
 from epr_assets.reads.data import EVALUATION_DATA, TRAINING_DATA
 from epr_assets.runtime.example import Example, read_examples, write_examples
@@ -25,6 +26,10 @@ class Examples(Artifact):
     def all(self) -> list[Example]:
         """The pool and then the holdout. Positions in candidate sets and labels refer to this list."""
         return self.pool + self.holdout
+
+    @cached_property
+    def patterns(self) -> PoolPatterns:
+        return PoolPatterns(self.pool)
 
 
 class EvaluationSet(Artifact):
@@ -65,6 +70,7 @@ def evaluation_set(ctx: StepContext, folder: Path) -> Summary:
         "source": data.origin,
         "split": data.split,
         "evaluation_size": len(data.examples),
+        "available": data.available,
         "left_out_as_seen_in_training": data.left_out,
     }
     return Summary(values=values)

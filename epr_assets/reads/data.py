@@ -101,11 +101,13 @@ class EvaluationData:
     origin: str
     left_out: int
     """Rows of the split that were not sampled from, because their input is also in the training rows."""
+    available: int
+    """How many examples a sample of any size could hold."""
     leaderboard: list[str]
     """For BREAK's test split, every input in the file's order, as its leaderboard takes them."""
 
     def record(self) -> dict[str, object]:
-        sampled = [content_hash(self.examples), self.left_out, self.leaderboard]
+        sampled = [content_hash(self.examples), self.left_out, self.available, self.leaderboard]
         return {"evaluation_set": hashing.fingerprint(sampled), "evaluation.split": self.split}
 
 
@@ -120,9 +122,10 @@ def _evaluation_data(ctx: Context, environment: Environment) -> EvaluationData:
     trained_on = data.pool if split == "holdout" else data.rows.examples
     # A file that is its own dev set has no new input. It is evaluated whole, and `inputs_not_in_pool` warns.
     new = (unseen(rows.examples, trained_on) if data.own else None) or rows.examples
-    examples = sample_for_evaluation(new, size, ctx.settings.data.merge_repeats)
+    every = sample_for_evaluation(new, "all", ctx.settings.data.merge_repeats)
+    examples = every if size == "all" else every[:size]
     leaderboard = [row.input for row in rows.examples] if data.dataset.numbered_steps and split == "test" else []
-    return EvaluationData(split, examples, rows.origin, len(rows.examples) - len(new), leaderboard)
+    return EvaluationData(split, examples, rows.origin, len(rows.examples) - len(new), len(every), leaderboard)
 
 
 EVALUATION_DATA = Resolved(

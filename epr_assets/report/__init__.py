@@ -1,1 +1,1 @@
-"""This package turns stored evaluations into an HTML page and a CSV file."""
+"""Reads stored evaluations, and turns them into advice, tables and the HTML report."""

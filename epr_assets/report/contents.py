@@ -1,146 +1,220 @@
-"""This gathers every stored evaluation, and groups and pairs them so that only like is compared with like."""
+"""Gathers every stored evaluation into the report's tables, so that only like is compared with like."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from epr_assets import hashing
+from epr_assets.evaluation.statistics import in_percent
 from epr_assets.methods.table import METHODS
-from epr_assets.report.conditions import common, conditions_of, conflicts, has_no_count, telling_apart
-from epr_assets.report.entries import Entry, Group, Pairing
-from epr_assets.report.patterns import PoolPatterns
-from epr_assets.report.results import BASELINE, count_of_shots, results_of, shots_order
-from epr_assets.runtime.example import read_examples
-from epr_assets.store import Artifact, Manifest, Store
+from epr_assets.report.conditions import (
+    SHOTS,
+    Conditions,
+    common,
+    conditions_of,
+    conflicts,
+    has_no_count,
+    telling_apart,
+)
+from epr_assets.report.findings import Trade, causes_of, fault_warning, partner_of, trades, vote_beside
+from epr_assets.report.results import BASELINE, Pairing, Result, pair, results_of, shots_order
+from epr_assets.report.tables import data_row, test_columns
+from epr_assets.store import Artifact, Store
 
-_ANALYSES = ("copying", "copy_distance", "embedding_map", "side_by_side")
+SHOWN = ("evaluation", "copying", "copy_distance", "embedding_map", "side_by_side")
+"""The assets of a method that the report shows."""
+
+
+@dataclass(frozen=True)
+class Champion:
+    """The version that a dataset serves."""
+
+    version: int
+    method: str
+    reason: str
+    """Why promotion chose it."""
+    conditions: Conditions | None
+    """The data and settings that it was made from, if a run has evaluated the like."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(eq=False)
+class Entry:
+    """A row of a table: one result, with all that the report says about it."""
+
+    result: Result
+    variant: str = ""
+    """The settings that tell it from the table's other rows of its method and count."""
+    pairings: dict[str, Pairing] = field(default_factory=dict)
+    """Its tests, by the rival method."""
+    analyses: dict[str, Artifact] = field(default_factory=dict)
+    """Its stored analyses and encoders, by asset name without the method."""
+    lineage: list[Artifact] = field(default_factory=list)
+    """The artifacts upstream that are still stored."""
+    causes: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    served: Champion | None = None
+
+    def by_pattern(self, in_pool: bool) -> str:
+        """Write the accuracy on the examples whose gold pattern the pool has, or lacks."""
+        result = self.result
+        ids = [key for key, found in result.column("pattern_in_pool").items() if found == in_pool]
+        scores, groups = [result.scores[key] for key in ids], [result.groups[key] for key in ids]
+        return f"{in_percent(scores, groups)}, n = {len(ids):,}" if ids else ""
+
+
+@dataclass
+class Table:
+    """Results that share their data, inference LM, metric, and the form and budget of their prompts."""
+
+    entries: list[Entry]
+    """By method, then by count of examples, then from the newest to the oldest."""
+    variant: str = ""
+    """The data and settings that tell it from the other tables with its title."""
+
+    @property
+    def results(self) -> list[Result]:
+        return [entry.result for entry in self.entries]
+
+    @property
+    def fullest(self) -> Result:
+        """The result that answered the most inputs, and so describes the table's data best."""
+        return max(self.results, key=lambda result: result.row["n"])
+
+    @property
+    def newest(self) -> list[Result]:
+        """The newest result of each method and count."""
+        return list({(result.method, result.shots): result for result in reversed(self.results)}.values())[::-1]
+
+    @property
+    def title(self) -> str:
+        return " · ".join(self.fullest.row[name] for name in ("dataset", "split", "lm"))
+
+    def variant_of(self, entry: Entry) -> str:
+        """List the data and settings that tell an entry from all results with its method and this title."""
+        counts = {result.shots for result in self.results if not has_no_count(result.method)}
+        count = f"{SHOTS}={entry.result.shots}" if len(counts) > 1 and not has_no_count(entry.result.method) else ""
+        return ", ".join(filter(None, (self.variant, count, entry.variant)))
+
+    def name_of(self, result: Result) -> str:
+        """Tell a result from every other of its method and count in the table."""
+        variant = next(entry.variant for entry in self.entries if entry.result is result)
+        return f"{result.method} of {result.created:%Y-%m-%d %H:%M} UTC" + (variant and f" with {variant}")
+
+    def trades(self) -> Iterator[tuple[Entry, Result, list[Trade]]]:
+        """Yield each result of `vote`, the result that answers where the vote does not, and their trades."""
+        for entry in self.entries:
+            if (partner := partner_of(entry.result, self.results)) and (found := trades(entry.result, partner)):
+                yield entry, partner, found
+
+    def spreadsheet_rows(self) -> Iterator[dict[str, Any]]:
+        for entry in self.entries:
+            result, tests = entry.result, entry.pairings
+            yield {
+                **data_row(result, tests.get(BASELINE)),
+                **test_columns(tests.get("epr"), "epr", "p_against_epr"),
+                **{f"{name}_used": self.name_of(test.rival) for name, test in tests.items() if test.rival},
+                **{name: result.about[name] for name in ("pool", "answered")},
+                "inputs_too_long": list(entry.causes.values()).count("too_long"),
+                "oracle": result.kind.oracle,
+                "variant": self.variant_of(entry),
+                "date": f"{result.created:%Y-%m-%dT%H:%M:%SZ}",
+            }
 
 
 def shown_artifacts(store: Store) -> list[Artifact]:
     """List the evaluations and then the analyses, each kind from its oldest to its newest."""
-    return [found for name in ("evaluation", *_ANALYSES) for found in store.stored(key=f"*/{name}")]
+    return [found for name in SHOWN for found in store.stored(key=f"*/{name}")]
 
 
-def collect(store: Store) -> list[Group]:
-    """Give the groups, beginning with the one that has the latest result."""
-    index = {artifact.manifest.fingerprint: artifact for artifact in store.stored()}
+def collect(store: Store) -> list[Table]:
+    """Return the tables, beginning with the one that has the latest result."""
     shown = [artifact for artifact in shown_artifacts(store) if artifact.is_whole()]
-    analyses = [found for found in shown if _asset(found) in _ANALYSES]
-    groups = _grouped([found for found in shown if _asset(found) == "evaluation"])
-    for group in groups:
-        namesakes = [common(other.fullest.conditions) for other in groups if other.title == group.title]
-        group.variant = telling_apart(common(group.fullest.conditions), namesakes)
-        for entry in group.entries:
-            alike = [one.conditions for one in _of(entry.method, group) if one.result.shots == entry.result.shots]
-            entry.variant = telling_apart(entry.conditions, alike)
-        for entry in group.entries:
-            entry.pairings = {method: _pair(entry, method, _of(method, group)) for method in _rivals(entry, group)}
-            entry.analyses = _analyses(entry, analyses, index)
-    _split_by_pattern([entry for group in groups for entry in group.entries], store)
-    return groups
-
-
-def advised(groups: Sequence[Group]) -> list[Group]:
-    """Give each dataset's latest group that offers a choice. A run with several LMs leaves one for each."""
-    latest: dict[str, list[Group]] = {}
-    for group in groups:
-        found = latest.setdefault(group.fullest.row["dataset"], [])
-        if (not found or group.created == found[0].created) and group.advice:
-            found.append(group)
-    return [group for found in latest.values() for group in found]
-
-
-def _split_by_pattern(entries: Sequence[Entry], store: Store) -> None:
-    """This is worked out here, and not in an evaluation, so that results stored without it get it too."""
-    for name, examples in {found.manifest.reads["pool"]: found for found in store.stored(key="examples")}.items():
-        if (own := [entry for entry in entries if entry.conditions.get("pool") == name]) and examples.is_whole():
-            patterns = PoolPatterns(read_examples(examples.path / "pool.parquet"))
-            for entry in own:
-                entry.by_pattern = patterns.split(entry.result)
+    tables = _tables([found for found in shown if _asset(found) == "evaluation"])
+    analyses = [found for found in shown if _asset(found) != "evaluation"]
+    index = {artifact.manifest.fingerprint: artifact for artifact in store.stored()}
+    for table in tables:
+        namesakes = [common(other.fullest.conditions) for other in tables if other.title == table.title]
+        table.variant, results = telling_apart(common(table.fullest.conditions), namesakes), table.results
+        for entry, result in zip(table.entries, results, strict=True):
+            alike = [one.conditions for one in results if (one.method, one.shots) == (result.method, result.shots)]
+            entry.variant = telling_apart(result.conditions, alike)
+            rivals = [BASELINE] + ["epr"] * (
+                result.method == "epr_plus" and any(one.method == "epr" for one in results)
+            )
+            entry.pairings = {name: pair(result, results, name) for name in rivals if name != result.method}
+            entry.lineage = _lineage(result.artifact, index)
+            entry.analyses = _analyses(entry, analyses)
+            entry.causes = causes_of(result, vote_beside(result, results))
+            entry.warnings = list(filter(None, [fault_warning(result)]))
+    return tables
 
 
 def _asset(artifact: Artifact) -> str:
     return artifact.manifest.key.rpartition("/")[2]
 
 
-def _of(method: str, group: Group) -> list[Entry]:
-    """Give the group's entries of one method, by their count of examples, and then from the newest to the oldest."""
-    return [entry for entry in group.entries if entry.method == method]
-
-
-def _grouped(evaluations: Sequence[Artifact]) -> list[Group]:
+def _tables(evaluations: Sequence[Artifact]) -> list[Table]:
     """Group the results. One that a later evaluation merely repeats, as after adding an LM, is shown once."""
-    groups: dict[str, list[Entry]] = {}
-    for evaluation in reversed(evaluations):
-        for entry in map(Entry, results_of(evaluation)):
-            shared = hashing.fingerprint(entry.row["dataset"], entry.row["lm"], common(entry.conditions))
-            entries = groups.setdefault(shared, [])
-            if not any((entry.row, entry.conditions) == (other.row, other.conditions) for other in entries):
-                entries.append(entry)
+    grouped: dict[str, list[Result]] = {}
+    for result in (result for evaluation in reversed(evaluations) for result in results_of(evaluation)):
+        shared = hashing.fingerprint(result.row["dataset"], result.row["lm"], common(result.conditions))
+        found = grouped.setdefault(shared, [])
+        if not any((result.row, result.conditions) == (other.row, other.conditions) for other in found):
+            found.append(result)
     place = {method: number for number, method in enumerate(METHODS)}
 
-    def order(entry: Entry) -> tuple[int, str, float]:
-        return place.get(entry.method, len(place)), entry.method, shots_order(entry.result.shots)
+    def order(result: Result) -> tuple[int, str, float]:
+        return place.get(result.method, len(place)), result.method, shots_order(result.shots)
 
-    return [Group(sorted(found, key=order)) for found in groups.values()]
-
-
-def _rivals(entry: Entry, group: Group) -> Iterator[str]:
-    if entry.method != BASELINE:
-        yield BASELINE
-    if entry.method == "epr_plus" and _of("epr", group):
-        yield "epr"
+    return [Table(list(map(Entry, sorted(found, key=order)))) for found in grouped.values()]
 
 
-def _pair(entry: Entry, method: str, candidates: Sequence[Entry]) -> Pairing:
-    """Test an entry against the newest of the candidates that is like it, and has its count of examples.
+def mark_served(champion: Champion, tables: Sequence[Table], preferred: Collection[str]) -> None:
+    """Mark one row that measures what the champion serves, and explain it if another row is clearly better.
 
-    `zero_shot` and `nearest` are like any count, and meet the highest.
+    Of several such rows, that of a `preferred` evaluation is marked, or else the newest.
     """
-    counts = {one.result.shots for one in candidates}
-    shots = max(counts, key=shots_order) if counts and has_no_count(entry.method) else entry.result.shots
-    if not (candidates := [one for one in candidates if one.result.shots == shots]):
-        return Pairing(None, note=f"there is no {method} result for this table's data and settings")
-    unlike = {candidate: conflicts(entry.conditions, candidate.conditions) for candidate in candidates}
-    rival = min(candidates, key=lambda candidate: len(unlike[candidate]))
-    if unlike[rival]:
-        return Pairing(None, note=f"{method} was run with another {' and '.join(unlike[rival])}")
-    comparison = entry.result.against(rival.result)
-    if not comparison:
-        return Pairing(None, note=f"{method} answered none of the same examples")
-    notes = [f"against {rival.name}"] if len(candidates) > 1 else []
-    if shots != entry.result.shots or (has_no_count(entry.method) and len(counts) > 1):
-        notes.append(f"{method} with {count_of_shots(shots)}")
-    if comparison.n < max(entry.row["n"], rival.row["n"]):
-        notes.append(f"on the {comparison.n:,} examples that both answered")
-    return Pairing(comparison, rival, ", ".join(notes))
+    served = champion.conditions
+    own = [(entry, table) for table in tables for entry in table.entries if entry.result.method == champion.method]
+    if not (own := [one for one in own if served is not None and not conflicts(one[0].result.conditions, served)]):
+        return
+    entry, table = min(own, key=lambda one: one[0].result.artifact.manifest.fingerprint not in preferred)
+    entry.served, result = champion, entry.result
+    entry.warnings += champion.warnings
+    alike = (one for one in table.results if one.kind.servable and not conflicts(one.conditions, result.conditions))
+    best = max(alike, key=lambda one: one.row["value"], default=result)
+    if (test := result.against(best)) and test.clearly_worse:
+        entry.warnings.append(
+            f"The champion is clearly worse than `{best.method}` here ({test.figures}). Promotion judges only "
+            f"`registry.method` and `{BASELINE}`, and on the holdout, not on these examples. {champion.reason} "
+            f'To serve `{best.method}`, set `registry.method = "{best.method}"` in epr.toml.'
+        )
 
 
-def _analyses(entry: Entry, analyses: Sequence[Artifact], index: Mapping[str, Artifact]) -> dict[str, Artifact]:
+def _analyses(entry: Entry, analyses: Sequence[Artifact]) -> dict[str, Artifact]:
     """Find an entry's analyses. They are made for the first inference LM only."""
     evaluation = entry.result.artifact
-    if entry.result != results_of(evaluation)[0]:
+    if entry.result.row != results_of(evaluation)[0].row:
         return {}
-    found = {_asset(analysis): analysis for analysis in analyses if _belongs(analysis.manifest, entry)}
-    encoders = (above for above in _lineage(evaluation, index) if _asset(above) == "encoders")
-    return found | {_asset(above): above for above in encoders} if found else {}
+    found = {_asset(analysis): analysis for analysis in analyses if _belongs(analysis, entry)}
+    return found | {_asset(one): one for one in entry.lineage if _asset(one) == "encoders"} if found else {}
 
 
-def _belongs(analysis: Manifest, entry: Entry) -> bool:
-    evaluation = entry.result.artifact.manifest
-    if (analysis.dataset, analysis.key.partition("/")[0]) != (evaluation.dataset, entry.method):
+def _belongs(artifact: Artifact, entry: Entry) -> bool:
+    analysis, evaluation, own = artifact.manifest, entry.result.artifact.manifest, entry.result.conditions
+    if (analysis.dataset, analysis.key.partition("/")[0]) != (evaluation.dataset, entry.result.method):
         return False
     if analysis.needs.get(evaluation.key, evaluation.fingerprint) != evaluation.fingerprint:
         return False
-    conditions = conditions_of(analysis, entry.row["lm"])
+    conditions = conditions_of(analysis, entry.result.row["lm"])
     if f"{BASELINE}/evaluation" in analysis.needs:
         rival = entry.pairings[BASELINE].rival
         return not (rival and conflicts(conditions, rival.conditions))
     # A map is made from the index, whose link to the evaluation may have been cleaned away.
-    trained_alike = all(name in conditions for name in entry.conditions if name.startswith("training."))
-    return trained_alike and conditions.items() <= entry.conditions.items()
+    return all(name in conditions for name in own if name.startswith("training.")) and conditions.items() <= own.items()
 
 
-def _lineage(artifact: Artifact, index: Mapping[str, Artifact]) -> Iterator[Artifact]:
-    for fingerprint in artifact.manifest.needs.values():
-        if fingerprint in index:
-            yield from _lineage(index[fingerprint], index)
-    yield artifact
+def _lineage(artifact: Artifact, index: Mapping[str, Artifact]) -> list[Artifact]:
+    above = [index[fingerprint] for fingerprint in artifact.manifest.needs.values() if fingerprint in index]
+    return [one for direct in above for one in (*_lineage(direct, index), direct)]

@@ -1,4 +1,4 @@
-"""This draws the report's plots, as PNG files that are small enough for Dagster's event log."""
+"""The report's plots, as PNG files that are small enough for Dagster's event log."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,15 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from epr_assets.methods.table import METHODS
-from epr_assets.report.results import Result
+from epr_assets.report.results import Result, shots_order
 
 _BLUE, _ORANGE = "#2563a8", "#d9822b"
 
 
 @contextmanager
 def plotting(path: Path | BinaryIO, title: str, size: tuple[float, float] = (6, 3.2), dpi: int = 100) -> Iterator[Axes]:
-    """Give axes to draw on, and save their figure when the block ends."""
+    """Yield axes to draw on, and save their figure when the block ends."""
     figure = Figure(figsize=size, dpi=dpi, layout="constrained")
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11)
@@ -46,23 +45,28 @@ def plot_copy_distance(exact: Sequence[float], abstract: Sequence[float], path: 
         axes.legend(frameon=False)
 
 
-def plot_tokens(results: Sequence[Result], chosen: Result | None, image: BinaryIO) -> None:
-    """Draw each method as a line through its counts of examples, with 95% intervals, and ring the chosen result."""
-    with plotting(image, "Accuracy against prompt tokens", (5, 4.4), dpi=200) as axes:
-        for method, marker in zip(dict.fromkeys(result.method for result in results), cycle("osD^vP")):
-            own = [result for result in results if result.method == method and result.prompt_tokens is not None]
+def plot_tokens(results: Sequence[Result], ringed: Sequence[Result], image: BinaryIO) -> None:
+    """Draw each method as a line through its counts of examples, with 95% intervals.
+
+    A marker's shape tells the count, since labels beside the points would overlap where methods score alike.
+    """
+    sized = [result for result in results if result.prompt_tokens is not None]
+    counts = sorted({result.shots for result in sized if result.kind.shots is None}, key=shots_order)
+    markers = dict(zip(counts, cycle("o^sDvP<>ph")))
+    with plotting(image, "Accuracy against prompt tokens", (5, 5), dpi=200) as axes:
+        for label in dict.fromkeys(result.kind.label for result in sized):
+            own = [result for result in sized if result.kind.label == label]
             tokens = np.array([result.prompt_tokens for result in own])
             value, low, high = (np.array([100 * one.row[name] for one in own]) for name in ("value", "low", "high"))
-            label = METHODS[method].label if method in METHODS else method
-            (line,) = axes.plot(tokens, value, marker=marker, markersize=5, label=label, clip_on=False)
-            axes.vlines(tokens, low, high, color=line.get_color(), alpha=0.35)
-            for result, point in zip(own, zip(tokens, value, strict=True), strict=True) if len(own) > 1 else ():
-                axes.annotate(
-                    str(result.shots), point, (5, -10), textcoords="offset points", color=line.get_color(), size=9
-                )
-        if chosen and chosen.prompt_tokens is not None:
-            x, y = [chosen.prompt_tokens], [100 * chosen.row["value"]]
-            axes.scatter(x, y, 190, facecolors="none", edgecolors="black", clip_on=False, label="recommended")
+            colour = axes.plot(tokens, value, label=label)[0].get_color()
+            axes.vlines(tokens, low, high, color=colour, alpha=0.35)
+            for result, x, y in zip(own, tokens, value, strict=True):
+                marker = markers[result.shots] if result.kind.shots is None else "X"
+                axes.plot(x, y, marker, color=colour, markersize=5, clip_on=False)
+                if any(result.row == one.row for one in ringed):
+                    axes.scatter(x, y, 190, facecolors="none", edgecolors="black", clip_on=False)
+        for shots, marker in markers.items():
+            axes.plot([], [], marker, color="grey", markersize=5, label=f"shots: {shots}")
         axes.set(xlabel="mean prompt tokens", ylabel=f"{results[0].row['metric']} %", ylim=(0, None))
         axes.figure.legend(loc="outside lower center", ncols=3, frameon=False)
 

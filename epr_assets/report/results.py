@@ -1,28 +1,30 @@
-"""This reads a stored evaluation: its headline figures, and its verdict on each example."""
+"""Reads a stored evaluation: its headline figures, its verdict on each example, and its test against a rival."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from math import inf
-from statistics import fmean
 from typing import Any, Literal
 
 from epr_assets.evaluation.statistics import Comparison, compare
 from epr_assets.files import read_rows
+from epr_assets.methods.method import Method
 from epr_assets.methods.table import METHODS
-from epr_assets.store import Artifact, upstream_of
+from epr_assets.report.conditions import Conditions, conditions_of, conflicts, has_no_count
+from epr_assets.store import Artifact, Values
 
 VERDICTS_FILE = "verdicts.parquet"
 BASELINE = "bm25"
 
 Shots = int | Literal["all"]
-"""This is the most examples that a prompt holds."""
+"""The most examples that a prompt holds."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
-    """This is the figure that one method reached with one inference LM."""
+    """What one method scored with one inference LM."""
 
     row: dict[str, Any]
     artifact: Artifact
@@ -32,48 +34,94 @@ class Result:
         return str(self.row["method"])
 
     @property
+    def kind(self) -> Method:
+        return method_named(self.method)
+
+    @property
     def shots(self) -> Shots:
         shots: Shots = self.row["max_examples"]
         return shots
 
+    @property
+    def about(self) -> Values:
+        """Facts on the pool and the evaluation set."""
+        return self.artifact.summary.values
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromtimestamp(self.artifact.manifest.created, UTC)
+
     @cached_property
+    def conditions(self) -> Conditions:
+        return conditions_of(self.artifact.manifest, self.row["lm"])
+
+    @property
     def prompt_tokens(self) -> float | None:
-        """This is the mean size of its prompts. An earlier release's result has none once its prompts are removed."""
-        lm = self.row["lm"]
-        for row in self.artifact.summary.tables.get("prompt_tokens", []):
-            if row["lm"] == lm:
-                return float(row["mean"])
-        answers = upstream_of(self.artifact, f"{self.method}/predictions")
-        prompts = answers and upstream_of(answers, f"{self.method}/prompts")
-        return mean_tokens(self.method, lm, read_rows(prompts.path / "prompts.parquet")) if prompts else None
+        """The mean size of the prompts, if it was recorded."""
+        sizes = self.artifact.summary.tables.get("prompt_tokens", [])
+        return next((float(row["mean"]) for row in sizes if row["lm"] == self.row["lm"]), None)
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return {row["id"]: row["score"] for row in self.verdicts("id", "score")}
+        return self.column("score")
 
     @cached_property
-    def inputs(self) -> dict[str, str]:
-        return {row["id"]: row["input"] for row in self.verdicts("id", "input")}
+    def groups(self) -> dict[str, str]:
+        return self.column("group") or self.column("input")
+
+    def column(self, name: str) -> dict[str, Any]:
+        """Read one field of each verdict, by the example's id. The result is empty if the verdicts lack that field."""
+        return {row["id"]: row[name] for row in self.verdicts("id", name) if name in row}
 
     def verdicts(self, *columns: str) -> list[dict[str, Any]]:
         """Read one row for each example, with the named columns or else with all."""
         rows = read_rows(self.artifact.path / VERDICTS_FILE, ["lm", *columns] if columns else None)
         return [row for row in rows if row["lm"] == self.row["lm"]]
 
-    def against(self, baseline: "Result") -> Comparison | None:
+    def against(self, rival: "Result") -> Comparison | None:
         """Test this result against another, on the examples that both answered, if there are any."""
-        return compare(self.scores, baseline.scores, self.inputs)
+        return compare(self.scores, rival.scores, self.groups)
 
 
 def results_of(evaluation: Artifact) -> list[Result]:
-    """Give one result for each inference LM, or none where the split has no gold outputs."""
+    """Return one result for each inference LM, or none where the split has no gold outputs."""
     return [Result(row, evaluation) for row in evaluation.summary.tables["results"]]
 
 
-def mean_tokens(method: str, lm: str, prompts: Iterable[Mapping[str, Any]]) -> float:
-    """Give the mean size of the prompts that were sent to the LM. A lookup sends none."""
-    sent = [row["tokens"] for row in prompts if row["lm"] == lm and row["tokens"]]
-    return round(fmean(sent), 1) if sent and not (method in METHODS and METHODS[method].looks_up) else 0.0
+def method_named(name: str) -> Method:
+    """Look a method up. A stored result may be of one that has since been taken out of the table."""
+    return METHODS.get(name) or Method(name, "a method that is no longer offered", oracle=name.endswith("_oracle"))
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The test of a result against another method, or the reason why there is none."""
+
+    comparison: Comparison | None
+    rival: Result | None = None
+    note: str = ""
+
+
+def pair(result: Result, results: Sequence[Result], method: str = BASELINE) -> Pairing:
+    """Test a result against the first result of `method` that has the same conditions and count of examples.
+
+    A method without a count, such as `zero_shot`, meets the highest.
+    """
+    rivals = [one for one in results if one.method == method != result.method and one.row["lm"] == result.row["lm"]]
+    counts = {one.shots for one in rivals}
+    shots = max(counts, key=shots_order) if counts and has_no_count(result.method) else result.shots
+    unlike = {one: conflicts(result.conditions, one.conditions) for one in rivals if one.shots == shots}
+    if not unlike:
+        return Pairing(None, note=f"there is no {method} result for this table's data and settings")
+    rival = min(unlike, key=lambda one: len(unlike[one]))
+    if unlike[rival]:
+        return Pairing(None, note=f"{method} was run with another {' and '.join(unlike[rival])}")
+    if not (comparison := result.against(rival)):
+        return Pairing(None, note=f"{method} answered none of the same examples")
+    notes = [f"{method} with {count_of_shots(shots)}"] if has_no_count(result.method) else []
+    if comparison.n < max(result.row["n"], rival.row["n"]):
+        notes.append(f"on the {comparison.n:,} examples that both answered")
+    return Pairing(comparison, rival, ", ".join(notes))
 
 
 def token_metrics(evaluation: Artifact) -> dict[str, float]:
@@ -96,6 +144,11 @@ def count_of_shots(shots: Shots) -> str:
 def is_sweep(results: Sequence[Result]) -> bool:
     """Tell whether some method has results for several counts of examples."""
     return len({(result.method, result.shots) for result in results}) > len({result.method for result in results})
+
+
+def by_lm(results: Sequence[Result]) -> list[list[Result]]:
+    lms = dict.fromkeys(result.row["lm"] for result in results)
+    return [[result for result in results if result.row["lm"] == lm] for lm in lms]
 
 
 def metric_label(metric: str, lm: str) -> str:

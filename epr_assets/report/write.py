@@ -1,83 +1,141 @@
-"""This writes the report: one HTML file that needs no network, and the results as CSV."""
+"""Writes the report: one HTML file that needs no network, and the results as CSV."""
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from epr_assets import files, hashing
+from epr_assets import evaluation, files, hashing
 from epr_assets.errors import explaining_storage_faults
-from epr_assets.evaluation import statistics
 from epr_assets.home import Home, locked
 from epr_assets.methods.table import METHODS
-from epr_assets.report import published
-from epr_assets.report.contents import advised, collect, shown_artifacts
-from epr_assets.report.entries import Group, is_oracle
+from epr_assets.report import findings
+from epr_assets.report.advice import Advice, advise
+from epr_assets.report.conditions import SHOTS, conflicts, spelled_out
+from epr_assets.report.contents import SHOWN, Champion, Table, collect, mark_served
 from epr_assets.report.predictions import Predictions
-from epr_assets.report.spreadsheet import write_results
-from epr_assets.store import MANIFEST, Store, png_uri
+from epr_assets.report.results import by_lm, is_sweep, results_of
+from epr_assets.report.tables import details, write_csv
+from epr_assets.store import MANIFEST, Artifact, Store, png_uri
 
 PAGE = "report.html"
 _CODE = Path(__file__).parent
-_TEMPLATES = _CODE / "page"
+
+Commands = dict[str, dict[str, list[str]]]
+"""By dataset, the evaluations of its last `plain` run, and of a later `other` one, such as one with overrides."""
 
 
-def write_report(home: Home, served: Mapping[str, str] = {}) -> str:
+def write_report(
+    home: Home,
+    champions: Mapping[str, Champion] = {},
+    command: Sequence[Artifact] = (),
+    plain: bool = True,
+    warn: Callable[[Sequence[Artifact]], Sequence[str]] = lambda _: (),
+) -> str:
     """Bring the report up to date, and return its fingerprint.
 
-    For each dataset that has a champion, `served` names the method that the champion serves.
+    The advice follows `command`, the evaluations of one dataset that were just asked for. `warn` returns the warnings
+    on the assets that an evaluation was made from.
     """
     store = Store(home.artifacts)
     with explaining_storage_faults("the report"), locked(home.lock("report"), "another run's report"):
-        shown = [(artifact.manifest.fingerprint, artifact.manifest.created) for artifact in shown_artifacts(store)]
-        fingerprint = hashing.fingerprint(shown, dict(served), _code_version())
-        if not _is_current(home.report, fingerprint):
+        before = _manifest(home)
+        commands: Commands = before.get("commands", {})
+        if command:
+            dataset, asked = command[0].manifest.dataset, sorted(one.manifest.fingerprint for one in command)
+            commands[dataset] = {"plain": asked} if plain else commands.get(dataset, {}) | {"other": asked}
+        stamps = {folder.name: _stamp(store, folder.name) for folder in home.artifacts.glob("*")}
+        fingerprint = hashing.fingerprint(stamps, commands, {name: asdict(one) for name, one in champions.items()})
+        if before.get("fingerprint") != fingerprint or files.first_damaged(home.report, before["checksums"]):
+            tables = collect(store)
+            for entry in (entry for table in tables for entry in table.entries):
+                entry.warnings += warn(entry.lineage)
+            for dataset, champion in champions.items():
+                own = [table for table in tables if table.fullest.row["dataset"] == dataset]
+                mark_served(champion, own, commands.get(dataset, {}).get("plain", ()))
             with files.replacing(home.report) as draft:
                 draft.mkdir()
-                groups = collect(store)
-                (draft / PAGE).write_text(_render(groups, served), encoding="utf-8")
-                write_results(draft / "results.csv", groups)
-                files.write_json(draft / MANIFEST, {"fingerprint": fingerprint, "checksums": files.checksums(draft)})
+                (draft / PAGE).write_text(_render(store, tables, commands, champions), encoding="utf-8")
+                write_csv(draft / "results.csv", [row for table in tables for row in table.spreadsheet_rows()])
+                made = {"fingerprint": fingerprint, "stamps": stamps, "commands": commands}
+                files.write_json(draft / MANIFEST, made | {"checksums": files.checksums(draft)})
         return fingerprint
 
 
-def _code_version() -> str:
-    """Hash the code, the templates and the table of methods, since a change to any of them can change the report."""
-    sources = [*sorted(_CODE.glob("*.py")), *sorted(_TEMPLATES.glob("*.*")), Path(statistics.__file__)]
-    methods = [(method.name, method.label, method.description, method.oracle) for method in METHODS.values()]
+def report_is_current(home: Home, dataset: str, evaluations: Collection[str] = ()) -> bool:
+    """Tell whether the report shows all that is stored of a dataset, and has advice from the given evaluations.
+
+    `evaluations` are fingerprints. No artifact is opened, and MLflow is not asked.
+    """
+    made = _manifest(home)
+    advised = {one for asked in made.get("commands", {}).get(dataset, {}).values() for one in asked}
+    return made.get("stamps", {}).get(dataset) == _stamp(Store(home.artifacts), dataset) and advised >= set(evaluations)
+
+
+def _manifest(home: Home) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(files.read_json(home.report / MANIFEST))
+    return {}
+
+
+def _stamp(store: Store, dataset: str) -> str:
+    """Hash what the page is made from. An artifact that is computed again keeps its name, but not its time."""
+    folders = (found for name in SHOWN for found in store.folders(dataset, f"*/{name}") if found.name[0] != ".")
+    return hashing.fingerprint(
+        sorted((found.name, found.stat().st_mtime_ns) for found in folders), _code_version(_CODE)
+    )
+
+
+@cache
+def _code_version(code: Path) -> str:
+    sources = [
+        *sorted(code.glob("*.py")),
+        *sorted(code.glob("page/*.*")),
+        Path(evaluation.__path__[0], "statistics.py"),
+    ]
+    methods = [(method.name, method.label, method.description) for method in METHODS.values()]
     return hashing.fingerprint([hashing.file_digest(source) for source in sources], methods)
 
 
-def _is_current(folder: Path, fingerprint: str) -> bool:
-    with suppress(OSError, ValueError):
-        manifest = files.read_json(folder / MANIFEST)
-        return manifest["fingerprint"] == fingerprint and not files.first_damaged(folder, manifest["checksums"])
-    return False
+def _advice(store: Store, dataset: str, asked: Mapping[str, list[str]]) -> Iterator[tuple[Advice, str]]:
+    """Yield the advice of each of a dataset's commands, the later first, with a note on which command that was."""
+    stored = [one for one in store.stored(dataset, "*/evaluation") if one.is_whole()]
+    other, plain = (
+        [result for one in stored if one.path.name in asked.get(kind, ()) for result in results_of(one)]
+        for kind in ("other", "plain")
+    )
+    ours, usual = ({key: value for one in found for key, value in one.conditions.items()} for found in (other, plain))
+    changed = spelled_out(ours, [name for name in conflicts(ours, usual) if name != SHOTS])
+    last = f"From the last command, which had {changed or 'settings, methods or counts of its own'}."
+    for results, note in ((other, last), (plain, "From the last plain run, with the settings of epr.toml.")):
+        if results is plain or asked.get("other") != asked.get("plain"):
+            yield from ((advice, note) for advice in map(advise, by_lm(results)) if advice)
 
 
-def _render(groups: Sequence[Group], served: Mapping[str, str]) -> str:
+def _render(store: Store, tables: Sequence[Table], commands: Commands, champions: Mapping[str, Champion]) -> str:
     import jinja2
 
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
+    loader = jinja2.FileSystemLoader(_CODE / "page")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     environment.filters |= {"percent": lambda value: f"{value * 100:.1f}", "thousands": "{:,}".format, "png": png_uri}
-    environment.filters["tokens_plot"] = _tokens_plot
+    environment.globals |= {"findings": findings, "details": details, "is_sweep": is_sweep, "plot": _tokens_plot}
+    datasets = dict.fromkeys(table.fullest.row["dataset"] for table in tables)
     return environment.get_template("page.html").render(
-        groups=groups,
-        advised=advised(groups),
-        served=served,
-        predictions=Predictions(groups, served),
-        published=published,
-        is_oracle=is_oracle,
+        tables=tables,
+        advised=[advice for name in datasets for advice in _advice(store, name, commands.get(name, {}))],
+        champions=champions,
+        predictions=Predictions(tables),
     )
 
 
-def _tokens_plot(group: Group) -> str:
+def _tokens_plot(table: Table, advised: Sequence[tuple[Advice, str]]) -> str:
     from epr_assets.report.plots import plot_tokens
 
     image = io.BytesIO()
-    plot_tokens(group.newest, group.advice.chosen if group.advice else None, image)
+    plot_tokens(table.newest, [advice.chosen for advice, _ in advised if advice.chosen], image)
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

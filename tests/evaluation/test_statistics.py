@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from epr_assets import EprError
-from epr_assets.evaluation.analyses import copied_from
+from epr_assets.evaluation.analyses import cause_of_miss, copied_from
 from epr_assets.evaluation.metrics import METRICS, find_metric
 from epr_assets.evaluation.statistics import compare, interval, mean_difference
 
@@ -73,6 +73,22 @@ def test_a_copy_is_exact_or_the_same_but_for_the_inputs_words():
     assert copied_from("rain at Rome", outputs[2], inputs, outputs, abstract=True) == 1
     assert copied_from("rain at Oslo", "[IN:GET_WEATHER [SL:LOCATION Oslo ] ]", inputs, outputs, abstract=False) is None
     assert copied_from("rain at Oslo", "[IN:GET_NEWS [SL:LOCATION Oslo ] ]", inputs, outputs, abstract=True) is None
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        ({"score": 1, "fault": "cut_off"}, ""),
+        ({"fault": "cut_off"}, "cut_off"),
+        ({}, "not_followed"),
+        ({"gold": "news(Oslo)"}, "not_shown"),
+        ({"gold": "news(Oslo)", "pattern_in_pool": False}, "new_pattern"),
+    ],
+)
+def test_a_miss_gets_the_first_cause_that_fits(changed, cause):
+    verdict = {"input": "rain in Oslo", "gold": "weather(Oslo)", "score": 0, "fault": "", "pattern_in_pool": True}
+    hits = {"hit_inputs": ["hello", "sun in Rome"], "hit_outputs": ["greet()", "weather(Rome)"]}
+    assert cause_of_miss(verdict | hits | changed, looks_up=False) == cause
 
 
 @pytest.mark.parametrize(("metric", "verdicts"), [("em", [True, False, False]), ("lf_em", [True, True, False])])

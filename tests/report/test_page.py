@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -39,17 +41,17 @@ def test_the_page_fits_its_window_and_needs_no_other_file(project, page, width):
     assert [url for url in fetched if not url.startswith("data:")] == [page.url]
 
 
-def test_text_stays_text_and_an_input_that_was_too_long_is_marked(shelf, page):
-    marked_up = verdict(1, 0) | dict.fromkeys(("input", "gold", "prediction", "prompt"), f"{MARKUP}\n\né 猫\n")
-    verdicts = [verdict(0, 1), marked_up, verdict(2, 0) | {"prediction": "", "prompt": ""}]
+def test_text_stays_text_and_a_miss_shows_its_cause_and_tools(shelf, page):
+    marked_up = verdict(1, 0) | dict.fromkeys(("input", "gold", "prediction", "prompt", "tools"), f"{MARKUP}\n\né 猫\n")
+    verdicts = [verdict(0, 1), marked_up, verdict(2, 0, prompt="", fault="too_long")]
     shelf.add("bm25", verdicts=verdicts, changed={"prompt.answer_tokens": MARKUP})
     shelf.add("random")
     rows = visit(page, shelf.home)
     page.get_by_label("Errors only").check()
-    expect(rows.locator("b")).to_have_text(["wrong", "too long"])
+    expect(rows.locator("small")).to_contain_text(["no example with the right pattern", "too long"])
     rows.first.click()
-    expect(rows.locator("dd")).to_have_count(4)
-    assert rows.locator("dd").all_text_contents() == [marked_up["prompt"]] * 4
+    expect(rows.locator("dd")).to_have_count(5)
+    assert rows.locator("dd").all_text_contents() == [marked_up["prompt"]] * 5
     assert page.title() == "EPR Assets report"
 
 
@@ -75,7 +77,7 @@ def test_after_back_the_list_matches_its_controls(shelf, page):
     page.get_by_label("Errors only").check()
     page.get_by_label("Search").fill("input 7")
     page.get_by_role("button", name="Next").click()
-    last = [f"wrong input {number}" for number in range(790, 800, 2)]
+    last = [re.compile(f"^wrong .*input {number}$") for number in range(790, 800, 2)]
     expect(rows).to_have_text(last)
     page.goto("about:blank")
     page.go_back()
@@ -91,3 +93,13 @@ def test_where_prompts_are_left_out_the_page_says_where_they_are(shelf, page, mo
     expect(page.get_by_role("status")).to_contain_text(f"the last 3 are left out. They are in $EPR_HOME/{stored}.")
     rows.last.click()
     expect(rows.locator("dd")).to_contain_text(["input 3", "gold 3", "guess 3", "Left out"])
+
+
+def test_a_cause_leads_to_its_misses_and_a_lookup_shows_its_hits_and_no_prompt(shelf, page):
+    shelf.add("nearest", verdicts=[verdict(0, 0), verdict(1, 0), verdict(2, 0, cause="outvoted")])
+    shelf.add("bm25", [1])
+    rows = visit(page, shelf.home)
+    page.get_by_role("button", name="1", exact=True).click()
+    rows.click()
+    expect(rows.locator("dt")).to_have_text(["input", "gold", "prediction", "hits (no LM was asked)"])
+    expect(rows.locator("dd")).to_have_text(["input 2", "gold 2", "guess 2", "an example → its output"])

@@ -22,7 +22,7 @@ CHANGES = {
         {"lm.inference": [SERVED | {"url": "http://127.0.0.1:9000/v1"}]},
     ),
     "evaluation.metric file=2": ({"evaluation.metric": ["my.py:f", "1"]}, {"evaluation.metric": ["my.py:f", "2"]}),
-    "prompt.selection=set": ({}, {"prompt.selection": "set"}),
+    "lm.inference server.revision=2": ({"lm.inference": [SERVED]}, {"lm.inference": [SERVED | {"server.revision": 2}]}),
     "a.later_setting=2": ({"a.later_setting": 1}, {"a.later_setting": 2}),
 }
 
@@ -81,9 +81,9 @@ def test_a_one_shot_oracle_is_compared_with_one_shot_bm25_only(shelf):
     assert shelf.results("any_correct_oracle")[0]["difference_to_bm25"] == "1.0"
 
 
-@pytest.mark.parametrize(("method", "shots"), [("zero_shot", 0), ("nearest", 1), ("fixed", 8)])
-def test_a_baseline_is_compared_with_bm25_however_that_selects_its_examples(shelf, method, shots):
-    shelf.add("bm25", HALF, {"prompt.selection": "set"})
+@pytest.mark.parametrize(("method", "shots"), [("zero_shot", 0), ("nearest", 1), ("vote", 1)])
+def test_a_baseline_is_compared_with_bm25_whatever_its_own_count(shelf, method, shots):
+    shelf.add("bm25", HALF)
     shelf.add(method, NONE, {"prompt.max_examples": shots})
     assert shelf.results(method)[0]["difference_to_bm25"] == "-0.5"
 

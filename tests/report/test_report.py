@@ -5,10 +5,11 @@ from statistics import fmean
 import pytest
 
 from epr_assets.report import write
-from epr_assets.report.contents import collect
+from epr_assets.report.contents import Champion, collect
 from epr_assets.report.results import results_of
-from epr_assets.report.write import PAGE, write_report
-from epr_assets.store import Store
+from epr_assets.report.tables import results_text, write_csv
+from epr_assets.report.write import PAGE, report_is_current, write_report
+from epr_assets.store import Store, Summary
 from tests.report.shelf import LM, read_results, verdict
 
 
@@ -52,21 +53,23 @@ def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm
         assert f'<dt>epr_plus</dt><dd class="{mark}">{row["prediction"]}</dd>' in page
 
 
-def test_the_csv_keeps_its_first_columns_and_has_the_date_and_the_interval_of_the_difference(shelf):
+def test_the_csv_has_the_date_and_the_interval_of_the_difference(shelf):
     shelf.add("bm25", (1, 0, 0, 0))
     shelf.add("bm25_oracle", (1, 1, 1, 0))
     (row,) = shelf.results("bm25_oracle")
-    assert ",".join(row).startswith(
-        "dataset,method,lm,scoring_lm,max_examples,profile,split,metric,value,low,high,n,"
-        "oracle,difference_to_bm25,p,variant,pool,answered,"
-    )
     assert (row["value"], row["oracle"], row["p"], row["date"]) == ("0.75", "True", "0.5", "2026-01-01T01:00:00Z")
     assert float(row["difference_to_bm25_low"]) < 0 < 0.5 < float(row["difference_to_bm25_high"])
 
 
-def test_a_name_that_starts_like_a_formula_stays_text_in_the_csv(shelf):
+def test_text_that_starts_like_a_formula_stays_text_in_the_csv_and_numbers_stay_numbers(shelf, tmp_path):
     shelf.add("bm25", changed={"lm.inference": [LM | {"model": "=lm"}]})
     assert shelf.results("bm25")[0]["lm"] == "'=lm"
+    write_csv(
+        tmp_path / "t.csv", [{"a": "+x", "b": -0.5}, {"a": "-rf"}, {"a": "@x", "b": "a=b"}, {"a": "\tx", "b": "\rx"}]
+    )
+    assert (
+        tmp_path / "t.csv"
+    ).read_bytes().decode() == "\ufeffa,b\r\n'+x,-0.5\r\n'-rf,\r\n'@x,a=b\r\n'\tx,\"'\rx\"\r\n"
 
 
 def test_old_and_new_results_have_dates_and_labels_of_their_own(shelf):
@@ -82,38 +85,65 @@ def test_old_and_new_results_have_dates_and_labels_of_their_own(shelf):
     ]
 
 
-@pytest.mark.parametrize(
-    ("served", "opening"),
-    [
-        ({"own": "epr", "faq": "epr"}, "epr · 2026-01-01 02:00"),
-        ({"faq": "epr"}, "bm25 · 2026-01-01 03:00"),
-        ({"own": "sbert"}, "bm25 · 2026-01-01 03:00"),
-        ({}, "bm25 · 2026-01-01 03:00"),
-    ],
-)
-def test_the_predictions_open_on_the_newest_result_of_the_served_method(shelf, served, opening):
-    shelf.add("epr", dataset="faq")
-    shelf.add("epr")
-    shelf.add("epr", changed={"training.seed": 1})
+def champion_of(evaluation, reason="It won."):
+    (result,) = results_of(evaluation)
+    return {result.row["dataset"]: Champion(3, result.method, reason, result.conditions)}
+
+
+def test_the_champions_own_row_is_marked_and_its_predictions_open_first(shelf):
+    other = shelf.add("epr", dataset="faq")
+    older, newer = shelf.add("epr"), shelf.add("epr", changed={"training.seed": 1})
+    shelf.add("epr", changed={"prompt.max_examples": 4})
+    shelf.add("epr", changed={"pool": "f" * 16})
     for method in ("bm25", "random", "bm25_oracle"):
         shelf.add(method)
-    assert opens_on(shelf.page(served)).startswith(opening)
+    for served, hour in ((older, "01:00"), (newer, "02:00")):
+        champions = champion_of(served)
+        assert re.findall(
+            r"(\w+) served method.*? 2026-01-01 (\S+)", shelf.tables(champions=champions).replace("bm25 of 2026", "")
+        ) == [("epr", hour)]
+        assert opens_on(shelf.page(champions=champions)).startswith(f"epr · 2026-01-01 {hour}")
+    assert opens_on(shelf.page(champions=champion_of(other))).startswith("bm25 · 2026-01-01 05:00")
+    assert "served method" not in shelf.tables()
 
 
-def test_the_mark_of_the_served_method_follows_the_champion(shelf):
-    shelf.add("bm25")
-    shelf.add("epr")
-    for served in ({"own": "epr"}, {"own": "bm25"}, {}):
-        assert re.findall(r"(\w+) served method", shelf.tables(served)) == list(served.values())
+def test_a_champion_that_is_clearly_worse_is_explained(shelf):
+    champions = champion_of(shelf.add("epr", [1] * 10 + [0] * 10), "It ruled out a loss on the holdout.")
+    shelf.add("bm25", [1] * 12 + [0] * 8)
+    assert "champion is" not in shelf.tables(champions=champions)
+    shelf.add("sbert", [1] * 20)
+    told = r"clearly worse than sbert here \(-50.0 points.*It ruled out a loss on the holdout.*registry.method = .sbert"
+    assert re.search(told, shelf.tables(champions=champions))
 
 
-def test_inputs_that_were_too_long_are_counted_for_each_lm(shelf):
-    shelf.add("random")
-    assert "too long" not in shelf.tables()
-    verdicts = [verdict(0, 1), verdict(1, 0) | {"prediction": "", "prompt": ""}]
-    shelf.add("bm25", changed={"lm.inference": [LM, LM | {"model": "other"}]}, verdicts=verdicts)
-    assert shelf.tables().count("1 of 2 inputs too long for the prompt, counted as wrong") == 2
-    assert [row["inputs_too_long"] for row in shelf.results("bm25") + shelf.results("random")] == ["1", "1", "0"]
+def test_warnings_stand_beside_the_figures_that_they_affect(shelf):
+    shelf.add("random", inputs_left_out=267)
+    faults = ["cut_off", "cut_off", "refused", "too_long"]
+    verdicts = [verdict(0, 1), *(verdict(at, 0, fault=fault) for at, fault in enumerate(faults, 1))]
+    scores = shelf.write("lm_scores", lambda _: Summary(), dataset="own", reads={}, needs={})
+    flat = shelf.add("bm25", above=[scores], verdicts=verdicts, inputs_left_out=267, inputs_in_pool=2)
+    tables = shelf.tables(warn=lambda above: ["The scores are flat." for one in above if one.path == scores.path])
+    assert re.search(
+        r"267 dev inputs were left out.* 2 of 5 dev inputs are in the pool.* random 25.0 .* bm25 20.0 .* 4 of 5 inputs "
+        r"got no whole answer: the answer was cut off \(2\); the answer was refused \(1\);.* The scores are flat.",
+        tables,
+    )
+    assert (tables.count("no whole answer"), tables.count("are flat")) == (1, 1)
+    assert "267 dev inputs were left out" in results_text(results_of(flat))
+    assert [row["inputs_too_long"] for row in shelf.results("bm25") + shelf.results("random")] == ["1", "0"]
+
+
+def test_causes_are_counted_and_a_gold_is_a_suspect_where_the_lm_and_a_sure_vote_agree_against_it(shelf):
+    votes = [verdict(at, 0, confidence=sure, answered=False) for at, sure in enumerate((0.9, 0.9, 0.3, 0.3, 0.9))]
+    shelf.add("vote", verdicts=votes, retriever="bm25")
+    own = [{}, {"prediction": "a third"}, {}, {"cause": "not_followed"}, {"fault": "cut_off"}]
+    shelf.add("bm25", verdicts=[verdict(at, 0, **changed) for at, changed in enumerate(own)])
+    assert (
+        "bm25 5 of 5 missed 2 : no example with the right pattern was shown. Would help most: Try more shots, or a "
+        "trained retriever. 1 : the gold output is a suspect. 1 : an example with the right pattern was shown and not "
+        "followed. 1 : the answer was cut off."
+    ) in shelf.tables()
+    assert "Skipping the LM where vote is sure" in shelf.tables()
 
 
 def test_a_method_that_this_release_does_not_have_still_shows(shelf):
@@ -123,16 +153,33 @@ def test_a_method_that_this_release_does_not_have_still_shows(shelf):
     assert opens_on(shelf.page()).startswith("retired")
 
 
-def test_the_page_opens_with_the_advice_from_each_datasets_latest_table_that_offers_a_choice(shelf):
-    for dataset, lm, better in (("own", "old", "fixed"), ("own", "<b>lm", "bm25"), ("faq", "lm", "fixed")):
-        for method in ("fixed", "bm25"):
-            shelf.add(method, [method == better] * 20, {"lm.inference": [LM | {"model": lm}]}, dataset)
-    shelf.add("bm25_oracle", changed={"pool": "f" * 16})
-    opening = shelf.page().partition('id="results"')[0]
-    assert re.findall(r"For (\S+) with (\S+), use <code>(\w+)", opening) == [
-        ("own", "&lt;b&gt;lm", "bm25"),
-        ("faq", "lm", "fixed"),
-    ]
+def test_the_advice_follows_the_command_and_an_experiment_leaves_that_of_the_plain_run(shelf):
+    def run(better, changed=None, dataset="own"):
+        return [shelf.add(method, [method == better] * 20, changed, dataset) for method in ("fixed", "bm25")]
+
+    def advised(**options):
+        opening = shelf.page(**options).partition('id="results"')[0]
+        return re.findall(r"(?s)For (\S+) with (\S+), use <code>(\w+).*?From the last ([^<]*)", opening)
+
+    shelf.page(command=run("fixed", {"lm.inference": [LM | {"model": "<b>lm"}]}, "faq"))
+    plain = run("bm25")
+    usual = advised(command=plain)
+    assert [found[:3] for found in usual] == [("own", "lm", "bm25"), ("faq", "&lt;b&gt;lm", "fixed")]
+    assert advised(command=[shelf.add("bm25", [0] * 20, {"retrieval.lowercase": False})], plain=False) == usual
+    tried = ("own", "lm", "fixed", "command, which had prompt.answer_tokens=6.")
+    assert advised(command=run("fixed", {"prompt.answer_tokens": 6}), plain=False) == [tried, *usual]
+    assert advised(command=plain) == advised() == usual
+
+
+def test_the_report_is_current_for_each_dataset_apart(shelf):
+    first = shelf.add("bm25")
+    assert not report_is_current(shelf.home, "own")
+    shelf.page(command=[first])
+    shelf.add("bm25", dataset="faq")
+    assert report_is_current(shelf.home, "own", [first.manifest.fingerprint])
+    assert not report_is_current(shelf.home, "faq")
+    shelf.page(command=[shelf.add("bm25", changed={"prompt.answer_tokens": 6})])
+    assert not report_is_current(shelf.home, "own", [first.manifest.fingerprint])
 
 
 def test_all_counts_share_one_table_and_a_plot_and_each_meets_bm25_with_its_own_count(shelf):
@@ -143,7 +190,6 @@ def test_all_counts_share_one_table_and_a_plot_and_each_meets_bm25_with_its_own_
     page, tables = shelf.page(), shelf.tables()
     assert (page.count("<section>"), page.count('alt="Accuracy against prompt tokens"')) == (1, 1)
     assert "bm25 with 4 shots" in tables
-    assert "best: 4 for bm25, 1 for epr." in tables
 
 
 def test_accuracy_is_split_by_whether_the_pool_has_the_pattern_and_no_input_is_too_long_for_a_lookup(workspace):
@@ -151,11 +197,14 @@ def test_accuracy_is_split_by_whether_the_pool_has_the_pattern_and_no_input_is_t
     workspace.write_table("dev.csv", [*known, ("shut up", "volume(0)")])
     workspace.own([*((f"call n{n}", f"call(n{n})") for n in range(10)), ("hush now", "mute()")], dev="dev.csv")
     workspace.compute("own", "nearest/evaluation", overrides={"holdout.size": 0})
-    ((entry,),) = (group.entries for group in collect(Store(workspace.home.artifacts)))
-    assert [(figure.value, figure.n) for figure in entry.by_pattern] == [(1 / 3, 3), (0, 1)]
-    assert (entry.too_long, entry.result.prompt_tokens) == ([], 0)
+    ((entry,),) = (table.entries for table in collect(Store(workspace.home.artifacts)))
+    assert (entry.by_pattern(True), entry.by_pattern(False)) == (
+        "33.3 (6.1 to 79.2), n = 3",
+        "0.0 (0.0 to 79.3), n = 1",
+    )
+    assert (sorted(entry.causes.values()), entry.result.prompt_tokens) == (["new_pattern", "not_shown", "outvoted"], 0)
     write_report(workspace.home)
-    assert re.search(r"33\.3</strong> <small>[^<]*n&nbsp;=&nbsp;3", (workspace.home.report / PAGE).read_text())
+    assert entry.by_pattern(True) in (workspace.home.report / PAGE).read_text()
 
 
 def test_a_home_without_results_has_a_page_that_says_so(shelf):
@@ -168,13 +217,14 @@ def test_the_lines_that_prompts_share_are_in_the_page_once(shelf):
     assert shelf.page().count("its output") == 1
 
 
-@pytest.mark.parametrize("edited", ["contents.py", "page/page.js", "page/results.html"])
+@pytest.mark.parametrize("edited", ["contents.py", "page/page.js"])
 def test_a_report_is_written_again_only_after_its_code_or_template_changes(shelf, tmp_path, monkeypatch, edited):
     code = shutil.copytree(write._CODE, tmp_path / "code")
     monkeypatch.setattr(write, "_CODE", code)
-    monkeypatch.setattr(write, "_TEMPLATES", code / "page")
+    shelf.add("bm25")
 
     def written():
+        write._code_version.cache_clear()
         return write_report(shelf.home), (shelf.home.report / PAGE).stat().st_mtime_ns
 
     first = written()

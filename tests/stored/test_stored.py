@@ -58,20 +58,7 @@ def test_its_index_is_searched_without_training_and_its_encoder_is_exported_once
 def test_a_home_opens_whole_and_reports_its_results(expected):
     store = Store(Home.from_environment().artifacts)
     assert [artifact.is_whole() for artifact in store.stored()] == [True] * expected["artifacts"]
-    assert [entry.row for group in collect(store) for entry in group.entries] == expected["results"]
-
-
-@pytest.mark.parametrize("expected", ["format-1"], indirect=True)
-def test_its_results_gain_their_prompt_tokens_for_as_long_as_their_prompts_are_stored(expected):
-    store = Store(Home.from_environment().artifacts)
-    (prompts,) = store.stored(key="bm25/prompts")
-
-    def tokens():
-        return [one.result.prompt_tokens for group in collect(store) for one in group.entries if one.method == "bm25"]
-
-    assert tokens() == [prompts.summary.values["mean_tokens"]]
-    shutil.rmtree(prompts.path)
-    assert tokens() == [None]
+    assert [result.row for table in collect(store) for result in table.results] == expected["results"]
 
 
 def test_its_scores_are_not_paid_for_again(expected):

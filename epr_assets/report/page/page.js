@@ -17,20 +17,19 @@ function element(tag, ...children) {
 
 function promptOf(key, position) {
   const chosen = data(`rows-${key}`);
-  if (chosen.tooLong.includes(position)) return "(None: this input is too long for the prompt, so it counts as wrong.)";
   if (position >= chosen.prompts) return `(Left out to keep this page small. It is in ${whereAll(chosen)}.)`;
-  return data(`prompts-${key}`)[position].map(line => data("lines")[line]).join("\n");
+  return data(`prompts-${key}`)[position].map(line => data("lines")[line]).join("\n") || "(None.)";
 }
 
 function describe(key, position) {
-  const chosen = data(`rows-${key}`), row = chosen.rows[position], score = row[3];
-  const [input, gold, prediction] = row.slice(0, 3).map(text => data("texts")[text]);
-  const wrong = chosen.tooLong.includes(position) ? "too long" : "wrong";
-  const mark = element("b", score === 1 ? "right" : score === 0 ? wrong : score.toFixed(2));
+  const chosen = data(`rows-${key}`), [score, ...numbers] = chosen.rows[position];
+  const [input, gold, prediction, cause, tools] = numbers.map(text => data("texts")[text]);
+  const mark = element("b", score === 1 ? "right" : score === 0 ? "wrong" : score.toFixed(2));
   mark.className = score === 1 ? "right" : "wrong";
-  const details = element("details", element("summary", mark, " ", input));
+  const details = element("details", element("summary", mark, " ", ...(cause ? [element("small", cause)] : []), input));
   details.addEventListener("toggle", () => {
-    const fields = Object.entries({ input, gold, prediction, prompt: promptOf(key, position) });
+    const shown = { [chosen.lookup ? "hits (no LM was asked)" : "prompt"]: promptOf(key, position) };
+    const fields = Object.entries({ input, gold, prediction, ...shown, ...(tools && { tools }) });
     details.append(element("dl", ...fields.flatMap(([name, text]) => [element("dt", name), element("dd", text)])));
   }, { once: true });
   return details;
@@ -38,8 +37,8 @@ function describe(key, position) {
 
 function show(wantedPage) {
   const key = result.value, chosen = data(`rows-${key}`), texts = data("texts"), wanted = search.value.toLowerCase();
-  const matches = row => !wanted || row.slice(0, 3).some(text => texts[text].toLowerCase().includes(wanted));
-  const kept = chosen.rows.flatMap((row, position) => !(errors.checked && row[3] === 1) && matches(row) ? [position] : []);
+  const matches = row => !wanted || row.slice(1, 5).some(text => texts[text].toLowerCase().includes(wanted));
+  const kept = chosen.rows.flatMap((row, position) => !(errors.checked && row[0] === 1) && matches(row) ? [position] : []);
   const last = Math.max(1, Math.ceil(kept.length / PAGE_ROWS));
   const current = Math.min(Math.max(1, Math.trunc(wantedPage) || 1), last), start = (current - 1) * PAGE_ROWS;
   const shown = kept.slice(start, start + PAGE_ROWS), all = chosen.rows.length;
@@ -68,8 +67,9 @@ for (const control of [result, search, errors]) control.addEventListener("input"
 page.addEventListener("change", () => go(page.valueAsNumber));
 previous.addEventListener("click", () => go(page.valueAsNumber - 1));
 next.addEventListener("click", () => go(page.valueAsNumber + 1));
-for (const method of document.querySelectorAll(".results button")) method.addEventListener("click", () => {
+for (const method of document.querySelectorAll("button.link")) method.addEventListener("click", () => {
   result.value = method.value;
+  search.value = method.dataset.cause ?? "";
   go(1);
 });
 
