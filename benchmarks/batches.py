@@ -13,7 +13,7 @@ from benchmarks import inputs
 from benchmarks.measure import Options, Row
 from epr_assets.data.demo import generate
 from epr_assets.training.encoders.dual_encoder import SharedEncoder
-from epr_assets.training.neighbourhoods import Neighbourhoods
+from epr_assets.training.recipes import Neighbourhoods
 from epr_assets.training.surrogate import SIMILAR_INPUTS, SIMILAR_OUTPUTS, Overlaps, Surrogate
 
 _BATCH_SIZE, _SAMPLE = 120, 10

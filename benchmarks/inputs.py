@@ -21,7 +21,8 @@ from epr_assets.data.dataset import Split
 from epr_assets.runtime.bm25 import BM25
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Pair, Template
-from epr_assets.settings import DataSettings, TrainingSettings
+from epr_assets.settings import DataSettings
+from epr_assets.training.language import ENGLISH_ENCODER
 from tests.tiny_encoder import save_tiny_encoder
 from tests.tiny_models import save_tiny_lm
 
@@ -35,7 +36,7 @@ def model_name(options: Options) -> Iterator[str]:
 @contextmanager
 def encoder_name(options: Options) -> Iterator[str]:
     with TemporaryDirectory() as folder:
-        yield save_tiny_encoder(Path(folder)) if options.toy else TrainingSettings().encoder
+        yield save_tiny_encoder(Path(folder)) if options.toy else ENGLISH_ENCODER
 
 
 @contextmanager

@@ -14,10 +14,8 @@ from epr_assets.runtime.bm25 import BM25
 from epr_assets.settings import TrainingSettings
 from epr_assets.training.encoders.dual_encoder import DualEncoder
 from epr_assets.training.labels import find_candidates, make_labels
-from epr_assets.training.loop import Trainer
-from epr_assets.training.loss import contrastive_loss
-from epr_assets.training.schedule import Schedule
-from epr_assets.training.triples import Triples
+from epr_assets.training.loop import Schedule, Trainer
+from epr_assets.training.recipes import Triples, contrastive_loss
 
 SETTINGS, SCHEDULE = TrainingSettings(), Schedule(1, TrainingSettings().learning_rate)
 
@@ -65,7 +63,7 @@ def rows(options: Options) -> list[Row]:
             SentenceTransformerTrainer(theirs, arguments, data, loss=loss).train()
 
     def train_ours(count: int) -> None:
-        Trainer(ours, Triples(ours, pool, labels[:count], spare_same_output=False), SETTINGS, SCHEDULE).fit()
+        Trainer(ours, Triples(ours, pool, labels[:count], spare_same_output=False), SCHEDULE).fit()
 
     fast, peer = (
         timed(lambda train=train: train(len(labels)), repeats=2, warm_up=lambda train=train: train(4)).seconds

@@ -1,6 +1,6 @@
-"""This tries a way of choosing examples on the holdout, in a fraction of the time that answering takes.
+"""Tries a way of choosing examples on the holdout, in a fraction of the time that answering takes.
 
-`python -m benchmarks.trial mtop --method bm25 --set prompt.selection=set` takes the arguments of `epr run`, and prints
+`python -m benchmarks.trial mtop --method bm25 --method epr_plus` takes the arguments of `epr run`, and prints
 the signs that need no LM. With `--teacher-forced`, a local LM also reads each prompt with its gold output, in one pass.
 """
 
@@ -21,16 +21,13 @@ from epr_assets.home import Home
 from epr_assets.models.hardware import Precision, pick_device, pick_dtype
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.runtime.example import Example
-from epr_assets.runtime.selection import output_parts
 
-TOP, SOME, PARTS, FORCED = "top hit has the pattern", "some example has it", "output parts shown", "teacher-forced"
+TOP, SOME, FORCED = "top hit has the pattern", "some example has it", "teacher-forced"
 
 
 def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
     same = [pattern(one.input_text, one.output) == pattern(gold.input_text, gold.output) for one in shown]
-    wanted = output_parts(gold.input, gold.output)
-    missing = wanted.difference(*(output_parts(one.input, one.output) for one in shown))
-    return {TOP: float(any(same[:1])), SOME: float(any(same)), PARTS: 1 - len(missing) / max(1, len(wanted))}
+    return {TOP: float(any(same[:1])), SOME: float(any(same))}
 
 
 def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
@@ -81,7 +78,7 @@ def main(dataset: str, methods: Sequence[str], assignments: Sequence[str], force
         for method in methods:
             every = try_method(pipeline, method, forced)
             for inputs, rows in (("all", every), ("new pattern", [row for row in every if row["new"]])):
-                names = [name for name in (TOP, SOME, PARTS, FORCED) if rows and name in rows[0]]
+                names = [name for name in (TOP, SOME, FORCED) if rows and name in rows[0]]
                 texts = [row["input"] for row in rows]
                 figures = {f"{name} %": in_percent([row[name] for row in rows], texts) for name in names}
                 table.append({"method": method, "inputs": inputs, "n": len(rows)} | figures)

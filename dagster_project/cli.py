@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dagster_project.commands import add, clean, evaluate, run, serve, ui
+from dagster_project.commands import add, clean, evaluate, run, serve, suspects, ui
 from epr_assets.console import quiet_libraries
 from epr_assets.errors import EprError, explaining_storage_faults
 
@@ -49,4 +49,5 @@ main.add_command(serve.prompt)
 main.add_command(serve.serve)
 main.add_command(serve.export)
 main.add_command(evaluate.evaluate)
+main.add_command(suspects.suspects)
 main.add_command(clean.clean)

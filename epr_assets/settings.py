@@ -79,7 +79,7 @@ class EvaluationSettings(Section):
     metric: str | None = None
     """`em`, `f1`, `json`, `calls`, `set`, `nem`, `lf_em`, or your `file.py:function`. Unset: the dataset's own."""
     baselines: Annotated[Names, NO_EFFECT] = ("random", "sbert")
-    """What a default run shows beside `bm25` and `registry.method`."""
+    """What a default run shows beside `bm25` and `registry.method`. `vote` runs only where outputs repeat."""
     costly_methods: Annotated[Names, NO_EFFECT] = ()
     """Which of `brute_force`, `lm_oracle` and `any_correct_oracle` a default run includes."""
     costly_size: Size = 50
@@ -112,8 +112,8 @@ class RetrievalSettings(Section):
     """BM25 ignores letter case."""
     positive_weights: bool = True
     """Every shared word raises a BM25 score. Plain Okapi BM25 ranks in reverse on a very small vocabulary."""
-    sbert_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The sentence encoder of the `sbert` method and of `sbert` candidates."""
+    sbert_model: str | None = None
+    """The sentence encoder of the `sbert` method and of `sbert` candidates. Unset: chosen by the inputs' language."""
     sbert_prefix: str | None = None
     """Text that this encoder reads before every input, such as e5's `query: `. Unset: the model's own, if any."""
     seed: NonNegativeInt = 0
@@ -122,17 +122,15 @@ class RetrievalSettings(Section):
     """Random examples that `brute_force` ranks for each input."""
     parts_weight: NonNegativeFloat | None = None
     """What the output's likely parts count for in `epr_plus`, beside 1 for meaning. Unset: chosen on the holdout."""
-    words_weight: NonNegativeFloat | None = None
-    """What the input's exact words count for in `epr_plus`, beside 1 for meaning. Unset: chosen on the holdout."""
 
 
 class TrainingSettings(Section):
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The model that training starts from: a Hub name or a folder."""
+    encoder: str | None = None
+    """The model that training starts from: a Hub name or a folder. Unset: chosen by the inputs' language."""
     prefix: str | None = None
     """Text that the encoders read before every text, such as e5's `query: `. Unset: the model's own, if any."""
     max_tokens: Annotated[int, Field(ge=8)] = 256
-    """The encoders read no more of a text than this."""
+    """The encoders read no more of a text than this. A longer one keeps its end."""
     batch_size: PositiveInt = 32
     """Queries in a batch. Each brings two more examples, such as a positive and a hard negative."""
     epochs: PositiveInt = 6

@@ -49,7 +49,7 @@ FOR_DATASET: dict[tuple[Profile, str], dict[str, object]] = {
 
 FOR_OWN_DATA: dict[str, object] = {
     "data.pool_size": "all",
-    "evaluation.baselines": ["zero_shot", "fixed", "nearest", "sbert"],
+    "evaluation.baselines": ["zero_shot", "fixed", "nearest", "vote", "sbert"],
     "registry.method": "epr_plus",
     "registry.all_rows": True,
 }

@@ -95,7 +95,8 @@ class Project:
         chosen, own = {**self.configured(dataset), **(overrides or {})}, self.is_own(dataset)
         defaults = profile_values(build_settings(chosen).profile, dataset, own)
         settings = build_settings(defaults | chosen)
-        recipes = {METHODS[name].recipe for name in methods or [settings.registry.method] if name in METHODS}
+        searched = [settings.registry.method if name == "vote" else name for name in methods]
+        recipes = {METHODS[name].recipe for name in searched or [settings.registry.method] if name in METHODS}
         scores_are_dear = own or settings.labels.feedback == "answer"
         if scores_are_dear and settings.profile == "quick" and "contrastive" not in recipes:
             return build_settings(defaults | {"labels.queries": FEW_QUERIES} | chosen)

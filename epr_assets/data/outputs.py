@@ -1,19 +1,38 @@
-"""Ways to compare two outputs: by their patterns, and by the words that they share."""
+"""Compares outputs by their patterns and by the words that they share, and tells whether a pool's outputs repeat."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.words import split_words
 
 _STRUCTURE = re.compile(r"\[(?:IN|SL):\w+|#\d+")
 """MTOP's labels and BREAK's references would otherwise be masked where an input has "in" or a digit."""
 
+MOST_LABELS = 512
+
+
+def outputs_repeat(pool: Sequence[Example]) -> bool:
+    """Tell whether half of the rows or more share their output with another input, so that a vote can be right."""
+    counts = _inputs_by_output(pool)
+    return sum(count for count in counts.values() if count > 1) >= 0.5 * counts.total() > 0
+
+
+def are_labels(pool: Sequence[Example]) -> bool:
+    """Tell whether the outputs are a closed set, such as intents or stock replies: nearly all have several inputs."""
+    counts = _inputs_by_output(pool)
+    return sum(count for _, count in counts.most_common(MOST_LABELS) if count > 2) >= 0.9 * counts.total() > 0
+
+
+def _inputs_by_output(pool: Sequence[Example]) -> Counter[str]:
+    return Counter(output for _, output in {(example.input, example.output) for example in pool})
+
 
 def pattern(text: str, output: str) -> tuple[str | None, ...]:
-    """Give the output's words, with None for each run of words that also occur in its own input."""
+    """Return the output's words, with None for each run of words that also occur in its own input."""
     given = set(split_words(text.lower()))
     marked: list[tuple[str, bool]] = []
     for part in re.split(f"({_STRUCTURE.pattern})", output):
@@ -29,7 +48,7 @@ def pattern(text: str, output: str) -> tuple[str | None, ...]:
 
 
 def nearness(gold: str, answer: str) -> float:
-    """Give, from 0 to 1, the mean of three agreements: of the words, of the word pairs, and of the whole."""
+    """Return, from 0 to 1, the mean of three agreements: of the words, of the word pairs, and of the whole."""
     wanted, given = ["", *split_words(gold), ""], ["", *split_words(answer), ""]
     return (token_f1(wanted[1:-1], given[1:-1]) + token_f1(pairwise(wanted), pairwise(given)) + (wanted == given)) / 3
 
@@ -47,7 +66,7 @@ _STOP_WORDS = frozenset(
 
 
 def output_overlap(first: str, second: str) -> float:
-    """Give the F1 between the two sets of words, without stop words and punctuation."""
+    """Return the F1 between the two sets of words, without stop words and punctuation."""
     left, right = _content_words(first), _content_words(second)
     return token_f1(left, right) if left and right else 0.0
 

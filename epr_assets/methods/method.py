@@ -65,7 +65,9 @@ class Method:
     same_for_all: bool = False
     """Every input gets the same examples, so a provider can cache them."""
     looks_up: bool = False
-    """No LM is asked: the answer is the top hit's output."""
+    """No LM is asked: the answer is the output of a hit."""
+    searches_as: str = ""
+    """The method whose index this one searches, if not its own. For `vote`, the graph puts the registered one here."""
 
     @property
     def label(self) -> str:

@@ -1,10 +1,12 @@
 """`encoders` trains a method's encoder, by the contrastive recipe of the paper or by the ranking recipe."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from epr_assets import files
+from epr_assets.data.outputs import are_labels
 from epr_assets.models.hardware import pick_device
 from epr_assets.pipeline.candidates import CandidateSets
 from epr_assets.pipeline.examples import Examples
@@ -15,11 +17,12 @@ from epr_assets.reads.context import Read
 from epr_assets.reads.models import STARTING_ENCODER
 from epr_assets.store import Artifact, Summary, Values
 from epr_assets.training.labels import Label, make_labels
-from epr_assets.training.schedule import Schedule
 
 if TYPE_CHECKING:
     from epr_assets.training.encoders.dual_encoder import DualEncoder
-    from epr_assets.training.loop import Batches
+    from epr_assets.training.loop import Batches, Schedule
+
+log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound="DualEncoder")
 
@@ -53,12 +56,12 @@ def contrastive_encoders(
 ) -> Summary:
     """Two encoders learn to put each query nearer to its positives than to any other example of the batch."""
     from epr_assets.training.encoders.dual_encoder import DualEncoder
-    from epr_assets.training.triples import Triples
+    from epr_assets.training.recipes import Triples
 
     model, every, settings = _pretrained(ctx, DualEncoder), labels.labels(), ctx.settings.training
     taught = [label for label in every if label.query < len(examples.pool)]
     batches = Triples(model, examples.pool, taught, ctx.settings.labels.same_output != "all")
-    schedule = Schedule(settings.epochs, settings.learning_rate)
+    schedule = _schedule(ctx, settings.epochs, settings.learning_rate)
     return _fit(ctx, folder, model, batches, schedule, examples, candidates, every)
 
 
@@ -77,25 +80,41 @@ def contrastive_encoders(
 def ranking_encoder(
     ctx: StepContext, folder: Path, examples: Examples, scores: LMScores, surrogate: SurrogateWeights
 ) -> Summary:
-    """One encoder learns to rank the pool as the surrogate does, and to predict an output's parts from its input."""
+    """One encoder learns to rank the pool as the surrogate does, and to predict an output's parts from its input.
+
+    Where outputs are labels, it is kept as published. The classifier that the index adds then does as well in seconds.
+    """
     from epr_assets.training.encoders.dual_encoder import SharedEncoder
-    from epr_assets.training.neighbourhoods import Neighbourhoods
+    from epr_assets.training.recipes import Neighbourhoods
     from epr_assets.training.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 
-    model, overlaps, settings = _pretrained(ctx, SharedEncoder), Overlaps(examples.pool), ctx.settings
+    model, settings = _pretrained(ctx, SharedEncoder), ctx.settings
+    if are_labels(examples.pool):
+        model.save(folder)
+        values: Values = {"encoder": ctx[STARTING_ENCODER].description, "training_queries": 0}
+        return Summary(values=values, curves={"loss": []})
+    overlaps = Overlaps(examples.pool)
     helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
     batches = Neighbourhoods(model, examples.pool, helpful.among, alike.among, overlaps.frequent_parts())
     labels = make_labels(scores.sets(), examples.all, settings.labels.positives, settings.labels.same_output != "all")
     most = settings.training.plus_queries
     queries = most if most != "all" and most < len(examples.pool) else None
-    schedule = Schedule(settings.training.plus_epochs, settings.training.plus_learning_rate, queries)
+    schedule = _schedule(ctx, settings.training.plus_epochs, settings.training.plus_learning_rate, queries)
     return _fit(ctx, folder, model, batches, schedule, examples, scores, labels)
 
 
 def _pretrained(ctx: StepContext, architecture: type[Model]) -> Model:
     start, settings = ctx[STARTING_ENCODER], ctx.settings.training
     model = architecture.pretrained(start.model, start.revision, settings.max_tokens, start.prefix)
+    log.info("The encoder is %s.", start.description)
     return model.to(pick_device(settings.device))
+
+
+def _schedule(ctx: StepContext, epochs: int, learning_rate: float, queries: int | None = None) -> "Schedule":
+    from epr_assets.training.loop import Schedule
+
+    settings = ctx.settings.training
+    return Schedule(epochs, learning_rate, queries, settings.batch_size, settings.seed, settings.dtype)
 
 
 def _fit(
@@ -103,7 +122,7 @@ def _fit(
     folder: Path,
     model: "DualEncoder",
     batches: "Batches",
-    schedule: Schedule,
+    schedule: "Schedule",
     examples: Examples,
     candidates: CandidateSets,
     labels: Sequence[Label],
@@ -121,11 +140,12 @@ def _fit(
 
     before = recall("recall_at_5_untrained")
     checkpoint = ctx.home.checkpoints / f"{ctx.manifest.fingerprint}.safetensors"
-    losses = Trainer(model, batches, ctx.settings.training, schedule).fit(checkpoint)
+    losses = Trainer(model, batches, schedule).fit(checkpoint)
     model.save(folder)
     plot_loss(losses, folder / "loss_curve.png")
     device = str(next(model.parameters()).device)
     values: Values = {"training_queries": len(batches), "held_out_queries": len(unseen), "device": device}
+    values |= {"encoder": ctx[STARTING_ENCODER].description}
     summary = Summary(values=values | before | recall("recall_at_5"), curves={"loss": losses})
     files.remove(checkpoint)
     return summary

@@ -18,6 +18,7 @@ from epr_assets.pipeline.promotion import promotion
 from epr_assets.pipeline.prompts import prompts
 from epr_assets.pipeline.registration import registered_model
 from epr_assets.pipeline.step import Step
+from epr_assets.pipeline.vote import voted
 
 SHARED = [examples, evaluation_set, candidate_sets, lm_scores]
 
@@ -40,14 +41,18 @@ def chain(method: Method) -> list[Step]:
     """Return the method's own steps, down to its evaluation."""
     reads = [*prompts.reads, *(["evaluation.costly_size"] if method.costly else [])]
     prompting = replace(prompts, reads=reads, uses_models=method.costly or method.recipe is not None)
-    answering = looked_up if method.looks_up else predictions
+    answering = (looked_up if method.looks_up else predictions).of(method)
+    answering = retrieving(voted, method) if method.searches_as else answering
     training = [step_of(method) for step_of in RECIPES[method.recipe]]
-    return [*training, retrieving(prompting, method), answering.of(method), evaluation.of(method)]
+    return [*training, retrieving(prompting, method), answering, evaluation.of(method)]
 
 
 def all_steps(served: str) -> dict[str, Step]:
     """Return every step by its key, upstream first. `served` names the method that is registered."""
-    chains = [one for method in METHODS.values() for one in chain(method)]
+    # The vote comes last, because it searches with whichever method is registered.
+    vote = replace(METHODS["vote"], ranker=METHODS[served].ranker, searches_as=served)
+    methods = [*(method for method in METHODS.values() if method.name != vote.name), vote]
+    chains = [one for method in methods for one in chain(method)]
     serving = [retrieving(registered_model, METHODS[served]), promotion.of(METHODS[served])]
     return {one.key: one for one in [*SHARED, *chains, *ANALYSES, *serving]}
 

@@ -17,11 +17,10 @@ from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import is_onnx
 from epr_assets.runtime.saved import ENCODERS
 from epr_assets.runtime.searcher import Searcher
-from epr_assets.store import Artifact, Summary
+from epr_assets.store import Artifact, Summary, Values
 from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
 
 if TYPE_CHECKING:
-    from epr_assets.runtime.dense import Vectors
     from epr_assets.training.encoders.to_onnx import Exportable
 
 
@@ -29,45 +28,39 @@ class FaissIndex(Artifact):
     key = "{method}/faiss_index"
 
     def searcher(self, pool: Sequence[Example]) -> Searcher:
-        from epr_assets.runtime.dense import DenseSearcher, read_index
+        from epr_assets.runtime.dense import DenseSearcher
 
-        return DenseSearcher(pool, read_encoder(self.path / ENCODERS), read_index(self.path))
+        return DenseSearcher.load(pool, self.path, read_encoder)
 
 
 @step(FaissIndex, needs=[Examples, Encoders], uses_models=True)
 def trained_index(ctx: StepContext, folder: Path, examples: Examples, encoders: Encoders) -> Summary:
     """The trained encoder turns each pool example into a vector, in an index that is searched by inner product."""
-    return _write_index(folder, examples.pool, encoders.load(ctx.settings.training.device))
+    searcher = _plain_searcher(examples.pool, encoders.load(ctx.settings.training.device))
+    return Summary(values=_write_index(folder, searcher))
 
 
-@step(
-    FaissIndex,
-    needs=[Examples, Encoders],
-    reads=["training.dtype", "retrieval.parts_weight", "retrieval.words_weight"],
-    uses_models=True,
-)
+@step(FaissIndex, needs=[Examples, Encoders], reads=["training.dtype", "retrieval.parts_weight"], uses_models=True)
 def weighted_index(ctx: StepContext, folder: Path, examples: Examples, encoders: Encoders) -> Summary:
-    """Each pool input becomes a vector of its meaning, likely parts and words, with weights chosen on the holdout."""
+    """Each pool input becomes a vector of its meaning, and of the parts and the class that its output likely has."""
+    from epr_assets.training.classes import build_searcher
     from epr_assets.training.encoders.dual_encoder import SharedEncoder
-    from epr_assets.training.encoders.sections import join, split
-    from epr_assets.training.holdout import choose_weights
+    from epr_assets.training.holdout import weigh_parts
 
-    device, size = pick_device(ctx.settings.training.device), len(examples.pool)
+    device, given = pick_device(ctx.settings.training.device), ctx.settings.retrieval.parts_weight
     model = SharedEncoder.load(encoders.path).to(device)
-    model.weigh([1, 1, 1])
     with products_in(pick_dtype(ctx.settings.training.dtype, device), device):
-        sections = split(model.embed_pool(examples.all))
-    pool, holdout = [section[:size] for section in sections], [section[size:] for section in sections]
-    weights = choose_weights(examples.pool, pool, examples.holdout, holdout, ctx.settings.retrieval)
-    model.weigh(weights)
-    written = _write_index(folder, examples.pool, model, join(pool, weights))
-    return Summary(values=written.values | {"parts_weight": weights[1], "words_weight": weights[2]})
+        weight, vectors = weigh_parts(model, examples.pool, examples.holdout, given)
+    searcher, suspects = build_searcher(examples.pool, OnTorch(model), vectors)
+    return Summary(values=_write_index(folder, searcher) | {"parts_weight": weight, "suspects_set_aside": suspects})
 
 
 @step(FaissIndex, needs=[Examples], reads=[SENTENCE_ENCODER], uses_models=True)
 def pretrained_index(ctx: StepContext, folder: Path, examples: Examples) -> Summary:
     """A sentence encoder turns each pool input into a vector, in an index that is searched by cosine."""
-    return _write_index(folder, examples.pool, ctx[SENTENCE_ENCODER].load_untrained(ctx.settings.training.device))
+    pinned = ctx[SENTENCE_ENCODER]
+    searcher = _plain_searcher(examples.pool, pinned.load_untrained(ctx.settings.training.device))
+    return Summary(values=_write_index(folder, searcher) | {"encoder": pinned.description})
 
 
 def retrieving(one: Step, method: Method) -> Step:
@@ -82,12 +75,15 @@ def searcher_of(ctx: StepContext, pool: Sequence[Example]) -> Searcher:
     return ctx.artifact(FaissIndex).searcher(pool)
 
 
-def _write_index(
-    folder: Path, pool: Sequence[Example], encoder: "Exportable", vectors: "Vectors | None" = None
-) -> Summary:
-    from epr_assets.runtime.dense import DenseSearcher, read_index
+def _plain_searcher(pool: Sequence[Example], encoder: "Exportable") -> Searcher:
+    from epr_assets.runtime.dense import DenseSearcher
 
-    DenseSearcher.build(pool, OnTorch(encoder), vectors).save(folder)
-    index = read_index(folder)
-    runtime = "ONNX Runtime" if is_onnx(folder / ENCODERS) else "torch"
-    return Summary(values={"vectors": int(index.ntotal), "dimensions": int(index.d), "served_by": runtime})
+    return DenseSearcher.build(pool, OnTorch(encoder))
+
+
+def _write_index(folder: Path, searcher: Searcher) -> Values:
+    from epr_assets.runtime.dense import read_index
+
+    searcher.save(folder)
+    index, runtime = read_index(folder), "ONNX Runtime" if is_onnx(folder / ENCODERS) else "torch"
+    return {"vectors": int(index.ntotal), "dimensions": int(index.d), "served_by": runtime}

@@ -1,5 +1,6 @@
 """`registered_model` puts the served method's retriever in MLflow's registry."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.store import Artifact, Summary
 from epr_assets.tracking.registry import Model
+
+log = logging.getLogger(__name__)
 
 KEPT_SHARE = 0.95
 
@@ -52,11 +55,20 @@ def registered_model(ctx: StepContext, folder: Path, examples: Examples) -> Summ
     return Summary(values={"model_uri": registry.uri(version), "version": version, "method": method})
 
 
-def assemble(ctx: Context, method: str, searcher: Searcher) -> Model:
-    """Make a servable model of a searcher over today's pool, with today's template, budget and rows set aside."""
-    data = ctx[TRAINING_DATA]
+def assemble(ctx: Context, method: str, searcher: Searcher, certify: bool = True) -> Model:
+    """Make a servable model of a searcher over today's pool, with today's template, budget and rows set aside.
+
+    Pass `certify=False` for an encoder that may have learned from today's calibration rows. Its vote then skips no LM.
+    """
+    from epr_assets.training.certificate import calibrate
+
+    data, max_error = ctx[TRAINING_DATA], ctx.settings.vote.max_error
     packer = packer_for(ctx, ctx[FIRST_TOKENIZER], data.pool)
     packer = replace(packer, suggested_min_score=suggest_min_score(searcher, data.holdout))
+    if max_error and certify:
+        calibration = calibrate(searcher, data.calibration, max_error)
+        log.log(logging.WARNING if calibration.certificate.threshold is None else logging.INFO, "%s", calibration)
+        packer = replace(packer, certificate=calibration.certificate)
     return Model(method, searcher, packer, ctx[SET_ASIDE])
 
 

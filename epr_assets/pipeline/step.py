@@ -50,7 +50,8 @@ class Step:
         return replace(self, method=method, method_needs=needs, reads=[*self.reads, *reads])
 
     def key_of(self, kind: type[Artifact]) -> str:
-        return kind.key.format(method=self.method and self.method.name)
+        borrowed = self.method and kind in self.method_needs and self.method.searches_as
+        return kind.key.format(method=borrowed or (self.method and self.method.name))
 
     @property
     def key(self) -> str:

@@ -1,17 +1,18 @@
 """The LMs and encoders that a run's settings name, each recorded at its pinned revision, and the packer of an LM."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from epr_assets.lm.named import NamedLM
 from epr_assets.models.loading import own_prefix
 from epr_assets.reads.context import Context, Environment, Read, Resolved
-from epr_assets.reads.data import TEMPLATE
+from epr_assets.reads.data import TEMPLATE, TRAINING_DATA
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, answer_room
 from epr_assets.runtime.template import Prompt
+from epr_assets.training.language import choose_encoder
 
 if TYPE_CHECKING:
     from epr_assets.training.encoders.sbert import SentenceEncoder
@@ -120,11 +121,21 @@ class PinnedEncoder:
     model: str
     revision: str
     prefix: str
+    reason: str
 
     @classmethod
-    def of(cls, name: str, prefix: str | None, environment: Environment) -> "PinnedEncoder":
+    def of(cls, ctx: Context, named: str | None, prefix: str | None, environment: Environment) -> "PinnedEncoder":
+        """Pin the encoder that is `named`, or else the one that suits the language of the inputs."""
+        name, reason = (named, "the settings name it") if named else choose_encoder(ctx[TRAINING_DATA].pool)
         revision = environment.models.revision(name)
-        return cls(name, revision, own_prefix(name, revision) if prefix is None else prefix)
+        return cls(name, revision, own_prefix(name, revision) if prefix is None else prefix, reason)
+
+    @property
+    def description(self) -> str:
+        return f"{self.model}, as {self.reason}"
+
+    def record(self) -> dict[str, str]:
+        return {"model": self.model, "revision": self.revision, "prefix": self.prefix}
 
     def load_untrained(self, device: str) -> "SentenceEncoder":
         from epr_assets.training.encoders.sbert import SentenceEncoder
@@ -133,20 +144,20 @@ class PinnedEncoder:
 
 
 def _starting_encoder(ctx: Context, environment: Environment) -> PinnedEncoder:
-    return PinnedEncoder.of(ctx.settings.training.encoder, ctx.settings.training.prefix, environment)
+    return PinnedEncoder.of(ctx, ctx.settings.training.encoder, ctx.settings.training.prefix, environment)
 
 
 def _sentence_encoder(ctx: Context, environment: Environment) -> PinnedEncoder:
-    return PinnedEncoder.of(ctx.settings.retrieval.sbert_model, ctx.settings.retrieval.sbert_prefix, environment)
+    return PinnedEncoder.of(ctx, ctx.settings.retrieval.sbert_model, ctx.settings.retrieval.sbert_prefix, environment)
 
 
 STARTING_ENCODER = Resolved(
-    reads=["training.encoder", "training.prefix"],
+    reads=["training.encoder", "training.prefix", TRAINING_DATA],
     make=_starting_encoder,
-    record=lambda encoder: {"training.encoder": asdict(encoder)},
+    record=lambda encoder: {"training.encoder": encoder.record()},
 )
 SENTENCE_ENCODER = Resolved(
-    reads=["retrieval.sbert_model", "retrieval.sbert_prefix"],
+    reads=["retrieval.sbert_model", "retrieval.sbert_prefix", TRAINING_DATA],
     make=_sentence_encoder,
-    record=lambda encoder: {"retrieval.sbert_model": asdict(encoder)},
+    record=lambda encoder: {"retrieval.sbert_model": encoder.record()},
 )

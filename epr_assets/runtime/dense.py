@@ -5,7 +5,7 @@ scores a shortlist exactly. So only which hits are found is approximate, and nev
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -13,6 +13,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from epr_assets.runtime.classifier import CLASSIFIER_FILE, Classifier
 from epr_assets.runtime.example import Example, Scopes
 from epr_assets.runtime.searcher import Hits, Searcher, Vector
 
@@ -91,7 +92,7 @@ def _mean_apart(sample: Vectors) -> faiss.LinearTransform:
     return transform
 
 
-INDEX_FILE = "index.faiss"
+INDEX_FILE, _ENCODERS = "index.faiss", "encoders"
 
 APPROXIMATE_FROM = 50_000
 """From about this many vectors, an exact search takes longer than a small encoder does."""
@@ -107,6 +108,23 @@ class Embedder(Protocol):
     def save(self, folder: Path) -> None: ...
 
 
+class ClassifiedEmbedder:
+    """An encoder whose vectors gain a classifier's section."""
+
+    def __init__(self, encoder: Embedder, classifier: Classifier) -> None:
+        self._encoder, self._classifier, self.kind = encoder, classifier, encoder.kind
+
+    def embed_queries(self, queries: Sequence[Example]) -> Vectors:
+        return self._classifier.extend(queries, self._encoder.embed_queries(queries))
+
+    def embed_pool(self, examples: Sequence[Example]) -> Vectors:
+        return self._classifier.extend(examples, self._encoder.embed_pool(examples))
+
+    def save(self, folder: Path) -> None:
+        self._encoder.save(folder)
+        self._classifier.save(folder)
+
+
 class DenseSearcher(Searcher):
     def __init__(self, pool: Sequence[Example], embedder: Embedder, index: faiss.Index) -> None:
         self.pool, self._embedder, self._index, self.kind = pool, embedder, index, embedder.kind
@@ -117,6 +135,14 @@ class DenseSearcher(Searcher):
         """Encode the pool, unless its vectors are given, and index it."""
         vectors = embedder.embed_pool(pool) if vectors is None else vectors
         return cls(pool, embedder, build_index(pool, embedder, vectors))
+
+    @classmethod
+    def load(cls, pool: Sequence[Example], folder: Path, read_encoder: Callable[[Path], Embedder]) -> Self:
+        """Read what `save` wrote."""
+        embedder = read_encoder(folder / _ENCODERS)
+        if (folder / _ENCODERS / CLASSIFIER_FILE).exists():
+            embedder = ClassifiedEmbedder(embedder, Classifier.load(folder / _ENCODERS))
+        return cls(pool, embedder, read_index(folder))
 
     def embed_queries(self, queries: Sequence[Example]) -> list[Vector]:
         return list(self._embedder.embed_queries(queries))
@@ -141,7 +167,7 @@ class DenseSearcher(Searcher):
 
     def save(self, folder: Path) -> dict[str, object]:
         self.save_index(folder)
-        self._embedder.save(folder / "encoders")
+        self._embedder.save(folder / _ENCODERS)
         return {}
 
     def save_index(self, folder: Path) -> None:

@@ -1,7 +1,8 @@
-"""An encoder is served by ONNX Runtime, which needs neither torch nor transformers."""
+"""Runs an exported encoder on ONNX Runtime, with neither torch nor transformers."""
 
 import mmap
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from epr_assets import files
-from epr_assets.console import quiet_onnx_runtime
+from epr_assets.console import cpu_quota, quiet_onnx_runtime
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example
 
@@ -30,7 +31,7 @@ _WINDOW = 8192
 
 @dataclass(frozen=True)
 class Description:
-    """This says how texts reach the graphs. Each graph maps a matrix of token ids, with no padding, to vectors."""
+    """How texts are fed to an export's graphs. Each graph maps a matrix of token ids, with no padding, to vectors."""
 
     kind: str
     graphs: Sequence[str]
@@ -39,7 +40,7 @@ class Description:
     prefix: str
     special_tokens_are_text: bool
     blank: str
-    """This is read in place of an empty text."""
+    """Read in place of an empty text."""
 
 
 class OnnxEncoder:
@@ -111,14 +112,14 @@ def _session(graph: Path) -> Any:
 
 
 def _runtime() -> tuple[Any, Any]:
-    """Import ONNX Runtime, and give it with the options of a session."""
+    """Import ONNX Runtime, and return it with the options of a session."""
     quiet_onnx_runtime()
     import faiss
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     # FAISS heeds OMP_NUM_THREADS and the cores that the process may use. ONNX Runtime alone would take every core.
-    options.intra_op_num_threads = faiss.omp_get_max_threads()
+    options.intra_op_num_threads = min(faiss.omp_get_max_threads(), cpu_quota() or sys.maxsize)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # An arena would keep for good the memory that the longest input needed.
     options.enable_cpu_mem_arena = False

@@ -93,6 +93,6 @@ def _read_searcher(
         from epr_assets.runtime.bm25 import LexicalSearcher
 
         return LexicalSearcher(pool, description["lowercase"], description["positive_weights"])
-    from epr_assets.runtime.dense import DenseSearcher, read_index
+    from epr_assets.runtime.dense import DenseSearcher
 
-    return DenseSearcher(pool, read_encoder(folder / ENCODERS), read_index(folder))
+    return DenseSearcher.load(pool, folder, read_encoder)

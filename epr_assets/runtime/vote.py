@@ -1,12 +1,13 @@
 """Answers without an LM: a query's hits vote for an output, and a certificate says when the vote can be trusted."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from epr_assets.runtime.chat import read_calls
 from epr_assets.runtime.example import Example
-from epr_assets.runtime.words import split_words
+from epr_assets.runtime.words import normalised, split_words
 
 VOTERS = 10
 """How many of the top hits vote."""
@@ -16,6 +17,9 @@ _SHARPNESS = 20
 
 _COPIED_SHARE = 0.75
 """A word of an output counts as copied from the input if more than this share of its voters have it in theirs."""
+
+_STAND_IN = re.compile(r"user\d+@example\.com|\b1900\b|5\W*5\W*5\W*0\W*\d|4(?:\W?0){9}")
+"""What `masking` writes for an e-mail address, a birth year, a phone number and a card number."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
     eligible only if the top hit and a second input vote for it, and it holds nothing of their inputs.
     """
     hits = [hit for hit in hits[:VOTERS] if hit.score > 0]
-    same = [hit for hit in hits if (hit.input, hit.context) == (query.input, query.context)]
+    same = [hit for hit in hits if hit.question_keys[0][:2] == query.question_keys[0][:2]]
     if not (voters := [hit for hit in same if hit.scope == query.scope] or same or hits):
         return None
     weights, weighted_scores = defaultdict[str, float](float), defaultdict[str, float](float)
@@ -58,7 +62,7 @@ def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
     backers = [hit for hit in voters if hit.output == output]
     supported = backers[0] is voters[0] and len({hit.input for hit in backers}) > 1
     eligible = len(weights) == 1 if same else supported and not _holds_foreign_words(query, backers)
-    return Vote(output, weighted_scores[output] / sum(weights.values()), eligible)
+    return Vote(output, weighted_scores[output] / sum(weights.values()), eligible and not _STAND_IN.search(output))
 
 
 def certified_answer(
@@ -74,6 +78,8 @@ def certified_answer(
     the user's own answer to this very query, which needs no vote.
     """
     if certificate is None or certificate.threshold is None:
+        return None
+    if correction is not None and _STAND_IN.search(correction.output):
         return None
     if correction is not None:
         output = correction.output
@@ -94,10 +100,10 @@ def _holds_foreign_words(query: Example, backers: Sequence[Example]) -> bool:
         taken = _words(" ".join(_values([call["arguments"] for call in calls])))
     else:
         wanted = _words(output)
-        holders = Counter(word for hit in backers for word in wanted & _words(hit.input_text))
+        holders = Counter(word for hit in backers for word in wanted & _said(hit))
         # A word with a digit, such as an order's number, is one user's own even if few of the voters said it.
         taken = {word for word, count in holders.items() if count > _COPIED_SHARE * len(backers) or not word.isalpha()}
-    return not taken <= _words(query.input_text)
+    return not taken <= _said(query)
 
 
 def _values(value: object) -> list[str]:
@@ -107,5 +113,9 @@ def _values(value: object) -> list[str]:
     return [] if value is None else [str(value)]
 
 
+def _said(example: Example) -> set[str]:
+    return _words(f"{example.context}\n{example.input}")
+
+
 def _words(text: str) -> set[str]:
-    return {word for word in split_words(text.lower()) if word[0].isalnum()}
+    return {word for word in split_words(normalised(text).lower()) if word[0].isalnum()}

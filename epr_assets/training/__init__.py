@@ -1,1 +1,1 @@
-"""This package trains encoders. It needs neither Dagster nor MLflow."""
+"""Labels, recipes and encoders: what trains a retriever. It needs neither Dagster nor MLflow."""

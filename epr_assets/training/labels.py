@@ -1,4 +1,4 @@
-"""Which pool examples are candidates for a query, and which of them become its positives and hard negatives."""
+"""Finds each training query's candidates in the pool, and picks its positives and hard negatives among them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,8 @@ from epr_assets.runtime.searcher import Scores, TieBreaker
 
 @dataclass(frozen=True)
 class Label:
+    """A query with its positives and hard negatives, all as positions in the pool."""
+
     query: int
     positives: list[int]
     """The best comes first."""
@@ -22,7 +24,7 @@ class Label:
 
 @dataclass(frozen=True)
 class CandidateSet:
-    """Examples are named by their position in the pool, with the holdout's following on."""
+    """A query with its scored candidates. Examples are named by position: the pool's first, then the holdout's."""
 
     query: int
     candidates: list[int]
@@ -30,7 +32,10 @@ class CandidateSet:
 
 
 def choose_queries(pool: int, holdout: int, wanted: int | str) -> list[int]:
-    """The pool is in hash order, so its head is a random sample. Holdout queries serve only to measure recall."""
+    """Return the positions of the training queries, and of a tenth as many from the holdout, which measure recall.
+
+    The pool is in hash order, so its first rows are a random sample.
+    """
     count = min(wanted, pool) if isinstance(wanted, int) else pool
     return [*range(count), *range(pool, pool + min(holdout, count // 10))]
 
@@ -47,7 +52,9 @@ def find_candidates(
     pool = examples[:pool_size]
     ties = TieBreaker(pool)
     by_output = defaultdict(list)
+    by_group = defaultdict(list)
     for position, example in enumerate(pool):
+        by_group[example.group].append(position)
         by_output[example.output, example.scope].append(position)
     sharing = {key: np.array(positions) for key, positions in by_output.items()}
 
@@ -56,6 +63,9 @@ def find_candidates(
         example = examples[query]
         if query < pool_size:
             row[query] = -np.inf
+        if example.group:
+            # Another turn of the same conversation, or a near-copy, would give the answer away.
+            row[by_group[example.group]] = -np.inf
         keys = {(example.output, ""), (example.output, example.scope)}
         same = np.concatenate([sharing.get(key, np.arange(0)) for key in keys])
         if same_output_cap is not None and len(same) > same_output_cap:

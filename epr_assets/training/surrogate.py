@@ -1,4 +1,4 @@
-"""The surrogate is a cheap stand-in for the scoring LM. Fitted on a few scores, it scores any two examples.
+"""The surrogate: a linear model of the scoring LM. Fitted to about 1,000 of its scores, it scores any two examples.
 
 An LM gains from a demonstration by copying from it, and is misled by the rest. So a score is taken to be linear in how
 much two examples share, and in how much the candidate has besides, under a few views of an example.
@@ -38,20 +38,20 @@ _PART_VIEWS = ("pattern words", "pattern word triples", "whole output")
 _MOST_PARTS = 1000
 
 Weights = Mapping[str, tuple[float, float]]
-"""Each view has a gain for a unit that is shared, and a cost for one that only the candidate has."""
+"""For each view, the gain of a term that both examples have, and the cost of one that only the candidate has."""
 
 SIMILAR_INPUTS: Weights = {"input words": (1, 0.3)}
 """Under these weights, the surrogate ranks examples by how much their inputs look like the query's."""
 
 SIMILAR_OUTPUTS: Weights = {"input words": (0.2, 0), "output word pairs": (1, 0.3), "pattern word triples": (1, 0.3)}
-"""These stand in where an LM's scores say nothing: an example helps as far as its output is like the query's."""
+"""The fallback where the LM's scores are flat: an example helps as far as its output is like the query's."""
 
 _TYPICAL_SPREAD = 4.0
-"""This is about the standard deviation of the log-probabilities among one query's candidates."""
+"""Roughly the standard deviation of the log-probabilities among one query's candidates."""
 
 
 class Overlaps:
-    """This holds each example's terms under each view. A term weighs its inverse document frequency."""
+    """Each example's terms under each view, weighted by inverse document frequency."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         words = {name: [read(example) for example in examples] for name, read in _READINGS.items()}
@@ -59,7 +59,7 @@ class Overlaps:
         self.sizes = {view: terms.power(2).sum(axis=1) for view, terms in self.terms.items()}
 
     def features(self, queries: Sequence[int], candidates: Sequence[int]) -> Scores:
-        """Give each pair two columns a view: what it shares, and minus what only its candidate has."""
+        """Return (pairs, 2 x views): the weight of the shared terms, and minus that of the candidate's other terms."""
         columns = []
         for view, terms in self.terms.items():
             shared = (terms[queries] * terms[candidates]).sum(axis=1)
@@ -67,7 +67,7 @@ class Overlaps:
         return np.stack(columns, axis=1)
 
     def frequent_parts(self) -> csr_array:
-        """Give each example a row with ones for its output's parts, among the most frequent that recur."""
+        """Return (examples, parts), with 1 where an output has a part. Only the most frequent parts get a column."""
         parts = (hstack([self.terms[view] for view in _PART_VIEWS], format="csr") > 0).astype(np.float32)
         holders = parts.sum(axis=0)
         count = np.clip(np.count_nonzero(holders > 1), 1, _MOST_PARTS)
@@ -87,7 +87,7 @@ class Overlaps:
         return {view: (gain * scale, cost * scale) for view, (gain, cost) in weights.items()}
 
     def _differences(self, sets: Sequence[CandidateSet]) -> Scores:
-        """Give a row for each pair, of its features and then its score, less their means over the query's set."""
+        """Return a row for each pair, of its features and then its score, less their means over the query's set."""
         counts = [len(found.candidates) for found in sets]
         queries = np.repeat([found.query for found in sets], counts).tolist()
         features = self.features(queries, [at for found in sets for at in found.candidates])
@@ -96,7 +96,7 @@ class Overlaps:
 
 
 def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
-    """Entries are roots of the weights, so that the product of two rows is the weight that they share."""
+    """Return (texts, n-grams) with the roots of the IDF, so that two rows' product is the weight of shared n-grams."""
 
     def ngrams(words: Words) -> list[str]:
         padded = [0, *words, 1] if length != 1 else list(words) or [0]
@@ -107,7 +107,7 @@ def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
 
 
 class Surrogate:
-    """Scores are in the LM's own unit, up to a constant for each query."""
+    """Predicts the LM's log-probability for any query and candidate, up to a constant for each query."""
 
     def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
         self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")
@@ -116,6 +116,6 @@ class Surrogate:
         self._costs = np.sum([overlaps.sizes[view] * cost for view, (_, cost) in weights.items()], axis=0)
 
     def among(self, candidates: Sequence[int]) -> Callable[[Sequence[int]], Scores]:
-        """Make a function that gives each of some queries a row of scores, with one for each of these candidates."""
+        """Return a function from queries to their scores for these candidates, as (queries, candidates)."""
         by_term, costs = self._candidates[candidates].T.tocsr(), self._costs[candidates]
         return lambda queries: (self._queries[queries] @ by_term).toarray() - costs

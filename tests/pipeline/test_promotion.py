@@ -112,7 +112,7 @@ def test_a_file_that_lost_much_of_itself_stops_until_a_person_says_so(project):
 
 
 def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed):
-    unnamed.configure({"training.plus_learning_rate": 1e-9, "retrieval.parts_weight": 0, "retrieval.words_weight": 0})
+    unnamed.configure({"training.plus_learning_rate": 1e-9, "retrieval.parts_weight": 0})
     said = unnamed.epr("run", "--method", "epr_plus").stdout
     assert "clearly worse than bm25" in said
     assert "The champion is version 2 (bm25)." in said

@@ -20,7 +20,7 @@ PROMPTS, PREDICTIONS, EVALUATIONS = (
 COSTLY = ["brute_force/prompts", "lm_oracle/prompts", "any_correct_oracle/prompts"]
 ORACLES = ["bm25_oracle/prompts", *COSTLY[1:]]
 BM25 = ["bm25/prompts", "nearest/prompts"]
-OWN_SHOTS = ["zero_shot/prompts", "nearest/prompts", "any_correct_oracle/prompts"]
+OWN_SHOTS = ["zero_shot/prompts", "vote/prompts", "nearest/prompts", "any_correct_oracle/prompts"]
 PACKED = [*PROMPTS, "registered_model"]
 SCORED = ["lm_scores", "lm_oracle/prompts"]
 OTHER_LM, OTHER_ENCODER = "other-lm", "other-encoder"
@@ -54,7 +54,6 @@ CHANGES = {
     "retrieval.sbert_model": (OTHER_ENCODER, ["sbert/faiss_index"]),
     "retrieval.sbert_prefix": ("query: ", ["sbert/faiss_index"]),
     "retrieval.parts_weight": (0.5, ["epr_plus/faiss_index"]),
-    "retrieval.words_weight": (0.5, ["epr_plus/faiss_index"]),
     "retrieval.seed": (3, ["random/prompts", "brute_force/prompts"]),
     "retrieval.brute_force_sample": (5, ["brute_force/prompts"]),
     "training.encoder": (OTHER_ENCODER, ENCODERS),
@@ -90,7 +89,7 @@ CHANGES = {
     "server.omit_fields": (["temperature"], []),
     "server.reasoning_tokens": (100, []),
     "server.revision": ("2", []),
-    "registry.method": ("bm25", ["registered_model"]),
+    "registry.method": ("bm25", ["registered_model", "vote/prompts"]),
     "registry.all_rows": (True, ["registered_model"]),
     "registry.margin": (0.1, ["promotion"]),
     "registry.max_removed": (1, []),

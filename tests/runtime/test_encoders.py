@@ -15,15 +15,13 @@ from epr_assets.data.demo import generate
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
-from epr_assets.settings import TrainingSettings
 from epr_assets.training.encoders import on_torch
 from epr_assets.training.encoders.dual_encoder import DualEncoder, SharedEncoder
 from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.training.encoders.sbert import SentenceEncoder
 from epr_assets.training.labels import Label
-from epr_assets.training.loop import Trainer
-from epr_assets.training.schedule import Schedule
-from epr_assets.training.triples import Triples
+from epr_assets.training.loop import Schedule, Trainer
+from epr_assets.training.recipes import Triples
 from tests.tiny_encoder import save_tiny_dpr, save_tiny_t5
 from tests.tiny_models import needing_custom_code, save_tiny_lm
 
@@ -119,7 +117,7 @@ def test_each_kind_trains_with_checkpoints(checkpoints, tmp_path, base):
     model = encoder(DualEncoder, checkpoints[base])
     before = model.embed_pool(QUERIES)
     triples = Triples(model, QUERIES, [Label(0, [1], [2]), Label(1, [0], [2])], False)
-    Trainer(model, triples, TrainingSettings(batch_size=2), Schedule(2, 1e-4)).fit(tmp_path / "checkpoint")
+    Trainer(model, triples, Schedule(2, 1e-4, batch_size=2)).fit(tmp_path / "checkpoint")
     assert (tmp_path / "checkpoint").exists()
     assert not np.array_equal(model.embed_pool(QUERIES), before)
     assert np.array_equal(reloaded(model, tmp_path / "saved").embed_pool(QUERIES), model.embed_pool(QUERIES))
@@ -175,6 +173,16 @@ def test_onnx_runtime_gives_torchs_vectors_and_outlives_its_folder(checkpoints, 
     np.testing.assert_allclose(
         OnnxEncoder(tmp_path / "again").embed_pool(QUERIES), model.embed_pool(QUERIES), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("kind", [DualEncoder, SharedEncoder, SentenceEncoder])
+def test_a_text_that_is_too_long_keeps_its_end_on_torch_and_on_onnx_runtime(checkpoints, tmp_path, kind):
+    model, filler = encoder(kind, checkpoints["bert"]), "please " * 300
+    texts = [Example(text) for text in (f"wake {filler} play", f"music {filler} play", f"wake {filler} music")]
+    for each in (model, reloaded(model, tmp_path / "saved"), assert_is_served_alike(model, tmp_path / "served")):
+        first, other_start, other_end = each.embed_queries(texts)
+        assert np.allclose(first, other_start, atol=1e-5)
+        assert not np.allclose(first, other_end, atol=1e-4)
 
 
 def test_a_sentence_encoders_further_modules_and_its_unpooled_prompt_are_exported(checkpoints, tmp_path):

@@ -9,13 +9,10 @@ from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
 from epr_assets.data.outputs import pattern
-from epr_assets.settings import TrainingSettings
-from epr_assets.training import neighbourhoods
+from epr_assets.training import recipes
 from epr_assets.training.encoders.dual_encoder import SharedEncoder
-from epr_assets.training.loop import Trainer
-from epr_assets.training.loss import COSINE_SCALE, ranking_and_parts_loss, ranking_loss
-from epr_assets.training.neighbourhoods import Neighbourhoods
-from epr_assets.training.schedule import Schedule
+from epr_assets.training.loop import Schedule, Trainer
+from epr_assets.training.recipes import COSINE_SCALE, Neighbourhoods, ranking_and_parts_loss, ranking_loss
 from epr_assets.training.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 
 POOL, UNSEEN = generate("train", 300), generate("dev", 100)
@@ -52,8 +49,8 @@ def test_a_vector_is_the_mean_of_its_input_alone_whatever_the_padding(tiny_encod
 
 @pytest.mark.parametrize(("block", "searched"), [(300, 300), (100, 100), (299, 150)])
 def test_a_batch_draws_each_querys_best_other_examples_from_one_block(tiny_encoder, monkeypatch, block, searched):
-    monkeypatch.setattr(neighbourhoods, "BLOCK", block)
-    monkeypatch.setattr(neighbourhoods, "DEPTH", 1)
+    monkeypatch.setattr(recipes, "BLOCK", block)
+    monkeypatch.setattr(recipes, "DEPTH", 1)
     table, asked = np.random.default_rng(0).random((300, 300)) + 9 * np.eye(300), []
 
     def among(candidates):
@@ -78,8 +75,8 @@ def test_a_part_that_every_output_has_counts_for_nothing(tiny_encoder, size):
     )
     among = Surrogate(Overlaps(pool), WEIGHTS).among
     Neighbourhoods(model, pool, among, among, Overlaps(pool).frequent_parts())
-    model.weigh([0, 1, 0])
-    assert not model.embed_pool(pool).any()
+    model.set_parts_weight(1)
+    assert not model.embed_pool(pool)[:, 32:].any()
 
 
 def test_after_training_both_meaning_and_parts_find_the_pattern_of_unseen_inputs_more_often(tiny_encoder, tmp_path):
@@ -93,9 +90,9 @@ def test_after_training_both_meaning_and_parts_find_the_pattern_of_unseen_inputs
 
     before, scorers = right(), [Surrogate(Overlaps(POOL), weights).among for weights in (WEIGHTS, SIMILAR_INPUTS)]
     batches = Neighbourhoods(model, POOL, *scorers, PARTS)
-    Trainer(model, batches, TrainingSettings(dtype="float32"), Schedule(10, 3e-3)).fit(tmp_path / "checkpoint")
-    for weights in ([1, 0, 0], [0, 1, 0]):
-        model.weigh(weights)
+    Trainer(model, batches, Schedule(10, 3e-3, dtype="float32")).fit(tmp_path / "checkpoint")
+    for weight in (0, 1e6):
+        model.set_parts_weight(weight)
         assert right() > 1.3 * before
     changed = [name for name, weight in start.items() if not torch.equal(weight, model.state_dict()[name])]
     assert changed

@@ -3,9 +3,8 @@ import random
 import pytest
 import torch
 
-from epr_assets.training.encoders.encoder import Encoder
+from epr_assets.training.encoders.encoder import Encoder, load_encoder
 from epr_assets.training.encoders.packed import dropout
-from epr_assets.training.encoders.pretrained import load_encoder
 from tests.tiny_encoder import save_tiny_encoder
 
 

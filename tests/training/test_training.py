@@ -6,16 +6,12 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from epr_assets.data.demo import generate
-from epr_assets.settings import TrainingSettings
 from epr_assets.training import loop
 from epr_assets.training.encoders.dual_encoder import DualEncoder
-from epr_assets.training.gradients import Batch, backpropagate
 from epr_assets.training.holdout import recall_at
 from epr_assets.training.labels import Label
-from epr_assets.training.loop import Trainer, rate_factor
-from epr_assets.training.loss import contrastive_loss
-from epr_assets.training.schedule import Schedule
-from epr_assets.training.triples import Triples
+from epr_assets.training.loop import Batch, Schedule, Trainer, backpropagate, rate_factor
+from epr_assets.training.recipes import Triples, contrastive_loss
 from tests.tiny_encoder import save_tiny_encoder
 
 POOL = generate("train", 300)
@@ -111,8 +107,8 @@ def labels_by_call(queries):
 
 def train(name, epochs, queries=40, checkpoint=None, dtype="float32"):
     model = DualEncoder.pretrained(name, None, 256)
-    settings = TrainingSettings(batch_size=20, dtype=dtype), Schedule(epochs, 3e-3)
-    return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), *settings).fit(checkpoint)
+    schedule = Schedule(epochs, 3e-3, batch_size=20, dtype=dtype)
+    return model, Trainer(model, Triples(model, POOL, labels_by_call(range(queries)), True), schedule).fit(checkpoint)
 
 
 def test_training_improves_recall_on_unseen_queries(tmp_path):

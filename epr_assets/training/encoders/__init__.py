@@ -1,1 +1,1 @@
-"""The encoders run on torch here, to be trained, to index a pool, and to be exported for serving."""
+"""Encoders on torch, and their export to ONNX."""

@@ -1,4 +1,7 @@
-"""These are the encoders that get trained. The similarity of two texts is the inner product of their vectors."""
+"""The trainable retrievers: the paper's dual encoder, and the shared encoder of `epr_plus`.
+
+Both score an example by the inner product of its vector with the query's.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -20,16 +23,23 @@ from epr_assets.models.loading import context_limit, is_causal, load_tokenizer, 
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import Description, PoolText
 from epr_assets.runtime.packing import Tokens
-from epr_assets.training.encoders.encoder import Encoder, Ids, Pooling, Unpadded, chunks_by_length
-from epr_assets.training.encoders.pretrained import load_encoder, own_pooling
-from epr_assets.training.encoders.sections import Sections
+from epr_assets.training.encoders.encoder import (
+    Encoder,
+    Ids,
+    PartsHead,
+    Pooling,
+    Unpadded,
+    chunks_by_length,
+    load_encoder,
+    own_pooling,
+)
 
 _WINDOW = 8192
-_OPTIONS_FILE, _SECTIONS_FILE = "encoding.json", "sections.safetensors"
+_OPTIONS_FILE, _PARTS_FILE = "encoding.json", "sections.safetensors"
 
 
 class DualEncoder(nn.Module):
-    """The paper trains two encoders. One reads a query's input, and the other an example's input and output."""
+    """Two encoders, as in the paper: one reads a query's input, and the other an example's input and output."""
 
     kind: str = "dual_encoder"
     _sides: ClassVar[tuple[str, ...]] = ("input", "prompt")
@@ -45,7 +55,8 @@ class DualEncoder(nn.Module):
         for side, encoder in zip(self._sides, self.encoders, strict=True):
             self.add_module(f"{side}_encoder", encoder)
         self._tokens, self._prefix = tokens, prefix
-        tokens.tokenizer.enable_truncation(max_tokens)
+        # A long input usually ends in its question, so it loses its start.
+        tokens.tokenizer.enable_truncation(max_tokens, direction="left")
         self.eval()
 
     @classmethod
@@ -75,13 +86,12 @@ class DualEncoder(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Read what `save` wrote. Earlier releases had one pooling and no prefix, and wrote down neither."""
+        """Read what `save` wrote."""
         tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         max_tokens = tokenizer.truncation["max_length"]
-        options = files.read_json(folder / _OPTIONS_FILE) if (folder / _OPTIONS_FILE).exists() else {}
+        options = files.read_json(folder / _OPTIONS_FILE)
         models = [load_encoder(str(folder / side)) for side in cls._sides]
-        pooling, prefix = options.get("pooling", cls._usual_pooling), options.get("prefix", "")
-        return cls(models, Tokens(tokenizer), max_tokens, pooling, prefix)
+        return cls(models, Tokens(tokenizer), max_tokens, options["pooling"], options["prefix"])
 
     @no_progress_bars()
     def save(self, folder: Path) -> None:
@@ -92,7 +102,7 @@ class DualEncoder(nn.Module):
         files.write_json(folder / _OPTIONS_FILE, {"pooling": self.encoders[0].pooling, "prefix": self._prefix})
 
     def parts(self) -> tuple[Description, Tokenizer, list[nn.Module]]:
-        """Give what an export to ONNX is made of."""
+        """Return the description, the tokenizer and the networks that `to_onnx.export` writes."""
         graphs = [f"{side}.onnx" for side in self._sides]
         description = Description(self.kind, graphs, self._pool_text, self._prefix, True, blank="")
         return description, self._tokens.tokenizer, [Unpadded(encoder) for encoder in self.encoders]
@@ -121,7 +131,7 @@ class DualEncoder(nn.Module):
 
 
 class SharedEncoder(DualEncoder):
-    """One encoder serves both sides and reads only inputs. Its vectors have unit length, so similarity is a cosine."""
+    """One encoder for queries and examples, which reads only inputs. Its vectors have unit length."""
 
     kind = "shared_encoder"
     _sides = ("shared",)
@@ -131,22 +141,20 @@ class SharedEncoder(DualEncoder):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """The `epr_plus` of earlier releases has no sections."""
         model = super().load(folder)
-        if (folder / _SECTIONS_FILE).exists():
-            model.encoders[0].sections = Sections(load_file(folder / _SECTIONS_FILE))
+        if (folder / _PARTS_FILE).exists():
+            model.encoders[0].parts_head = PartsHead(load_file(folder / _PARTS_FILE))
         return model.eval()
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        if sections := self.encoders[0].sections:
-            (folder / _SECTIONS_FILE).write_bytes(save(sections.state_dict()))
+        if head := self.encoders[0].parts_head:
+            (folder / _PARTS_FILE).write_bytes(save(head.state_dict()))
 
-    def add_sections(self, pool: Sequence[Example], part_shares: Tensor) -> None:
-        """Add the sections for parts and words, untrained. Only the upper two thirds of the layers learn with them."""
-        (encoder,), texts = self.encoders, self.tokenize([example.input_text for example in pool])
-        width, vocabulary = self.embed_queries(pool[:1]).shape[1], encoder.model.config.vocab_size
-        encoder.sections = Sections.untrained(width, vocabulary, texts, part_shares).to(encoder.model.device)
+    def add_parts_head(self, part_shares: Tensor) -> None:
+        """Add an untrained head for the parts, and freeze the embeddings and the lowest third of the layers."""
+        (encoder,), width = self.encoders, self.embed_queries([Example("")]).shape[1]
+        encoder.parts_head = PartsHead.untrained(width, part_shares).to(encoder.model.device)
         stacks = (module for module in encoder.model.modules() if isinstance(module, nn.ModuleList))
         if layers := max(stacks, key=lambda stack: len(list(stack.parameters())), default=None):
             encoder.model.requires_grad_(False)
@@ -154,15 +162,15 @@ class SharedEncoder(DualEncoder):
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """The transformer learns without dropout, which on a CPU is slow."""
+        """Keep the transformer's dropout off, since drawing its masks is slow on a CPU."""
         super().train(mode)
         self.encoders[0].model.eval()
         return self
 
-    def weigh(self, weights: Sequence[float]) -> None:
-        """Set what meaning, parts and words count for in the vectors from now on."""
-        if sections := self.encoders[0].sections:
-            sections.weigh(weights)
+    def set_parts_weight(self, weight: float) -> None:
+        """Set the weight of the parts' section, beside 1 for the meaning. At 0, vectors leave the section out."""
+        if head := self.encoders[0].parts_head:
+            head.weights.copy_(torch.tensor([1, weight]) / (1 + weight))
 
 
 def load_trained(folder: Path) -> DualEncoder:

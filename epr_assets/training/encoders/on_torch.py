@@ -1,4 +1,4 @@
-"""Two kinds of retriever need torch: those saved in format 1, and those whose encoder ONNX cannot express."""
+"""Saves an encoder as ONNX where it can, and loads a retriever whose encoder had to stay on torch."""
 
 import logging
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class OnTorch:
-    """This encodes with torch, and is saved as ONNX if it can be."""
+    """An embedder that runs on torch, and is saved as ONNX unless the export fails."""
 
     def __init__(self, encoder: "Exportable") -> None:
         self._encoder, self.kind = encoder, encoder.kind
@@ -61,7 +61,7 @@ def read_encoder(folder: Path) -> "Embedder":
 
 
 class AnyRetriever(Retriever):
-    """This also loads the retrievers that need torch, and imports it only for those."""
+    """A retriever that can also load an encoder on torch, and imports torch only then."""
 
     @staticmethod
     def _read_encoder(folder: Path) -> "Embedder":

@@ -1,4 +1,4 @@
-"""On a CPU, a BERT reads a batch as one flat run of tokens, so that no product with its weights sees padding.
+"""A faster forward pass for BERT on a CPU: a batch is packed into one sequence, so no linear layer sees padding.
 
 Sizes are rounded up, so the matrices come in few shapes. In bfloat16 a CPU compiles a kernel for each new shape, and
 that takes several times as long as the product.
@@ -20,7 +20,7 @@ def can_pack(model: Any) -> bool:
 
 
 def read_packed(bert: Any, ids: Tensor, mask: Tensor, only_first: bool) -> Tensor:
-    """Give the last states of a padded matrix of texts, as the model does: of all tokens, or of each text's first."""
+    """Return the model's last hidden states for padded `ids`: (texts, tokens, width), or only each first token's."""
     lengths, spare = mask.sum(dim=1), -int(mask.sum()) % TOKEN_STEP
     firsts, attend = lengths.cumsum(0) - lengths, _Attention(mask, spare)
     tokens, positions = (pad(values, (0, spare))[None] for values in (ids[mask], mask.nonzero()[:, 1]))
@@ -35,7 +35,7 @@ def read_packed(bert: Any, ids: Tensor, mask: Tensor, only_first: bool) -> Tenso
 
 
 class _Attention:
-    """Short texts stand side by side in rows of one width, where each attends only to itself."""
+    """Self-attention over rows of one width, each holding several short texts under a block-diagonal mask."""
 
     def __init__(self, mask: Tensor, spare: int) -> None:
         width = mask.shape[1] + -mask.shape[1] % WIDTH_STEP
@@ -50,7 +50,7 @@ class _Attention:
         self._places = pad(places, (0, spare))
 
     def __call__(self, attention: Any, states: Tensor) -> Tensor:
-        """Plain products are faster than torch's fused kernel on rows this short."""
+        """Attend by plain matrix products, which beat torch's fused kernel on rows this short."""
         queries, keys, values = (
             _take(project(states), self._tokens).unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
             for project in (attention.query, attention.key, attention.value)
@@ -61,7 +61,7 @@ class _Attention:
 
 
 def _lay_out(lengths: Sequence[int], width: int) -> tuple[Tensor, int]:
-    """Put each text, the longest first, in the first row with room. Give their starts, and the number of rows."""
+    """Pack texts into rows by first fit, the longest first. Return their starts, and the number of rows."""
     starts, filled = [0] * len(lengths), [0] * len(lengths)
     for text in sorted(range(len(lengths)), key=lambda text: -lengths[text]):
         row = next(row for row, used in enumerate(filled) if used + lengths[text] <= width)
@@ -77,7 +77,7 @@ def _add_and_norm(block: Any, inner: Tensor, states: Tensor) -> Tensor:
 
 
 def dropout(module: torch.nn.Dropout, values: Tensor) -> Tensor:
-    """Do as the module does, under torch's seed, but with 16 of NumPy's random bits a value, which is much faster."""
+    """Apply the module's dropout under torch's seed, drawing 16 of NumPy's random bits a value, which is faster."""
     if not (module.training and module.p):
         return values
     bits = np.random.PCG64(int(torch.randint(1 << 62, ()))).random_raw(values.numel() // 4 + 1).view(np.uint16)

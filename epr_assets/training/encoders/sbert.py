@@ -1,4 +1,4 @@
-"""A sentence encoder is used as published. Its vectors have unit length, so their inner product is the cosine."""
+"""An untrained sentence-transformers model. Its vectors have unit length, so their inner product is the cosine."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -51,6 +51,9 @@ class SentenceEncoder:
             if not (Path(name).is_dir() and (Path(name).parent / INDEX_FILE).exists()):
                 self._check(name, revision)
                 prefix = (own_prefix(name, revision) or None) if prefix is None else prefix
+        if self._model.transformers_model is not None:
+            # A long input usually ends in its question, so it loses its start.
+            self._model.tokenizer.truncation_side = "left"
         if prefix is not None:
             # As the default prompt, it is applied to every text and saved with the model.
             self._model.prompts["prefix"], self._model.default_prompt_name = prefix, "prefix"
@@ -99,7 +102,7 @@ class SentenceEncoder:
             yield from vectors[start : start + _BLOCK] @ vectors[: len(documents)].T
 
     def parts(self) -> tuple[Description, Tokenizer, list[nn.Module]]:
-        """Give what an export to ONNX is made of."""
+        """Return the description, the tokenizer and the network that `to_onnx.export` writes."""
         model: Any = self._model
         prefix = model.prompts.get(model.default_prompt_name) or ""
         with self._lock:
@@ -117,7 +120,7 @@ class SentenceEncoder:
 
 
 class _Unpadded(nn.Module):
-    """This is all of a model's modules as they are exported: a function from a matrix of token ids to vectors."""
+    """All of a model's modules in the form that is exported to ONNX: token ids of equal length in, vectors out."""
 
     def __init__(self, model: SentenceTransformer, constants: dict[str, object]) -> None:
         super().__init__()

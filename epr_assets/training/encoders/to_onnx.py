@@ -1,4 +1,4 @@
-"""A torch encoder is exported to ONNX here, and the export is checked against it."""
+"""Exports a torch encoder to ONNX, and checks that both give the same vectors."""
 
 import warnings
 from dataclasses import asdict
@@ -33,7 +33,7 @@ _PROBE = [
 
 class Exportable(Embedder, Protocol):
     def parts(self) -> tuple[Description, Tokenizer, list[nn.Module]]:
-        """Give a tokenizer, and a network for each of the description's graphs."""
+        """Return a description, a tokenizer, and a network for each of the description's graphs."""
 
 
 def export(encoder: Exportable, folder: Path) -> None:

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.preprocessing import normalize
+
+from epr_assets.data.demo import generate
+from epr_assets.runtime.dense import all_vectors, read_index
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.onnx_encoder import OnnxEncoder
+from epr_assets.training.encoders.dual_encoder import SharedEncoder, load_trained
+from epr_assets.training.encoders.on_torch import OnTorch
+from epr_assets.training.holdout import choose_parts_weight, weigh_parts
+from epr_assets.training.surrogate import Overlaps
+from tests.tiny_encoder import save_tiny_t5
+
+POOL = generate("train", 60)
+
+
+def with_parts(name):
+    model = SharedEncoder.pretrained(name, None, 256)
+    model.add_parts_head(torch.linspace(0.1, 1, 7))
+    torch.nn.init.normal_(model.encoders[0].parts_head.head, std=0.01, generator=torch.Generator().manual_seed(0))
+    return model
+
+
+def test_the_frequent_parts_are_those_of_the_pattern_and_the_whole_output_that_recur():
+    pool = [Example("play jazz", "on jazz"), Example("play folk", "on folk"), Example("stop", "off")]
+    # The first two share two words, "on" and the mask, and two triples, which count the start and the end.
+    assert Overlaps(pool).frequent_parts().toarray().tolist() == [[1] * 4, [1] * 4, [0] * 4]
+    assert Overlaps(pool[1:]).frequent_parts().shape == (2, 1)
+
+
+@pytest.mark.parametrize(("weight", "width"), [(0, 32), (0.6, 160)])
+@pytest.mark.parametrize("base", ["bert", "t5"])
+def test_weighed_saved_and_exported_vectors_equal_those_of_one_text_at_a_time(
+    tiny_encoder, tmp_path, base, weight, width
+):
+    model = with_parts(tiny_encoder if base == "bert" else save_tiny_t5(tmp_path / "t5"))
+    weighed = weigh_parts(model, POOL, generate("dev", 5), weight)[1]
+    plain = np.concatenate([model.embed_queries([one]) for one in POOL])
+    assert plain.shape[1] == width
+    np.testing.assert_allclose(np.linalg.norm(plain, axis=1), 1, atol=1e-5)
+
+    model.save(tmp_path / "saved")
+    OnTorch(model).save(tmp_path / "served")
+    others = (load_trained(tmp_path / "saved"), OnnxEncoder(tmp_path / "served"))
+    for vectors in (weighed, *(other.embed_pool(POOL) for other in others)):
+        np.testing.assert_allclose(vectors, plain, atol=1e-4)
+
+
+def choose(telling, held=40, scope=""):
+    """Only the section `telling` knows which of four labels an example has. The other is noise."""
+    rng, labels = np.random.default_rng(0), np.arange(80 + held) % 4
+    sections = [normalize(rng.normal(size=(len(labels), 64))) for _ in range(2)]
+    sections[telling] = np.eye(4)[labels]
+    examples = [Example(f"text {at}", f"label{label}", scope=scope * (at < 80)) for at, label in enumerate(labels)]
+    return choose_parts_weight(examples[:80], examples[80:], *sections)
+
+
+def test_the_holdout_gives_weight_to_the_parts_only_if_they_find_its_outputs():
+    assert choose(telling=0) == 0 < choose(telling=1)
+
+
+def test_a_holdout_that_is_tiny_or_sees_no_example_keeps_the_meaning_alone():
+    assert choose(1, held=0) == choose(1, held=1) == choose(1, scope="other") == 0
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [("float32", 1e-4), ("bfloat16", 0.02)])
+def test_the_index_holds_the_vectors_that_its_served_encoder_gives(workspace, dtype, rounding):
+    workspace.configure({"retrieval.parts_weight": 0.5, "training.dtype": dtype})
+    run, _ = workspace.compute("demo", "epr_plus/faiss_index")
+    index, pool = run.artifact("epr_plus/faiss_index"), run.artifact("examples").pool
+    assert [index.summary.values[key] for key in ("parts_weight", "dimensions")] == [0.5, 160]
+    served = index.searcher(pool).embed_examples(pool)
+    np.testing.assert_allclose(all_vectors(read_index(index.path)), served, atol=rounding)
