@@ -1,43 +1,64 @@
-"""The commands that use a champion: `epr prompt`, `epr serve` and `epr export`."""
+"""The commands that use a champion: `epr prompt`, `epr correct`, `epr serve` and `epr export`."""
 
-import logging
 import shlex
-import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dagster_project.commands import FILE, PORT
 from epr_assets.errors import EprError
-from epr_assets.home import Home
 
 if TYPE_CHECKING:
+    from epr_assets import PromptRetriever
     from epr_assets.config.project import Project
-    from epr_assets.server.app import Served
-    from epr_assets.server.guard import Access
+    from epr_assets.settings import Settings
 
 _FOLLOW_SECONDS = 2
-
-log = logging.getLogger("epr_assets")
+_UPSTREAM_SETTINGS = {"timeout", "fields", "omit_fields"}
+_context = click.option("--context", metavar="TEXT", help="The input's context, where the dataset has one.")
 
 
 @click.command()
 @click.argument("dataset")
 @click.argument("text")
-@click.option("--context", metavar="TEXT", help="The input's context, where the dataset has one.")
+@_context
 @click.option("--scope", metavar="NAME", help="The input's scope. Default: only the examples that have none.")
-def prompt(dataset: str, text: str, context: str | None, scope: str | None) -> None:
+@click.option("--ids", is_flag=True, help="Show the version, who answers, and the examples with their ids instead.")
+def prompt(dataset: str, text: str, ids: bool, **options: Any) -> None:
     """Print the champion's few-shot prompt for one input."""
-    from epr_assets import PromptRetriever
-    from epr_assets.tracking.registry import champion_uri
+    retriever = _champion(dataset)
+    if not ids:
+        # Piped on, the prompt must arrive exactly as it is: a newline after it would change the LM's answer.
+        click.echo(retriever.prompt(text, **options), nl=sys.stdout.isatty(), color=True)
+        return
+    answer = retriever.answer(text, **options)
+    click.echo(
+        f"Version {retriever.version}, answered by {'lm' if answer is None else f'vote: {answer!r}'}. Best first:"
+    )
+    for example in reversed(retriever.demonstrations(text, **options)):
+        click.echo(f"{example.id}  {example.input!r} -> {example.output!r}")
 
-    made = PromptRetriever.load(champion_uri(dataset)).prompt(text, context=context, scope=scope)
-    # Piped on, the prompt must arrive exactly as it is: a newline after it would change the LM's answer.
-    click.echo(made, nl=sys.stdout.isatty(), color=True)
+
+@click.command()
+@click.argument("name")
+@click.argument("texts", metavar="[INPUT OUTPUT]", nargs=-1)
+@_context
+@click.option("--scope", metavar="NAME", help="Whose example it is, where the dataset has scopes.")
+@click.option("--remove", metavar="ID", help="Remove the example with this id, as `epr prompt --ids` shows it.")
+def correct(name: str, texts: tuple[str, ...], context: str | None, scope: str | None, remove: str | None) -> None:
+    """Set the right output for an input, or remove an example. Running servers use the change at once."""
+    from epr_assets.config.project import Project
+    from epr_assets.server.editing import Editor
+
+    if len(texts) != (2 if remove is None else 0):
+        raise EprError("Give either an INPUT and an OUTPUT, each in quotes, or --remove ID.")
+    editor = Editor(_champion(name), **_scoping(name, Project.load()))
+    if remove is None:
+        click.echo(f"Saved {editor.correct(texts[0], texts[1], context, scope).id} in {editor.path}.")
+    else:
+        click.echo(f"Removed the example for {editor.remove(remove, scope).input[:60]!r}, as {editor.path} records.")
 
 
 @click.command()
@@ -47,42 +68,38 @@ def prompt(dataset: str, text: str, context: str | None, scope: str | None) -> N
 def serve(names: tuple[str, ...], port: int, host: str) -> None:
     """Serve the champions over HTTP, and add their examples to chats on the way to server.url.
 
-    With no NAME: every dataset that has a champion.
+    With no NAME: every dataset that has a champion. With EPR_EDIT_TOKEN set, it takes corrections.
     """
     from epr_assets.config.project import Project
-    from epr_assets.lm.served.checks import read_key
-    from epr_assets.server.app import listen, make_app, make_server
-    from epr_assets.server.guard import TOKEN_VARIABLE, Access
+    from epr_assets.runtime.endpoint import endpoint
+    from epr_assets.server import app
+    from epr_assets.server.editing import Editor
+    from epr_assets.server.upstream import Upstream
 
-    access, project = Access(host, read_key(TOKEN_VARIABLE)), Project.load()
-    with listen(host, port) as listener:
-        datasets = {name: _load(name, project, access) for name in _with_champions(names)}
-        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        for name, served in datasets.items():
-            chat = f"chats go on to {served.upstream.url}" if served.upstream else "no chats, as server.url is not set"
-            log.info("%s/%s: version %s; %s.", address, name, served.retriever.version, chat)
-        log.info("Press Ctrl-C to stop.")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
-            make_server(make_app(datasets, access)).run([listener])
+    def served(name: str) -> app.Served:
+        server = _settings(name, project).server
+        options = server.model_dump(include=_UPSTREAM_SETTINGS)
+        upstream = Upstream(endpoint(server.url, server.key_variable), **options) if server.url else None
+        return app.Served(Editor(_champion(name, _FOLLOW_SECONDS), **_scoping(name, project)), upstream)
+
+    project = Project.load()
+    app.serve(lambda: {name: served(name) for name in _with_champions(names)}, host, port)
 
 
 @click.command()
 @click.argument("name")
 @click.argument("folder", type=FILE)
 def export(name: str, folder: Path) -> None:
-    """Write the champion of the dataset NAME as a folder that pip installs."""
-    from epr_assets import PromptRetriever
-    from epr_assets.config.project import check_name
+    """Write the champion of the dataset NAME, with its corrections, as a folder that pip installs."""
+    from epr_assets.config.project import Project, check_name
     from epr_assets.tracking.export import Export
-    from epr_assets.tracking.registry import champion_uri
 
     check_name(name)
-    export = Export(name, folder.expanduser().absolute())
+    export, project = Export(name, folder.expanduser().absolute()), Project.load()
+    upstream = _settings(name, project).server.model_dump(include=_UPSTREAM_SETTINGS)
     try:
         export.check_folder()
-        retriever = PromptRetriever.load(champion_uri(name))
-        export.write(retriever)
+        export.write(retriever := _champion(name), {"editor": _scoping(name, project), "upstream": upstream})
     except OSError as error:
         raise EprError(f"Cannot export to {folder}: {error}. Give a writable folder with room for it.") from error
     click.echo(f"Exported version {retriever.version} of {name}. It holds your examples as text.")
@@ -91,13 +108,23 @@ def export(name: str, folder: Path) -> None:
     # Given a bare name, pip would look for it on PyPI.
     click.echo(f"  pip install {shlex.quote(str(export.folder))}")
     click.echo(f"  import {export.module}; retriever = {export.module}.load()")
+    click.echo(f"To serve it:\n  pip install {shlex.quote(f'{export.folder}[server]')}")
+    click.echo(f"  python -m {export.module} serve --url URL")
 
 
-def _with_champions(names: Sequence[str]) -> list[str]:
+def _champion(name: str, follow: float | None = None) -> "PromptRetriever":
+    from epr_assets import PromptRetriever
+    from epr_assets.tracking.registry import champion_uri
+
+    return PromptRetriever.load(champion_uri(name), follow=follow)
+
+
+def _with_champions(names: tuple[str, ...]) -> list[str]:
+    from epr_assets.home import Home
     from epr_assets.tracking.registry import datasets_with_a_champion
     from epr_assets.tracking.server import TrackingServer
 
-    found = datasets_with_a_champion(TrackingServer(Home.from_environment()))
+    found = datasets_with_a_champion(TrackingServer(Home.for_reading()))
     remedy = "Make one with `epr run`, or point EPR_HOME or MLFLOW_TRACKING_URI to where it is."
     if not found:
         raise EprError(f"No dataset has a champion. {remedy}")
@@ -106,20 +133,14 @@ def _with_champions(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names or found))
 
 
-def _load(name: str, project: "Project", access: "Access") -> "Served":
-    from epr_assets import PromptRetriever
+def _settings(name: str, project: "Project") -> "Settings":
+    """A machine that only serves needs no table for the dataset in its epr.toml."""
     from epr_assets.config.keys import build_settings
-    from epr_assets.server.app import Served
-    from epr_assets.server.guard import TOKEN_VARIABLE
-    from epr_assets.server.upstream import Upstream
-    from epr_assets.tracking.registry import champion_uri
 
-    # A machine that only serves needs no table for the dataset in its epr.toml.
-    settings = project.settings(name) if name in project.dataset_names else build_settings(project.values)
-    upstream = Upstream.from_settings(settings.server)
-    if upstream and access.token and upstream.key == access.token:
-        raise EprError(
-            f"{TOKEN_VARIABLE} is also the key in {upstream.key_variable}, so callers would hold your key, and "
-            f"server.url your token. Put a secret of its own in {TOKEN_VARIABLE}."
-        )
-    return Served(PromptRetriever.load(champion_uri(name), follow=_FOLLOW_SECONDS), upstream)
+    return project.settings(name) if name in project.dataset_names else build_settings(project.values)
+
+
+def _scoping(name: str, project: "Project") -> dict[str, Any]:
+    """Return an `Editor`'s keywords for what epr.toml says about the dataset's scopes."""
+    entry = project.entries.get(name)
+    return {"scoped": entry.scope is not None, "shared_scope": entry.shared_scope} if entry else {}

@@ -5,6 +5,7 @@ A line either sets the output for an input, context and scope, or removes an exa
     {"id": "5c1f...", "input": "...", "output": "...", "context": "...", "scope": "...", "replaces": ["9a0e..."]}
     {"remove": "9a0e..."}
 
+A turn of a longer chat also has an `origin`, and replaces the turn that follows the same earlier turns in the log.
 A later line wins. A correction hides every row with its input, context and scope, also one that is written after it.
 Removing the correction lifts that, but the rows under `replaces` were known to be wrong, and stay removed.
 """
@@ -13,7 +14,7 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,15 +22,13 @@ from typing import Any, BinaryIO
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.runtime.arguments import read_additions
+from epr_assets.runtime.arguments import read_texts
 from epr_assets.runtime.example import Example
 
+_FIELDS = ("input", "output", "context", "scope", "origin")
+
 Key = tuple[str, str, str]
-"""An input, its context and its scope: what a correction sets the output for."""
-
-
-def key_of(example: Example) -> Key:
-    return example.input, example.context, example.scope
+"""One of `Example.question_keys`. A correction replaces the examples that share a key with it."""
 
 
 def content_id(example_id: str) -> str:
@@ -50,7 +49,9 @@ def corrections_path(dataset: str, folder: Path, train: Path | None = None) -> P
 class Corrections:
     """What the lines of a corrections file add up to."""
 
-    examples: Mapping[Key, Example] = field(default_factory=dict)
+    examples: Mapping[str, Example] = field(default_factory=dict)
+    """The corrections in force, by content id."""
+    by_key: Mapping[Key, Example] = field(default_factory=dict)
     removed: frozenset[str] = frozenset()
     """The content ids of removed and replaced examples."""
     unreadable: tuple[int, ...] = ()
@@ -59,10 +60,17 @@ class Corrections:
     def __bool__(self) -> bool:
         return bool(self.examples or self.removed)
 
+    def of(self, row: Example) -> Example | None:
+        """Return the correction for what a row or a query asks."""
+        for key in row.question_keys:
+            if key in self.by_key:
+                return self.by_key[key]
+        return None
+
     def hides(self, row: Example) -> bool:
-        """Tell whether a row was removed, or corrected to another output."""
-        if self.examples.get(key_of(row), row).output != row.output:
-            return True
+        """Tell whether a row was removed, or corrected to something else."""
+        if correction := self.of(row):
+            return content_id(correction.id) != content_id(row.id)
         return bool(self.removed) and content_id(row.id) in self.removed
 
     def applied_to(self, rows: Iterable[Example]) -> list[Example]:
@@ -71,10 +79,10 @@ class Corrections:
             return list(rows)
         kept, waiting = [], dict(self.examples)
         for row in rows:
-            if correction := waiting.pop(key_of(row), None):
+            if not (correction := self.of(row)):
+                kept += [] if self.hides(row) else [row]
+            elif waiting.pop(content_id(correction.id), None):
                 kept.append(replace(correction, group=row.group))
-            elif key_of(row) not in self.examples and not self.hides(row):
-                kept.append(row)
         return [*kept, *waiting.values()]
 
     def overruled(self, rows: Iterable[Example]) -> list[Example]:
@@ -83,24 +91,25 @@ class Corrections:
 
     def after(self, lines: Iterable[tuple[int, bytes]]) -> "Corrections":
         """Return the state after these numbered lines."""
-        examples, removed, unreadable = dict(self.examples), set(self.removed), list(self.unreadable)
-        dropped = set[str]()
+        examples, by_key = dict(self.examples), dict(self.by_key)
+        removed, unreadable = set(self.removed), list(self.unreadable)
         for number, line in lines:
             try:
                 example, ids = _parse(line)
             except (EprError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 unreadable.append(number)
                 continue
+            keys = example.question_keys if example else []
+            ids |= {content_id(by_key[key].id) for key in keys if key in by_key}
             removed |= ids
-            dropped |= ids
+            for earlier in [examples.pop(one) for one in ids if one in examples]:
+                for key in earlier.question_keys:
+                    del by_key[key]
             if example:
-                if earlier := examples.pop(key_of(example), None):
-                    removed.add(content_id(earlier.id))
-                examples[key_of(example)] = example
+                examples[content_id(example.id)] = example
+                by_key |= dict.fromkeys(keys, example)
                 removed.discard(content_id(example.id))
-        if dropped:
-            examples = {key: one for key, one in examples.items() if content_id(one.id) not in removed}
-        return Corrections(examples, frozenset(removed), tuple(unreadable))
+        return Corrections(examples, by_key, frozenset(removed), tuple(unreadable))
 
 
 class CorrectionsFile:
@@ -137,7 +146,7 @@ class CorrectionsFile:
 
     def add(self, example: Example, replaces: Iterable[Example] = ()) -> None:
         """Record a correction, with the rows that it is known to replace."""
-        fields = {name: text for name in ("input", "output", "context", "scope") if (text := getattr(example, name))}
+        fields = {name: text for name in _FIELDS if (text := getattr(example, name))}
         ids = sorted({content_id(row.id) for row in replaces} - {content_id(example.id)})
         self._append({"id": example.id, **fields} | ({"replaces": ids} if ids else {}))
 
@@ -149,9 +158,10 @@ class CorrectionsFile:
         if not self.path.exists():
             return 0
         with self._locked():
+            files.remove_drafts(self.path)
             state = self.read()
             lines = [(example, line) for _, line in _lines(self._parsed) if (example := _parse(line)[0])]
-            live = {one: line for one, line in lines if state.examples.get(key_of(one)) == one}
+            live = {one: line for one, line in lines if content_id(one.id) in state.examples}
             stale = len(lines) - len(live) + (self.path.stat().st_size > len(self._parsed))
             if stale and not dry_run:
                 removals = [json.dumps({"remove": one}).encode() for one in sorted(state.removed)]
@@ -163,11 +173,16 @@ class CorrectionsFile:
     def _append(self, entry: dict[str, Any]) -> None:
         line = json.dumps(entry | {"at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}, ensure_ascii=False).encode()
         with self._locked():
-            with _opened(self.path) as file:
-                file.seek(0)
-                whole = _without_torn_line(file.read())
-                file.truncate(len(whole))
-                file.write((b"\n" if whole[-1:].strip(b"\n") else b"") + line + b"\n")
+            whole = _without_torn_line(self.path.read_bytes()) if self.path.exists() else b""
+            try:
+                with _opened(self.path) as file:
+                    file.truncate(len(whole))
+                    file.write((b"\n" if whole[-1:].strip(b"\n") else b"") + line + b"\n")
+            except OSError:
+                # A correction that is reported as failed must not be served.
+                with suppress(OSError):
+                    os.truncate(self.path, len(whole))
+                raise
             if not whole:
                 _sync_folder(self.path.parent)
 
@@ -210,7 +225,12 @@ def _parse(line: bytes) -> tuple[Example | None, set[str]]:
     entry = json.loads(line)
     if "remove" in entry:
         return None, {content_id(entry["remove"])}
-    (example,) = read_additions([entry["input"]], [entry["output"]], [entry.get("context")], [entry.get("scope")])
+    texts = [entry.get(name) or "" for name in _FIELDS]
+    trimmed = read_texts(texts, len(texts))
+    # A line with an id was written here, and trimming its texts again could change that id.
+    example = Example(**dict[str, Any](zip(_FIELDS, texts if "id" in entry else trimmed, strict=True)))
+    if not (example.input and example.output):
+        raise ValueError("no input or no output")
     return example, set(map(content_id, entry.get("replaces", ())))
 
 
@@ -227,7 +247,7 @@ def _without_torn_line(content: bytes) -> bytes:
 @contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
     """Open for appending, as a file that only its owner reads, and flush it to the disk afterwards."""
-    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

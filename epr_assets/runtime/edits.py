@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.corrections import Corrections, CorrectionsFile, content_id, key_of
+from epr_assets.runtime.corrections import Corrections, CorrectionsFile, content_id
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher, Vector
 
@@ -98,13 +98,23 @@ class EditedPool:
         pairs = zip(queries, view.base.searcher.embed_queries(queries), strict=True)
         return [[replace(one, score=at) for one, at in view.best(*pair, k) if at >= min_score] for pair in pairs]
 
-    def correction_for(self, query: Example) -> Example | None:
-        """Return the correction of exactly this input and context, if the query's scope sees one."""
-        return self._now().correction_for(query)
+    def correct(self, example: Example) -> None:
+        """Write a correction to the file that the pool follows. It is encoded first, so a failure writes nothing."""
+        view = self._now()
+        view.base.vectors([example])
+        rows = [*view.base.with_input(example.input, example.scope), *view.base.by_origin.get(example.origin, ())]
+        self._followed().add(example, [row for row in rows if set(row.question_keys) & set(example.question_keys)])
+        self._now().prepare()
 
-    def with_key(self, example: Example) -> list[Example]:
-        """Return the examples that a correction with this input, context and scope would replace."""
-        return [one for one in self._now().with_input(example.input, example.scope) if one.context == example.context]
+    def remove(self, example_id: str) -> None:
+        """Write a removal to the file that the pool follows."""
+        self._followed().remove(example_id)
+        self._now().prepare()
+
+    def correction_for(self, query: Example) -> Example | None:
+        """Return the correction of this very input and context, if its scope sees one that nothing was masked in."""
+        found = self._now().correction_for(query)
+        return found if found and (found.input, found.context) == (query.input, query.context) else None
 
     def find(self, example_id: str) -> Example | None:
         """Return the example with this id, unless it has been removed. The first call hashes the whole pool."""
@@ -123,6 +133,11 @@ class EditedPool:
         if not (pool := [*kept, *view.added.examples]):
             raise EprError("Every example has been removed, so there is nothing to save. Add one first.")
         return searcher.over(pool)
+
+    def _followed(self) -> CorrectionsFile:
+        if not self.file:
+            raise EprError("This retriever has no corrections file. Load it from models:/epr-NAME@champion.")
+        return self.file
 
     def _now(self) -> "_View":
         with self._lock:
@@ -150,6 +165,14 @@ class _Base:
     @cached_property
     def by_id(self) -> dict[str, Example]:
         return {content_id(row.id): row for row in self.searcher.pool}
+
+    @cached_property
+    def by_origin(self) -> Mapping[str, list[Example]]:
+        rows = defaultdict[str, list[Example]](list)
+        for row in self.searcher.pool:
+            if row.origin:
+                rows[row.origin].append(row)
+        return rows
 
     def with_input(self, text: str, scope: str) -> list[Example]:
         key = hash((text, scope))
@@ -234,9 +257,9 @@ class _View:
         return list(dict.fromkeys([*rows, *self.own.get((text, scope), ())]))
 
     def correction_for(self, query: Example) -> Example | None:
-        found = self.corrections.examples.get(key_of(query))
+        found = self.corrections.of(query)
         # A shared correction yields to the scope's own row for that input.
-        if not found and (shared := self.corrections.examples.get((query.input, query.context, ""))):
+        if not found and query.scope and (shared := self.corrections.of(replace(query, scope=""))):
             own_rows = self.with_input(query.input, query.scope)
             found = None if any(row.context == query.context for row in own_rows) else shared
         return found if found and not self._is_removed(found) else None
@@ -246,7 +269,7 @@ class _View:
         left = self._left(query, vector, k)
         added = self.added.best(query.scope, vector, k, left[k - 1][1] if len(left) >= k else -np.inf)
         hits = heapq.nlargest(k, [*added, *left], key=lambda hit: hit[1])
-        if correction := self.correction_for(query):
+        if self.corrections and (correction := self.correction_for(query)):
             hits = [(correction, hits[0][1]), *(hit for hit in hits if hit[0] != correction)][:k]
         return hits
 

@@ -1,1 +1,1 @@
-"""`epr serve` offers retrievers over HTTP, and stands between an application and its chat model."""
+"""The HTTP server of `epr serve` and of an export: retrieval routes, corrections, and a proxy to a chat model."""

@@ -1,11 +1,13 @@
-"""The routes of `epr serve`, and the uvicorn server that puts them on a port."""
+"""The routes, and the uvicorn server that puts them on a port."""
 
 import copy
 import errno
+import logging
 import os
+import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,28 +16,45 @@ from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from epr_assets.errors import EprError, unknown
+from epr_assets.runtime.corrections import WriteFailed
+from epr_assets.runtime.endpoint import read_key
 from epr_assets.runtime.retriever import Retriever
-from epr_assets.server.bodies import Query, Refusal, checked, context_beside, error_response, read_json, read_scope
-from epr_assets.server.chat import with_examples
-from epr_assets.server.guard import Access, Guard
-from epr_assets.server.upstream import Relay, Upstream, open_client
+from epr_assets.server import bodies
+from epr_assets.server.apis import Api, ChatCompletions, Responses
+from epr_assets.server.bodies import Refusal, checked, error_response, read_json, read_scope
+from epr_assets.server.editing import Editor, NoSuchExample
+from epr_assets.server.guard import EDIT_TOKEN_VARIABLE, TOKEN_VARIABLE, Access, Guard
+from epr_assets.server.metrics import Metrics
+from epr_assets.server.proxy import Proxy
+from epr_assets.server.upstream import Upstream, open_client
 
-_ROUTES = "POST /NAME/select, /NAME/prompt, /NAME/messages or /NAME/v1/chat/completions, or GET /health"
+_ROUTES = (
+    "POST /NAME/select, /NAME/prompt, /NAME/messages, /NAME/examples, /NAME/v1/chat/completions or "
+    "/NAME/v1/responses, DELETE /NAME/examples/ID, or GET /NAME/v1/models, /health or /metrics"
+)
+_STATUS: dict[type[EprError], int] = {NoSuchExample: 404, WriteFailed: 507}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Served:
-    """This is what the server holds for one dataset."""
+    """What the server holds for one dataset."""
 
-    retriever: Retriever
+    editor: Editor
     upstream: Upstream | None = None
+
+    @property
+    def retriever(self) -> Retriever:
+        return self.editor.retriever
 
 
 def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
-    client = open_client()
+    client, metrics = open_client(), Metrics({name: served.retriever for name, served in datasets.items()})
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -49,27 +68,42 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
         lifespan=lifespan, openapi_url=None, redirect_slashes=False, telemetry={"tracing": False, "logs": False}
     )
     app.add_middleware(Guard, access=access)
+    app.add_middleware(metrics.measuring)
 
     def find(name: str) -> Served:
         if name not in datasets:
             raise Refusal(404, str(unknown("dataset", name[:60], datasets)))
         return datasets[name]
 
+    def proxy(name: str) -> Proxy:
+        if not (upstream := find(name).upstream):
+            raise Refusal(404, f"{name} has no chat model. Set server.url in epr.toml, or give an export --url.")
+        return Proxy(find(name).retriever, upstream, client, metrics.counters[name])
+
     async def retrieve(name: str, request: Request, answer: Callable[..., dict[str, Any]]) -> Response:
-        retriever, body = _as_it_is_now(find(name)), await read_json(request)
+        served, body = find(name), await read_json(request)
 
         def respond() -> Response:
-            query = checked(Query, body)
-            context, scope = context_beside(query.input, query.context), read_scope(request, query.scope)
-            limits = query.model_dump(include={"k", "min_score"}, exclude_none=True)
-            found = answer(retriever, query.input, context=context, scope=scope, **limits)
+            # A copy follows no alias and no file, so all parts of one answer come from one state.
+            query, retriever = checked(bodies.Query, body), copy.deepcopy(served.retriever)
+            bodies.check_length(query.input, query.context)
+            options = query.model_dump(include={"context", "k", "min_score"}, exclude_none=True)
+            found = answer(retriever, query.input, scope=read_scope(request, query.scope), **options)
             return JSONResponse(found | {"version": retriever.version})
 
         return await run_in_threadpool(respond)
 
+    async def converse(name: str, request: Request, api: type[Api]) -> Response:
+        found, scope, body = proxy(name), read_scope(request), await read_json(request, bodies.MOST_CHAT_BYTES)
+        return await run_in_threadpool(lambda: found.respond(api(body), scope))
+
     @app.get("/health")
     async def health() -> Response:
         return JSONResponse({"versions": {name: served.retriever.version for name, served in datasets.items()}})
+
+    @app.get("/metrics", name="metrics")
+    async def measurements() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.post("/{name}/select")
     async def select(name: str, request: Request) -> Response:
@@ -83,29 +117,42 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
     async def messages(name: str, request: Request) -> Response:
         return await retrieve(name, request, _messages)
 
+    @app.post("/{name}/examples")
+    async def correct(name: str, request: Request) -> Response:
+        access.check_editor(request.headers)
+        editor, body = find(name).editor, await read_json(request)
+        given = checked(bodies.ChatCorrection if "messages" in body else bodies.Correction, body)
+        fields = dict(given) | {"scope": read_scope(request, given.scope)}
+        example = await run_in_threadpool(editor.correct_chat if "messages" in body else editor.correct, **fields)
+        return JSONResponse({"id": example.id})
+
+    @app.delete("/{name}/examples/{example_id}")
+    async def remove(name: str, example_id: str, request: Request) -> Response:
+        access.check_editor(request.headers)
+        await run_in_threadpool(find(name).editor.remove, example_id, read_scope(request))
+        return JSONResponse({"id": example_id})
+
     @app.post("/{name}/v1/chat/completions")
     async def chat(name: str, request: Request) -> Response:
-        if not (upstream := find(name).upstream):
-            raise Refusal(404, f"{name} has no chat model. Set server.url in epr.toml, and start `epr serve` again.")
-        retriever, scope, body = _as_it_is_now(find(name)), read_scope(request), await read_json(request)
-        return await run_in_threadpool(
-            lambda: Relay(client, upstream, with_examples(retriever, body, scope, upstream.takes_tools))
-        )
+        return await converse(name, request, ChatCompletions)
+
+    @app.post("/{name}/v1/responses")
+    async def responses(name: str, request: Request) -> Response:
+        return await converse(name, request, Responses)
+
+    @app.get("/{name}/v1/models")
+    async def models(name: str) -> Response:
+        return proxy(name).relay("models")
 
     @app.exception_handler(EprError)
     async def refuse(_: Request, error: EprError) -> Response:
-        return error_response(error.status if isinstance(error, Refusal) else 400, str(error))
+        return error_response(error.status if isinstance(error, Refusal) else _STATUS.get(type(error), 400), str(error))
 
     @app.exception_handler(HTTPException)
     async def no_route(_: Request, error: HTTPException) -> Response:
         return error_response(error.status_code, f"{error.detail}. Use {_ROUTES}.")
 
     return app
-
-
-def _as_it_is_now(served: Served) -> Retriever:
-    """A copy costs nothing and follows no alias, so all parts of one answer come from one version."""
-    return copy.deepcopy(served.retriever)
 
 
 def _select(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
@@ -117,8 +164,30 @@ def _prompt(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
 
 
 def _messages(retriever: Retriever, text: str, **options: Any) -> dict[str, Any]:
-    tools = retriever.tools
+    tools = retriever.tools_for(options["scope"])
     return {"messages": retriever.messages(text, **options)} | ({"tools": tools} if tools else {})
+
+
+def serve(load: Callable[[], Mapping[str, Served]], host: str, port: int) -> None:
+    """Serve until Ctrl-C or SIGTERM. The tokens and the port are checked before `load` takes its time."""
+    access = Access(host, read_key(TOKEN_VARIABLE), read_key(EDIT_TOKEN_VARIABLE))
+    with listen(host, port) as listener:
+        datasets, address = load(), f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        for name, served in datasets.items():
+            endpoint = served.upstream.endpoint if served.upstream else None
+            if endpoint and endpoint.key and endpoint.key in (access.token, access.edit_token):
+                variable = TOKEN_VARIABLE if endpoint.key == access.token else EDIT_TOKEN_VARIABLE
+                raise EprError(
+                    f"{variable} is also the key in {endpoint.key_variable}, so callers would hold your key, and "
+                    f"server.url your token. Put a secret of its own in {variable}."
+                )
+            chats = f"chats go on to {endpoint.url}" if endpoint else "no chats, as it has no chat model"
+            edits = f"corrections go to {served.editor.path}" if access.edit_token else "editing is off"
+            log.info("%s/%s: version %s; %s; %s.", address, name, served.retriever.version, chats, edits)
+        log.info("Press Ctrl-C to stop.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            make_server(make_app(datasets, access)).run([listener])
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -134,7 +203,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def make_server(app: FastAPI) -> uvicorn.Server:
-    """There is no access log, since an address may hold a user's text or a key."""
+    """Return the server. It keeps no access log, since an address may hold a user's text or a key."""
     config = uvicorn.Config(
         app,
         ws="none",

@@ -1,4 +1,4 @@
-"""Requests are read and checked here, within limits that keep a refusal quick.
+"""Reads and checks requests, within limits that keep a refusal quick.
 
 Every error has the shape of OpenAI's, so that a client library shows its message.
 """
@@ -18,19 +18,25 @@ from epr_assets.runtime.packing import InputTooLong
 
 
 class Refusal(EprError):
-    """This is a mistake whose HTTP status is not the usual 400."""
+    """A mistake whose HTTP status is not the usual 400."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-def error_response(status: int, message: str) -> JSONResponse:
+def error_body(status: int, message: str) -> dict[str, Any]:
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": None}}, status)
+    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+def error_response(status: int, message: str) -> JSONResponse:
+    return JSONResponse(error_body(status, message), status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
 
 MOST_BYTES = 4 * 2**20
+MOST_CHAT_BYTES = 64 * 2**20
+"""A chat may hold photos, which grow by a third as base64."""
 MOST_CHARACTERS = 100_000
 MOST_EXAMPLES = 1000
 SCOPE_HEADER = "X-Epr-Scope"
@@ -43,35 +49,44 @@ _IN_PLAIN_WORDS = {
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Query(BaseModel):
-    """This is the body of `select`, `prompt` and `messages`. A mistyped field is refused, and not passed over."""
+class _Body(BaseModel):
+    """A mistyped field is refused, and not passed over."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
+    scope: str | None = None
+
+
+class Query(_Body):
+    """The body of `select`, `prompt` and `messages`."""
+
     input: str
     context: str | list[Message] | None = None
-    scope: str | None = None
     k: int | None = Field(None, ge=0, le=MOST_EXAMPLES)
     min_score: FiniteFloat | None = None
 
 
-class Chat(BaseModel):
-    """This is the part of a chat request that is read here. The upstream server judges the rest."""
+class Correction(_Body):
+    input: str
+    output: str
+    context: str | list[Message] | None = None
 
-    model_config = ConfigDict(strict=True)
+
+class ChatCorrection(_Body):
+    """A chat whose last turn is the right reply."""
 
     messages: list[Message]
 
 
-async def read_json(request: Request) -> dict[str, Any]:
+async def read_json(request: Request, most_bytes: int = MOST_BYTES) -> dict[str, Any]:
     body, declared = bytearray(), int(request.headers.get("content-length", 0))
-    if declared <= MOST_BYTES:
+    if declared <= most_bytes:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MOST_BYTES:
+            if len(body) > most_bytes:
                 break
-    if max(declared, len(body)) > MOST_BYTES:
-        raise Refusal(413, f"The body is too large. Send at most {MOST_BYTES // 2**20} MiB.")
+    if max(declared, len(body)) > most_bytes:
+        raise Refusal(413, f"The body is too large. Send at most {most_bytes // 2**20} MiB.")
     try:
         value = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
@@ -94,21 +109,22 @@ def checked(model: type[Model], body: dict[str, Any]) -> Model:
         raise EprError(f"Bad value for {name}. {'. Or: '.join(reasons)}.") from None
 
 
-def context_beside(text: str, context: str | Sequence[Message] | None) -> str:
-    """Give the context as text, and refuse more text than can be tokenized at once."""
+def check_length(text: str, context: str | Sequence[Message] | None) -> None:
+    """Refuse more text than can be tokenized at once."""
     written = context if isinstance(context, str) else context_of(context or [])
     if (size := len(text) + len(written)) > MOST_CHARACTERS:
         raise InputTooLong(
             f"The input is too long: {size:,} characters, with its context. Send at most {MOST_CHARACTERS:,}."
         )
-    return written
 
 
 def read_scope(request: Request, in_body: str | None = None) -> str | None:
     in_headers = request.headers.getlist(SCOPE_HEADER)
     # Clients disagree on how other characters are encoded in a header, and a wrong guess could name another scope.
     if not all(scope.isascii() for scope in in_headers):
-        raise EprError(f"{SCOPE_HEADER} must be ASCII. Give any other scope in the body of select, prompt or messages.")
+        raise EprError(
+            f"{SCOPE_HEADER} must be ASCII. Give any other scope in the body, which all routes but /v1 take."
+        )
     scopes = {scope for scope in (*in_headers, in_body) if scope}
     if len(scopes) > 1:
         raise EprError(f"The request names more than one scope. Give one, in {SCOPE_HEADER} or in the body.")

@@ -1,4 +1,4 @@
-"""The server can spend a key and show every scope, so each request passes this guard first."""
+"""Who may call: the server can spend a key, show every scope and change the examples, so each request passes here."""
 
 import hmac
 import logging
@@ -13,9 +13,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from epr_assets.errors import EprError
-from epr_assets.server.bodies import error_response
+from epr_assets.server.bodies import Refusal, error_response
 
-TOKEN_VARIABLE = "EPR_SERVE_TOKEN"
+TOKEN_VARIABLE, EDIT_TOKEN_VARIABLE = "EPR_SERVE_TOKEN", "EPR_EDIT_TOKEN"
 
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 
@@ -24,10 +24,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Access:
-    """This says who may call a server that listens on `host`. Where there is a token, every caller needs it."""
+    """The tokens of a server that listens on `host`. Reading needs `token` if it is set, and editing `edit_token`."""
 
     host: str
     token: str = field(default="", repr=False)
+    edit_token: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         if not self.token and not _is_loopback(self.host):
@@ -35,26 +36,33 @@ class Access:
                 f"On {self.host!r}, other machines could read every scope and spend your key. Put a long random "
                 f"secret in {TOKEN_VARIABLE}, which callers then send as their bearer token, or leave --host out."
             )
+        if self.token and self.token == self.edit_token:
+            raise EprError(f"{EDIT_TOKEN_VARIABLE} equals {TOKEN_VARIABLE}, so every reader could edit. Change one.")
 
     def refusal(self, headers: Headers) -> Response | None:
+        """Return the answer to a caller who may not even read."""
         # A web page can make its visitor's browser call loopback, directly or under a name that the page controls.
         if _is_loopback(self.host):
             if not _names_loopback(headers.get("host", "")):
                 return error_response(403, "The Host header names another machine. Call 127.0.0.1 or localhost.")
             if "origin" in headers and not _names_loopback(headers["origin"].partition("://")[2]):
                 return error_response(403, "The Origin header names another site, whose pages may not call here.")
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        right = hmac.compare_digest(given.strip().encode(), self.token.encode())
-        if self.token and not (right and scheme.lower() == "bearer"):
-            response = error_response(401, f"Send the server's {TOKEN_VARIABLE} as 'Authorization: Bearer TOKEN'.")
-            response.headers["WWW-Authenticate"] = "Bearer"
-            return response
+        if self.token and not (_bears(headers, self.token) or _bears(headers, self.edit_token)):
+            needed = f"{TOKEN_VARIABLE}, or its {EDIT_TOKEN_VARIABLE} to edit,"
+            return error_response(401, f"Send the server's {needed} as 'Authorization: Bearer TOKEN'.")
         return None
+
+    def check_editor(self, headers: Headers) -> None:
+        if not self.edit_token:
+            raise Refusal(403, f"Editing is off. Start the server with a secret in {EDIT_TOKEN_VARIABLE}.")
+        if not _bears(headers, self.edit_token):
+            status = 403 if _bears(headers, self.token) else 401
+            raise Refusal(status, f"To edit, send the server's {EDIT_TOKEN_VARIABLE} as 'Authorization: Bearer TOKEN'.")
 
 
 @dataclass(frozen=True)
 class Guard:
-    """This middleware turns strangers away. It also logs a fault without its message, which may quote the request."""
+    """Middleware that turns strangers away, and answers 500 to a fault."""
 
     app: ASGIApp
     access: Access
@@ -67,9 +75,20 @@ class Guard:
         except ClientDisconnect:
             pass
         except Exception as error:
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            log.error("A request failed with %s, at:\n%s", type(error).__name__, frames)
+            log_fault("A request", error)
             await error_response(500, "The server failed. Its log says where.")(scope, receive, send)
+
+
+def log_fault(what: str, error: Exception) -> None:
+    """Log where an error was raised, but not its message, which may quote the request."""
+    log.error(
+        "%s failed with %s, at:\n%s", what, type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+    )
+
+
+def _bears(headers: Headers, token: str) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return bool(token) and hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"
 
 
 def _names_loopback(host_and_port: str) -> bool:

@@ -36,15 +36,18 @@ def installed_version(library: str) -> str:
 
 
 def retriever_import(retriever: Path) -> str:
-    """Give the line of source that imports, as `Retriever`, the lightest class that loads a saved retriever."""
+    """Return the line of source that imports, as `Retriever`, the lightest class that loads a saved retriever."""
     if needs_torch(retriever):
         return "from epr_assets.training.encoders.on_torch import AnyRetriever as Retriever"
     return "from epr_assets.runtime.retriever import Retriever"
 
 
-def sources(entry: str) -> dict[Path, str]:
-    """Give the files of a package: `entry` as its `__init__.py`, and all modules of ours that this imports."""
-    found, waiting = {Path("__init__.py"): entry, Path("_runtime/__init__.py"): ""}, [entry]
+def sources(entry: str, main: str = "") -> dict[Path, str]:
+    """Return a package's files: `entry` as `__init__.py`, any `main` as `__main__.py`, and all of ours they import."""
+    found = {Path("__init__.py"): entry, Path("_runtime/__init__.py"): ""} | (
+        {Path("__main__.py"): main} if main else {}
+    )
+    waiting = [entry, main]
     while waiting:
         for module in _imported(waiting.pop()):
             if (path := "_runtime" / module) not in found:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from epr_assets import EprError
 from epr_assets.runtime.bm25 import LexicalSearcher
-from epr_assets.runtime.corrections import CorrectionsFile, corrections_path, key_of
+from epr_assets.runtime.corrections import CorrectionsFile, corrections_path
 from epr_assets.runtime.dense import DenseSearcher
 from epr_assets.runtime.edits import EditedPool, Removal
 from epr_assets.runtime.example import Example
@@ -62,6 +62,17 @@ def test_a_row_edited_after_its_correction_is_reported_and_served_once_the_corre
     assert file.read().overruled([WRONG, edited, RIGHT, OTHER]) == [edited]
     file.remove(RIGHT.id)
     assert file.read().applied_to([WRONG, edited]) == [edited]
+
+
+def test_a_turn_is_replaced_by_the_correction_that_follows_the_same_chat_though_other_turns_explain_it(file):
+    wrong = Example('{"price": 9}', "It costs 9.", "user: how much?", origin="abc")
+    elsewhere = Example('{"price": 9}', "It costs 9.", "user: how much?", scope="acme", origin="abc")
+    right = Example('{"total": 12}', "It costs 12.", "user: how much?", origin="abc")
+    (pool := following(file.path, [wrong, elsewhere])).correct(right)
+    assert (hits(pool), file.read().applied_to([wrong, elsewhere])) == ([right], [right, elsewhere])
+    assert pool.correction_for(Example('{"price": 9, "total": 12}', origin="abc")) is None
+    pool.remove(right.id)
+    assert hits(pool, scope="acme") == [elsewhere]
 
 
 def test_a_removal_takes_every_copy_of_a_row_and_a_correction_brings_it_back(file):
@@ -160,8 +171,8 @@ def test_a_running_pool_a_restarted_one_and_the_training_rows_all_act_as_a_set_w
         running = following(file.path, rows, kind)
         for adds, row in changes:
             if adds:
-                file.add(row, running.with_key(row))
-                held = {one for one in held if key_of(one) != key_of(row)} | {row}
+                running.correct(row)
+                held = {one for one in held if (one.input, one.scope) != (row.input, row.scope)} | {row}
             else:
                 assert running.find(row.id) == (row if row in held else None)
                 file.remove(row.id)

@@ -121,6 +121,18 @@ def test_a_fault_is_logged_by_its_place_and_without_the_request(serve, monkeypat
     assert "shed" not in caplog.text
 
 
+def test_metrics_count_requests_by_route_and_hold_no_text_of_a_caller(serve):
+    client = serve()
+    client.post("/faq/select", json={"input": "private", "scope": "private"})
+    for path in ("/private/select", "/faq/private", "/faq/examples/private"):
+        client.request("DELETE" if "examples" in path else "POST", path, json=ASKED)
+    page = client.get("/metrics").text
+    assert 'epr_requests_total{dataset="faq",route="select",status="200"} 1.0' in page
+    assert 'epr_requests_total{dataset="faq",route="remove",status="403"} 1.0' in page
+    assert 'epr_request_seconds_count{dataset="",route="select"} 1.0' in page
+    assert ('epr_version{dataset="faq"} 7.0' in page, "private" in page) == (True, False)
+
+
 def test_on_loopback_a_foreign_host_or_origin_is_refused(serve):
     client = serve()
     for host in ("localhost", "LOCALHOST:80", "127.0.0.1:1", "[::1]:8400"):
@@ -142,7 +154,7 @@ def test_where_there_is_a_token_every_route_needs_it(serve, host, foreign):
     client, right = serve(access=Access(host, TOKEN)), {"Authorization": f"Bearer {TOKEN}"}
     for wrong in (b"", b"Bearer", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN}x", f"Bearer {TOKEN[:-1]}", b"Bearer \xe9"):
         for response in (
-            client.get("/health", headers={"Authorization": wrong}),
+            client.get("/metrics", headers={"Authorization": wrong}),
             client.post("/faq/select", json=ASKED, headers={"Authorization": wrong}),
         ):
             assert (response.status_code, TOKEN in response.text) == (401, False)
