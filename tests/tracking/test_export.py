@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import requests
 from packaging.requirements import Requirement
 
 from epr_assets import EprError, PromptRetriever
@@ -24,10 +25,12 @@ from epr_assets.tracking.export import Export
 from epr_assets.tracking.model import save_model
 from epr_assets.training.encoders.dual_encoder import SharedEncoder
 from epr_assets.training.encoders.on_torch import OnTorch
+from tests.servers import HOST, answer, free_port, listening, mock_server
 from tests.workspace import demo_rows
 
 POOL = [*(Example(*row) for row in demo_rows(20)), Example("lock the shed", "acme()", scope="acme")]
 LIGHT = {"numpy", "tokenizers", "regex"}
+HEAVY = ["torch", "transformers", "dagster", "mlflow", "pyarrow", "scipy", "pandas", "epr_assets"]
 
 
 @pytest.fixture
@@ -90,6 +93,27 @@ def test_an_export_takes_todays_tokenizers_but_not_its_next_major_release(make, 
     allowed = {need.name: need.specifier for need in map(Requirement, lines)}
     assert all(version(name) in allowed[name] for name in allowed)
     assert "1.0.1" not in allowed["tokenizers"]
+
+
+def test_an_export_serves_itself_with_the_guard_the_key_rule_and_a_file_of_corrections(make, tmp_path, monkeypatch):
+    serving = {"editor": {"scoped": True, "shared_scope": "all"}, "upstream": {"fields": {"seed": 5}}}
+    Export("faq", tmp_path / "faq").write(make(4), serving)
+    for name, value in {"PYTHONPATH": tmp_path / "faq", "EPR_EDIT_TOKEN": "edit", "OPENAI_API_KEY": "sk-mine"}.items():
+        monkeypatch.setenv(name, str(value))
+    port, file = free_port(), tmp_path / "fixes.jsonl"
+    url, right = f"http://{HOST}:{port}/faq", {"input": "sing", "output": "sing()", "scope": "all"}
+    program = f"import runpy, sys; sys.modules.update(dict.fromkeys({HEAVY})); runpy.run_module('epr_faq')"
+    with (
+        mock_server(lambda request: answer(request.body["messages"][-2]["content"])) as mock,
+        listening(["-c", program, "serve", "--url", mock.url, "--port", str(port), "--corrections", file], port),
+    ):
+        assert requests.post(f"{url}/examples", json=right, timeout=60).status_code == 401
+        assert requests.post(f"{url}/examples", json=right, headers={"Authorization": "Bearer edit"}, timeout=60).ok
+        chat = {"messages": [{"role": "user", "content": "sing"}]}
+        reply = requests.post(f"{url}/v1/chat/completions", json=chat, timeout=60)
+    assert (reply.json()["choices"][0]["text"], reply.headers["X-Epr-Version"]) == ("sing()", "4")
+    assert (mock.requests[0].authorization, mock.requests[0].body["seed"]) == ("", 5)
+    assert json.loads(file.read_text())["output"] == "sing()"
 
 
 def test_exporting_again_replaces_the_package_and_keeps_what_was_put_beside_it(make, tmp_path, imported):
@@ -163,9 +187,10 @@ def test_in_an_empty_environment_two_exports_give_the_prompts_that_were_evaluate
 
     pip("install", "--no-compile", tmp_path / "bm25")
     assert_gives_the_prompts_of("bm25", "epr_by_words")
-    pip("install", "--no-compile", tmp_path / "epr")
+    pip("install", "--no-compile", f"{tmp_path / 'epr'}[server]")
+    subprocess.run([python, "-I", "-m", "epr_demo", "serve", "--help"], check=True, stdout=subprocess.PIPE)
     pip("uninstall", "--yes", "epr-by-words")
     assert_gives_the_prompts_of("epr", "epr_demo")
     installed = {path.name.lower() for path in (tmp_path / "env").glob("lib/*/site-packages/*")}
     assert "epr_demo" in installed
-    assert not installed & {"torch", "transformers", "dagster", "mlflow", "pyarrow", "scipy", "pandas", "epr_assets"}
+    assert not installed & set(HEAVY)
