@@ -1,51 +1,91 @@
-"""This times `add` and `remove` in a large pool beside a small one. The encoder's own time is left out."""
+"""Times a correction in a pool of 100,000, and a search after 1,000 corrections beside one after none.
 
+The dense pool holds noisy copies of 3,000 real vectors, which spares encoding it. Queries and corrections are encoded
+on ONNX Runtime, as a server encodes them.
+"""
+
+import statistics
+import time
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks import inputs
-from benchmarks.index import Encoded
-from benchmarks.measure import Options, Row, timed
-from epr_assets import PromptRetriever
+from benchmarks.measure import Options, Row
 from epr_assets.runtime.bm25 import LexicalSearcher
+from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.dense import DenseSearcher
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, Tokens
+from epr_assets.runtime.retriever import Retriever
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.template import Template
+from epr_assets.server.editing import Editor
+from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
+from epr_assets.training.encoders.sbert import SentenceEncoder
 
-SMALL, EDITS, REPEATS = 2000, 200, 9
+ENCODED, QUERIES, REPEATS = 3000, 200, 5
 
 
 def rows(options: Options) -> list[Row]:
-    large, examples = 4000 if options.toy else 130_000, inputs.examples(options, "train")
-    with inputs.encoder_name(options) as name:
-        packer = Packer(Template(), Tokens.from_model(name), 2048, 128, 8, False)
-    texts = [Example(f"{one.input} {n}", one.output) for n, one in zip(range(large), cycle(examples))]
-    numbers = [Example(str(n), "x") for n in range(large)]
-    encoded = Encoded(np.random.default_rng(0).standard_normal((large, 384), dtype=np.float32))
-    kinds = {
-        "BM25": [LexicalSearcher(texts[:size], True, True) for size in (large, SMALL)],
-        "dense": [DenseSearcher.build(numbers[:size], encoded) for size in (large, SMALL)],
-    }
-    found = []
-    for kind, searchers in kinds.items():
-        ours, theirs = (_time(searcher, packer) for searcher in searchers)
-        work = f"one add and one remove, {kind}, pool of {large:,}"
-        found.append(Row(work, f"a pool of {SMALL:,}", ours, theirs, "µs", ours / theirs))
-    return found
+    size, count = (1000, 20) if options.toy else (100_000, 1000)
+    examples = inputs.examples(options, "train")[:ENCODED]
+    pool = [Example(f"{one.input} {n}", one.output) for n, one in enumerate(islice(cycle(examples), size))]
+    queries = [one.input for one in inputs.examples(options, "dev")[: 5 if options.toy else QUERIES]]
+    with inputs.encoder_name(options) as name, TemporaryDirectory() as folder:
+        OnTorch(SentenceEncoder(name)).save(Path(folder, "encoder"))
+        encoder, packer = (
+            read_encoder(Path(folder, "encoder")),
+            Packer(Template(), Tokens.from_model(name), 2048, 128, 8, False),
+        )
+        real = encoder.embed_pool(examples)
+        vectors = np.resize(real, (size, real.shape[1]))
+        vectors += 0.01 * np.random.default_rng(0).standard_normal(vectors.shape, dtype=np.float32)
+        searchers = {"BM25": LexicalSearcher(pool, True, True), "dense": DenseSearcher.build(pool, encoder, vectors)}
+        return [
+            row
+            for kind, searcher in searchers.items()
+            for row in _measure(kind, searcher, packer, pool[:: size // count - 1][:count], queries, Path(folder, kind))
+        ]
 
 
-def _time(searcher: Searcher, packer: Packer) -> float:
-    retriever = PromptRetriever(searcher, packer)
-    batches = (searcher.pool[start : start + EDITS] for start in range(0, SMALL, EDITS))
+def _measure(
+    kind: str, searcher: Searcher, packer: Packer, wrong: Sequence[Example], queries: Sequence[str], file: Path
+) -> list[Row]:
+    plain, writer, reader = (Retriever(searcher, packer) for _ in range(3))
+    plain._state.pool.follow(CorrectionsFile(file.with_suffix(".none")))
+    for retriever in (writer, reader):
+        retriever._state.pool.follow(CorrectionsFile(file))
+    waits = []
+    for example in wrong:
+        start = time.perf_counter()
+        made = Editor(writer).correct(example.input, "corrected")
+        if reader.select(example.input)[0].id != made.id:
+            raise AssertionError(f"The correction of {example.input!r} was not served.")
+        waits.append((time.perf_counter() - start) * 1e3)
+    # The two take turns at each query and keep their fastest try, so that other load falls on both alike.
+    tries = [[[_select_ms(one, text) for one in (reader, plain)] for text in queries] for _ in range(REPEATS)]
+    ours, theirs = np.min(tries, axis=0).mean(axis=0).tolist()
+    last, where = sorted(waits[-100:]), f"{kind}, pool of {len(searcher.pool):,}"
+    note = f"median of the last {len(last)}; 95th percentile {last[int(0.95 * len(last))]:.1f} ms"
+    return [
+        Row(
+            f"a correction, until another retriever serves it: {where}",
+            "",
+            statistics.median(last),
+            None,
+            "ms",
+            None,
+            note,
+        ),
+        Row(f"select after {len(wrong):,} corrections: {where}", "no corrections", ours, theirs, "ms", theirs / ours),
+    ]
 
-    def edit(examples: Sequence[Example]) -> None:
-        for example in examples:
-            retriever.add(example.input, "corrected")
-            if retriever.remove(example.input, example.output) != 1:
-                raise AssertionError(f"{example.input!r} was not removed.")
 
-    return timed(lambda: edit(next(batches)), REPEATS).seconds / EDITS * 1e6
+def _select_ms(retriever: Retriever, text: str) -> float:
+    start = time.perf_counter()
+    retriever.select(text)
+    return (time.perf_counter() - start) * 1e3
