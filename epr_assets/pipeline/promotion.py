@@ -20,6 +20,7 @@ from statistics import NormalDist
 from typing import Literal, cast
 
 from epr_assets import hashing
+from epr_assets.data.own import OwnDataset
 from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import Comparison, compare
 from epr_assets.lm.named import Work
@@ -148,6 +149,10 @@ def _intent(ctx: Context, environment: Environment) -> Intent:
 INTENT = Resolved(["registry.method"], _intent, asdict)
 CONTENTS = Resolved(ASSEMBLY, lambda ctx, _: hashing.fingerprint(ctx.record()), lambda value: {"contents": value})
 """A hash of the rows and prompt settings that a version made today holds."""
+CORRECTIONS = Resolved(
+    [], lambda _, env: env.dataset.corrections_path if isinstance(env.dataset, OwnDataset) else None, lambda _: {}
+)
+"""Where the dataset's corrections are. The registry notes it for applications that run in another folder."""
 
 
 class Promotion(Artifact):
@@ -187,7 +192,7 @@ def _estimate_cost(ctx: StepContext) -> list[Work]:
 @step(
     Promotion,
     needs=[Examples, RegisteredModel],
-    reads=[INTENT, CONTENTS, TRAINING_FILE, "registry.margin", *JUDGING, *ASSEMBLY, *Bm25.reads],
+    reads=[INTENT, CONTENTS, CORRECTIONS, TRAINING_FILE, "registry.margin", *JUDGING, *ASSEMBLY, *Bm25.reads],
     uses_models=True,
     estimate_cost=_estimate_cost,
     is_current=_is_current,
@@ -195,6 +200,8 @@ def _estimate_cost(ctx: StepContext) -> list[Work]:
 def promotion(ctx: StepContext, folder: Path, examples: Examples, registered: RegisteredModel) -> Summary:
     """The new version, the champion and BM25 are compared on the holdout, and the winner is served."""
     registry, intent, version, before = ctx.registry, ctx[INTENT], registered.version, champion_of(ctx)
+    if ctx[CORRECTIONS]:
+        registry.tag("corrections", str(ctx[CORRECTIONS]))
     if _is_settled(ctx):
         why = "had been judged before" if intent.may_replace else "came from a run with overrides or extra methods"
         sentence = f"{_today()}, nothing changed: version {version} {why}."
