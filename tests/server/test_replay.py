@@ -46,7 +46,12 @@ def test_replaying_dev_conversations_with_openais_client_sends_the_evaluated_req
     for name, chats in (("train", train), ("dev", dev)):
         (ready.folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(chat)}\n" for chat in chats))
     with mock_server(strict_tool_caller) as lm:
-        settings = {"lm.inference": ["chat:m"], "server.url": lm.url, "server.fields.seed": 3, "evaluation.size": 999}
+        settings = {
+            "lm.inference": ["chat:m"],
+            "server.url": lm.url,
+            "server.fields": {"seed": 3},
+            "evaluation.size": 999,
+        }
         ready.configure(
             settings | {"registry.method": "bm25", "holdout.size": 0},
             log={"train": "train.jsonl", "dev": "dev.jsonl", "scope": "customer"},
