@@ -1,8 +1,10 @@
 """A user's own dataset: the keys that name its sources and columns, and their reading at each run."""
 
 import gc
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import StrictInt
@@ -14,7 +16,7 @@ from epr_assets.data.logs import mlflow
 from epr_assets.data.logs.shapes import find_log_columns
 from epr_assets.data.logs.sources import load_sources
 from epr_assets.data.logs.tools import read_tools_file
-from epr_assets.data.reading import ExampleFile, Reading, read_examples
+from epr_assets.data.reading import LISTED_LINES, ExampleFile, Reading, read_examples
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.columns import Column, example_columns, match_columns
 from epr_assets.data.tables.table import Table
@@ -26,6 +28,8 @@ from epr_assets.settings import DataSettings, Section
 
 MIN_INPUTS = 10
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+
+log = logging.getLogger(__name__)
 
 
 class OwnFiles(Section):
@@ -85,7 +89,6 @@ class OwnDataset(Dataset):
         self._name, self._entry, self._folder, self._connect, self._training = name, entry, folder, connect, training
         self._files: dict[Split, ExampleFile] = {}
         self._mask: bool | None = None
-        self._corrections: Corrections | None = None
         self.dev_is_cut_from_train = not entry.dev
         first = next((source for source in entry.sources("train", folder) if isinstance(source, Path)), None)
         self.corrections_path = corrections_path(name, folder, first)
@@ -98,11 +101,9 @@ class OwnDataset(Dataset):
     def masked(self) -> bool:
         return self.file("train").is_log if self._mask is None else self._mask
 
-    @property
+    @cached_property
     def corrections(self) -> Corrections:
-        if self._corrections is None:
-            self._corrections = CorrectionsFile(self.corrections_path).read()
-        return self._corrections
+        return CorrectionsFile(self.corrections_path).read()
 
     def metric(self, split: str) -> str:
         kinds = {Turn("assistant", example.output).is_call for example in self.file("train").examples}
@@ -130,6 +131,13 @@ class OwnDataset(Dataset):
         examples, origin = self.corrections.applied_to(file.examples), file.describe()
         if corrections := len(self.corrections.examples):
             origin += f", with {corrections:,} corrections"
+        if split == "train" and (overruled := self.corrections.overruled(file.examples)):
+            log.warning(
+                "A correction overrules line %s of %s. `epr correct %s --remove ID` lets the file's row through.",
+                ", ".join(str(row.line) for row in overruled[:LISTED_LINES]),
+                file.name,
+                self._name,
+            )
         if self._entry.dev:
             return Rows(examples, origin)
         examples = cut_dev(examples)[split == "dev"]

@@ -109,7 +109,7 @@ def _pairs(
 
 def _exchange(example: Example, system: str) -> Conversation:
     said = {"system": system, "user": example.input, "assistant": example.output}
-    turns = [{"role": role, "content": text} for role, text in said.items()]
+    turns = [{"role": role, "content": text} for role, text in said.items() if text.strip()]
     return Conversation(turns, None, example.scope, example.context, example.line)
 
 

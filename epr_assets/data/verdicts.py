@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 
 from epr_assets.data.tables.columns import comparable, listed, words_of
 from epr_assets.data.tables.table import Record, Table, as_text
@@ -83,13 +84,14 @@ def looks_like_verdict(table: Table, column: str) -> bool:
 
 
 def _is_evident(table: Table, column: str) -> bool:
-    """An evident column has a verdict's name, and mostly words such as "bad" or numbers from -1 to 1."""
+    """Evident are a verdict's name with mostly words such as "bad", or with -1, 0 and 1. A reward may be partial."""
     if _name(column) not in _EVIDENT | _INVERTED and not column.startswith("feedback."):
         return False
     values = _values(table, column)
     numbers = {value: abs(float(value)) for value in values if _is_number(value)}
     # A status of 0 is a success as often as a failure.
-    if max(numbers.values(), default=0) > 1 or (numbers and _name(column) == "status"):
+    is_reward = _name(column) == "reward" and max(numbers.values(), default=0) <= 1
+    if numbers and (_name(column) == "status" or not (is_reward or set(numbers.values()) <= {0, 1})):
         return False
     read = sum(count for value, count in values.items() if value in numbers or _WORDS.get(value) is not None)
     return read > sum(count for value, count in values.items() if value not in numbers and value not in _WORDS)
@@ -114,7 +116,12 @@ def _values(table: Table, column: str) -> Counter[str]:
 
 def _value(record: Record, column: str) -> str:
     cell = record.cells.get(column)
-    return "" if cell is None else re.sub(r"[ _]|(?<=\w)-", "", comparable(as_text(cell)[:40]))
+    return "" if cell is None else _folded(as_text(cell)[:40])
+
+
+@lru_cache
+def _folded(text: str) -> str:
+    return re.sub(r"[ _]|(?<=\w)-", "", comparable(text))
 
 
 def _is_number(value: str) -> bool:

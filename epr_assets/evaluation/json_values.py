@@ -35,7 +35,7 @@ def same_items(gold: str, prediction: str) -> bool:
 def is_structured(text: str) -> bool:
     """Tell whether the text is a JSON object or list."""
     with suppress(*_NOT_JSON):
-        return isinstance(_load(text), dict | list)
+        return unfenced(text).startswith(("{", "[")) and isinstance(_load(text), dict | list)
     return False
 
 

@@ -187,6 +187,11 @@ def test_a_reply_is_its_calls_or_else_its_text(tmp_path, reply, output):
     assert read(tmp_path, [ASKED, reply]).examples == [Example("wake me", output)]
 
 
+def test_turns_in_openais_format_are_evaluated_as_they_were_logged(tmp_path):
+    logged = [*HISTORY[:3], HISTORY[3] | {"name": "ring"}]
+    assert read(tmp_path, [*logged, DONE]).examples[-1].request.messages == logged
+
+
 def test_a_users_text_beside_a_result_is_a_request(tmp_path):
     both = said("user", [{"type": "tool_result", "content": "set"}, text("and a nap")])
     found = pairs(read(tmp_path, [ASKED, CALL, both, called(("nap", ""))]))
@@ -205,7 +210,11 @@ def test_all_that_is_left_out_or_dropped_is_counted(tmp_path):
     chats = [[ASKED], [], None, [picture, CALL], [ASKED, CALL, picture, DONE], [said("user", "up?"), thinking]]
     file = read(tmp_path, *chats, [*chat("a", said("assistant", "Bad.", weight=0)), *chat("b", "c")])
     assert pairs(file) == [("wake me", RING), ("up?", "Yes."), ("b", "c")]
-    assert file.log.left_out == {"blank": 1, "with no reply": 2, "whose request holds an image or a file": 2}
+    assert file.log.left_out == {
+        "blank": 1,
+        "with no reply": 2,
+        "whose request holds an image or another attachment": 2,
+    }
     assert file.dropped == {"blocks of reasoning": 1, "blocks of the type 'audio'": 1, "replies of the weight 0": 1}
 
 
@@ -223,7 +232,7 @@ def test_a_reply_that_failed_or_was_cut_off_is_no_example(tmp_path):
         ({"input": {"log": [{"sender": "user", "body": "a"}]}, "output": "b"}, "a chat of an unknown shape"),
         ({"input": str([ASKED]), "output": "b"}, "Python's notation"),
         ({"input": [ASKED], "output": {"generations": [[{"text": "b"}]]}}, "a reply of an unknown shape"),
-        ({"messages": [said("user", [{"type": "hologram"}]), DONE]}, "the unknown type 'hologram'"),
+        ({"messages": [said("user", [{"words": "a"}]), DONE]}, "list of blocks, each with a type"),
     ],
 )
 def test_a_request_or_reply_of_an_unknown_shape_is_refused_and_not_learnt_as_json(tmp_path, row, message):
@@ -242,7 +251,8 @@ def test_a_request_or_reply_of_an_unknown_shape_is_refused_and_not_learnt_as_jso
     ],
 )
 def test_other_json_stays_the_text_of_a_table(tmp_path, value):
-    file = dataset(tmp_path, [{"input": value, "output": value}]).file("train")
+    row = {"input": value, "output": value, "attributes": [{"key": 1, "value": 2}, 3], "custom_id": 1, "body": {}}
+    file = dataset(tmp_path, [row]).file("train")
     assert (pairs(file), file.is_log) == ([(json.dumps(value),) * 2], False)
 
 

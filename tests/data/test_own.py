@@ -45,6 +45,7 @@ def lines(found):
         ("rejected", [True, False], {}, [2]),
         ("status", ["success", "failure"], {}, [1]),
         ("status", [0, 1], {}, [1, 2]),
+        ("feedback.cost", [0.002, 0.01], {}, [1, 2]),
         ("correct", [0, 1, 2, 3], {}, [1, 2, 3, 4]),
         ("feedback", ["No.", "Too slow, but fine."], {}, [1, 2]),
         ("stars", [1, 3, 4, 5], {"verdict": "stars"}, [3, 4]),

@@ -9,8 +9,12 @@ from epr_assets.errors import EprError
 
 def adapt(table: Table) -> Table:
     """Join the requests and replies among a table's rows, which may come from either file first."""
-    requests = [record for record in table.records if _is_request(record)] if "custom_id" in table.header else []
-    replies = [record for record in table.records if _is_reply(record)] if "custom_id" in table.header else []
+    if "custom_id" not in table.header:
+        return table
+    requests = [
+        record for record in table.records if "url" in record.cells and isinstance(record.cells.get("body"), dict)
+    ]
+    replies = [record for record in table.records if _is_reply(record)]
     if not requests and not replies:
         return table
     if not requests or not replies:
@@ -36,14 +40,12 @@ def adapt(table: Table) -> Table:
     )
 
 
-def _is_request(record: Record) -> bool:
-    return isinstance(record.cells.get("body"), dict)
-
-
 def _is_reply(record: Record) -> bool:
-    return "error" in record.cells and isinstance(record.cells.get("response", ""), dict | None)
+    match record.cells:
+        case {"response": {"status_code": _}} | {"response": None, "error": dict()}:
+            return True
+    return False
 
 
 def _succeeded(record: Record) -> bool:
-    response = record.cells["response"] or {}
-    return response.get("status_code") == 200 and "body" in response and not record.cells["error"]
+    return bool(record.cells["response"]) and record.cells["response"]["status_code"] == 200

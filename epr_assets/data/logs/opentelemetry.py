@@ -7,8 +7,9 @@ from typing import Any
 from epr_assets.data.logs.shapes import parsed
 from epr_assets.data.tables.table import Table
 
+_MESSAGES = "gen_ai.input.messages"
 _COLUMNS = {
-    "gen_ai.input.messages": "input",
+    _MESSAGES: "input",
     "gen_ai.output.messages": "output",
     "gen_ai.system_instructions": "system",
     "gen_ai.tool.definitions": "tools",
@@ -17,16 +18,16 @@ _COLUMNS = {
 
 def adapt(table: Table) -> Table:
     """Give each span that holds messages a row, with its attributes as the columns."""
-    if {"gen_ai.input.messages", "attributes", "resourceSpans"}.isdisjoint(table.header):
+    holders = {"attributes", "resourceSpans"}.intersection(table.header)
+    held = (str(record.cells.get(name)) for name in holders for record in table.records)
+    if _MESSAGES not in table.header and not any(_MESSAGES in cell for cell in held):
         return table
     spans = [(record, span) for record in table.records for span in _spans(record.cells)]
     records = [
         record._replace(cells={_COLUMNS.get(key, key): value for key, value in span.items()})
         for record, span in spans
-        if span.get("gen_ai.input.messages")
+        if span.get(_MESSAGES)
     ]
-    if not records:
-        return table
     header = list(dict.fromkeys(["input", "output", *(key for record in records for key in record.cells)]))
     left_out = {**table.left_out, "spans with no messages": len(spans) - len(records)}
     return replace(table, header=header, records=records, left_out=left_out)

@@ -67,7 +67,7 @@ class LogReader:
         turns = asked + answer
         replies = [at for at in range(len(asked), len(turns)) if turns[at]["role"] == "assistant"]
         if ATTACHMENT in turns:
-            self.left_out["whose request holds an image or a file"] += 1
+            self.left_out["whose request holds an image or another attachment"] += 1
             return _if_answered([_unlearnt(turn) if fault else turn for turn in turns[: turns.index(ATTACHMENT)]])
         if corrected:
             self.dropped["replies that were corrected"] += bool(replies)
@@ -84,7 +84,8 @@ class LogReader:
         return [turns]
 
     def _cell(self, record: Record, column: str | None) -> Any:
-        cell = record.cells.get(column) if column else None
+        if (cell := record.cells.get(column) if column else None) is None:
+            return None
         value = shapes.parsed(_without_nulls(cell) if self._padded else cell)
         # A text that merely holds JSON, such as a structured reply, keeps its spelling.
         is_json = isinstance(cell, str) and value is not cell and column != self._names.get("chat")
@@ -151,7 +152,7 @@ def _check_texts(record: Record, turns: list[Message]) -> None:
     """A tool's result may be of any length, since a demonstration keeps only part of it."""
     for turn in turns:
         if turn["role"] != "tool" or has_half_character(turn["content"]):
-            record.check(turn["content"])
+            record.check(turn["content"] or "")
         for call in turn.get("tool_calls", ()):
             record.check(call["function"]["name"] + call["function"]["arguments"])
 

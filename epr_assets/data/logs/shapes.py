@@ -56,7 +56,7 @@ def reply_items(value: object) -> list[Any] | None:
             return items
         case {"output": [*items]} | {"messages": [*items]} | [*items] if any(map(role_of, items)):
             return items
-        case dict() if (role_of(value) == "assistant" and "role" in value) or (role_of(value) and "content" in value):
+        case dict() if role_of(value) == "assistant" and value.keys() & {"role", "content"}:
             return [value]
     return None
 

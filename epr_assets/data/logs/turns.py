@@ -16,7 +16,7 @@ from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Message
 
 ATTACHMENT: Message = {"role": "attachment", "content": ""}
-"""Stands before a turn in which the assistant was shown an image, a sound or a file."""
+"""Stands before a turn in which the assistant was shown an image, or anything else that is not text."""
 SHAPE = 'Write a chat as a list of turns, each {"role": ..., "content": ...} or {"from": ..., "value": ...}.'
 
 _SPEAKERS = {
@@ -63,27 +63,21 @@ def read_turns(items: Iterable[object], dropped: Counter[str]) -> list[Message]:
     turns: list[Message] = []
     open_reply: Message | None = None
     for number, item in enumerate(items, 1):
-        match item:
-            case {"role": "user" | "assistant" | "system", "content": str(text)} if len(item) == 2 and "<" not in text:
-                turns.append({"role": item["role"], "content": text})
+        fields = item if isinstance(item, dict) else {}
+        speaker, kind = fields.get("role") or fields.get("from"), str(fields.get("type"))
+        if isinstance(speaker, str) or kind in ("human", "ai", "system", "tool"):
+            turns += _read_turn(str(speaker or kind).strip().lower(), fields, number, dropped)
+            open_reply = None
+        elif kind in _KINDS or kind.endswith(("_call", "_output", "_tools", "_reference")):
+            # The items of one reply, such as its parallel calls, stand in the list one by one.
+            reply = open_reply or {"role": "assistant", "content": ""}
+            if results := _read_blocks([item], reply, number, dropped):
+                turns += results
                 open_reply = None
-            case (
-                {"role": str(speaker)}
-                | {"from": str(speaker)}
-                | {"type": "human" | "ai" | "system" | "tool" as speaker}
-            ):
-                turns += _read_turn(speaker.strip().lower(), dict(item), number, dropped)
-                open_reply = None
-            case {"type": str(name)} if name in _KINDS or name.endswith(("_call", "_output", "_tools", "_reference")):
-                # The items of one reply, such as its parallel calls, stand in the list one by one.
-                open_reply = open_reply or {"role": "assistant", "content": ""}
-                if results := _read_blocks([item], open_reply, number, dropped):
-                    turns += results
-                    open_reply = None
-                elif not (turns and turns[-1] is open_reply) and (open_reply["content"] or "tool_calls" in open_reply):
-                    turns.append(open_reply)
-            case _:
-                raise EprError(f"turn {number} does not say who speaks. {SHAPE}")
+            elif not open_reply and (reply["content"] or "tool_calls" in reply):
+                turns.append(open_reply := reply)
+        else:
+            raise EprError(f"turn {number} does not say who speaks. {SHAPE}")
     return turns
 
 
@@ -104,6 +98,9 @@ def _read_turn(speaker: str, item: dict[str, Any], number: int, dropped: Counter
     if speaker not in _ROLES:
         raise EprError(f"turn {number} has the role {speaker[:40]!r}. Call it system, user, assistant or tool.")
     turn: Message = {"role": _ROLES[speaker], "content": ""}
+    text = item.get("content")
+    if len(item) == 2 and item.get("role") == turn["role"] and isinstance(text, str) and "<think>" not in text:
+        return [item]
     content, calls = _first(item, _CONTENT_KEYS), item.get("tool_calls") or item.get("function_call")
     if speaker in ("function_call", "tool_call"):
         content, calls = None, content
@@ -116,11 +113,16 @@ def _read_turn(speaker: str, item: dict[str, Any], number: int, dropped: Counter
         turn["tool_calls"] = calls
     if turn["role"] == "tool" and (call_id := _first(item, _ID_KEYS)):
         turn["tool_call_id"] = str(call_id)
+    if isinstance(item.get("name"), str) and "role" in item:
+        turn["name"] = item["name"]
     if turn["role"] == "assistant":
         turn["content"], thoughts = _THINKING.subn("", turn["content"])
         dropped["blocks of reasoning"] += thoughts + bool(item.get("reasoning_content"))
         if item.get("weight") == 0:
             turn["weight"] = 0
+        # A turn in OpenAI's format is evaluated as it was logged.
+        if calls and content is None:
+            turn["content"] = None
     return results if results and not turn["content"] and "tool_calls" not in turn else [*results, turn]
 
 
@@ -129,7 +131,7 @@ def _read_blocks(blocks: list[Any], turn: Message, number: int, dropped: Counter
     before: list[Message] = []
     for block in blocks:
         name, body = _unwrap(block, number)
-        kind = _KINDS.get(name)
+        kind = _KINDS.get(name) or ("text" if isinstance(body.get("text"), str) else "media")
         if kind == "text":
             # A reply is cut into blocks at its citations, even inside a sentence.
             gap = "\n" if turn["content"] and turn["role"] != "assistant" else ""
@@ -141,8 +143,6 @@ def _read_blocks(blocks: list[Any], turn: Message, number: int, dropped: Counter
             before += _read_turn("tool", {**body, "content": content}, number, dropped)
         elif kind == "media" and turn["role"] != "assistant":
             before.append(ATTACHMENT)
-        elif kind is None and turn["role"] != "assistant":
-            raise EprError(f"turn {number} has a block of the unknown type {name[:40]!r}. Write it as text.")
         elif kind != "mark":
             dropped["blocks of reasoning" if kind == "reasoning" else f"blocks of the type {name[:40]!r}"] += 1
     return before

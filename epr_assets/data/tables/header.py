@@ -11,6 +11,7 @@ from epr_assets.data.tables.table import Record, Table, is_blank
 from epr_assets.errors import EprError
 
 SEARCHED_ROWS = 30
+NAMES_ALL = 2
 _BY_NUMBER = "name the columns by number, as in --input 1 --output 2 (in epr.toml, input = 1 and output = 2)"
 # A name is seldom a number, a sentence, a phrase in lower case or a piece of code.
 _UNLIKE_A_NAME = re.compile(r"\A[-+]?\d+(\.\d+)?\Z|\A[a-z]\S*\s+\S+\s+\S|[.?!;。]\Z|[={}]")
@@ -31,10 +32,10 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def header_fit(row: Row, columns: Sequence[Column]) -> int:
-    """Rate a row as the header: 2 if it names every required column, 1 if a column that the user named or chats."""
+    """Rate a row as the header: best if it names every required column, next if a flag's column or one of chats."""
     found = [column for column in columns if any(map(column.matches, row.cells))]
     if found and all(column in found for column in columns if column.required):
-        return 2
+        return NAMES_ALL
     return any(column.name for column in found) or not {"messages", "conversations"}.isdisjoint(row.cells)
 
 

@@ -15,6 +15,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from epr_assets.data.tables.columns import Column, ask_for_names, listed
 from epr_assets.data.tables.header import (
+    NAMES_ALL,
     Row,
     check_header,
     find_header,
@@ -56,7 +57,9 @@ def _read(name: str, stream: IO[bytes], columns: Sequence[Column]) -> Table:
     title = _choose_sheet(tops, columns)
     header = find_header(tops[title], columns)
     doubt = check_header(tops[title], header, columns, "row")
-    wanted = {at for at, cell in enumerate(header.cells, 1) if any(column.matches(cell) for column in columns)}
+    # Until the columns are settled, any may be wanted.
+    settled = header_fit(header, columns) == NAMES_ALL
+    wanted = {at for at, cell in enumerate(header.cells, 1) if not settled or any(one.matches(cell) for one in columns)}
     body, doubtful = {}, set()
     for row, cells in _rows(book[title]):
         if row.line > header.line:
