@@ -1,4 +1,4 @@
-"""This is an application that only chooses examples, in each of three ways. `runtime.py` starts it afresh to time it.
+"""An application that only chooses examples, by an export or by its peer. `runtime.py` starts it afresh to time it.
 
 It prints a line at its first prompt and another after all its queries, and then waits to have its memory read.
 """
@@ -20,16 +20,8 @@ def exported(folder: Path, first: str) -> Select:
     return lambda text: [hit.input for hit in retriever.select(text)]
 
 
-def on_torch(folder: Path, first: str) -> Select:
-    from epr_assets import PromptRetriever
-
-    retriever = PromptRetriever.load(folder)
-    retriever.prompt(first)
-    return lambda text: [hit.input for hit in retriever.select(text)]
-
-
 def sentence_transformers(folder: Path, first: str) -> Select:
-    """It counts no tokens and checks no files."""
+    """The peer counts no tokens and checks no files."""
     import faiss
     from sentence_transformers import SentenceTransformer
 

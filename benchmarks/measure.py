@@ -1,4 +1,4 @@
-"""All benchmarks share these options, this clock and the row that they report."""
+"""The options, the clock and the row of results that all benchmarks share."""
 
 import time
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Row:
     unit: str
     ratio: float | None
     agreement: str = ""
-    """This says how far the two sides' results agree, and anything else that a reader needs to judge the row."""
+    """How far the two sides' results agree, and anything else that a reader needs to judge the row."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Timing(Generic[T]):
 
 
 def timed(work: Callable[[], T], repeats: int = 3, warm_up: Callable[[], object] | None = None) -> Timing[T]:
-    """Give the fastest of several runs, since other load only adds time. The warm-up defaults to the work itself.
+    """Return the fastest of several runs, since other load only adds time. The warm-up defaults to the work itself.
 
     Work on a GPU must wait for its result, as copying it to the host does.
     """

@@ -1,4 +1,4 @@
-"""This sets an export beside the same retriever on torch, and beside sentence-transformers, each on one thread."""
+"""Times an export beside sentence-transformers with a flat index, each in a new process and on one thread."""
 
 import json
 import os
@@ -13,23 +13,23 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
+import faiss
 import psutil
 
 from benchmarks import inputs
 from benchmarks.index import extended
 from benchmarks.measure import Options, Row
-from epr_assets import PromptRetriever, files
+from epr_assets import PromptRetriever
 from epr_assets.runtime.dense import DenseSearcher, build_index, flat_index
-from epr_assets.runtime.example import Example, write_examples
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, Tokens
-from epr_assets.runtime.saved import MANIFEST, read_pool
 from epr_assets.runtime.template import Template
 from epr_assets.tracking.export import Export
 from epr_assets.training.encoders.dual_encoder import SharedEncoder
 from epr_assets.training.encoders.on_torch import OnTorch, read_encoder
 from epr_assets.training.encoders.sbert import SentenceEncoder
 
-PEERS = {"on_torch": "torch and a flat index, as format 1 loads", "sentence_transformers": "sentence-transformers"}
+PEER = "sentence_transformers"
 REAL_VECTORS = 1000
 QUERIES = 100
 
@@ -53,10 +53,10 @@ def rows(options: Options) -> list[Row]:
         Export("bench", folder / "export").write(PromptRetriever.load(folder / f"exported-{small}"))
         python = Path(sys.executable) if options.toy else _install(folder)
         runs = {
-            size: {way: _run(python, folder, way, size, texts, options) for way in ("exported", *PEERS)}
+            size: {way: _run(python, folder, way, size, texts, options) for way in ("exported", PEER)}
             for size in {small, large}
         }
-        found = [row for way in PEERS for row in _compare(way, runs, small, large)]
+        found = list(_compare(runs, small, large))
         return found if options.toy else [*found, _environment(folder / "environment")]
 
 
@@ -74,19 +74,12 @@ def _save(options: Options, folder: Path, examples: Sequence[Example], sizes: se
             [Example(f"{one.input} {at}", one.output) for at, one in enumerate(cycled)],
             extended(real, size),
         )
-        ways = (("exported", served, build_index(pool, served, vectors)), ("peers", encoder, flat_index(vectors)))
-        for way, embedder, index in ways:
-            PromptRetriever(DenseSearcher(pool, embedder, index), packer, 1).save(folder / f"{way}-{size}")
-        _as_format_1(folder / f"peers-{size}")
-
-
-def _as_format_1(folder: Path) -> None:
-    """Format 1 has its pool as Parquet. The JSON moves aside, for sentence-transformers."""
-    write_examples(folder / "pool.parquet", read_pool(folder))
-    (folder / "pool.json").rename(folder / "texts.json")
-    manifest = files.read_json(folder / MANIFEST)
-    (folder / MANIFEST).unlink()
-    files.write_json(folder / MANIFEST, manifest | {"format": 1, "checksums": files.checksums(folder)})
+        searcher = DenseSearcher(pool, served, build_index(pool, served, vectors))
+        PromptRetriever(searcher, packer, 1).save(folder / f"exported-{size}")
+        (peer := folder / f"{PEER}-{size}").mkdir()
+        faiss.write_index(flat_index(vectors), str(peer / "index.faiss"))
+        texts = {"input": [one.input for one in pool], "output": [one.output for one in pool]}
+        (peer / "texts.json").write_text(json.dumps(texts))
 
 
 def _install(folder: Path) -> Path:
@@ -98,7 +91,7 @@ def _install(folder: Path) -> Path:
 
 def _run(python: Path, folder: Path, way: str, size: int, texts: Sequence[str], options: Options) -> Run:
     ours, root = way == "exported", Path(__file__).parents[1]
-    saved = folder / f"{way if ours else 'peers'}-{size}"
+    saved = folder / f"{way}-{size}"
     command = [python if ours else sys.executable, "-P", root / "benchmarks/application.py", way, saved, *texts]
     path = str(root) if not ours else str(folder / "export") if options.toy else ""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONPATH": path}
@@ -110,15 +103,15 @@ def _run(python: Path, folder: Path, way: str, size: int, texts: Sequence[str], 
     return Run(cpu, wall, *(1000 * each / len(texts) for each in seconds), hits, resident)
 
 
-def _compare(way: str, runs: dict[int, dict[str, Run]], small: int, large: int) -> Iterator[Row]:
+def _compare(runs: dict[int, dict[str, Run]], small: int, large: int) -> Iterator[Row]:
     def row(work: str, ours: float, theirs: float, unit: str, notes: str) -> Row:
-        return Row(work, PEERS[way], ours, theirs, unit, theirs / ours, notes)
+        return Row(work, "sentence-transformers and a flat index", ours, theirs, unit, theirs / ours, notes)
 
-    ours, theirs = runs[small]["exported"], runs[small][way]
+    ours, theirs = runs[small]["exported"], runs[small][PEER]
     notes = f"wall {ours.start_wall:.2f} and {theirs.start_wall:.1f} s; {_shared(ours, theirs)}"
     yield row(f"cold start to a prompt, pool of {small:,}", ours.start_cpu, theirs.start_cpu, "CPU s", notes)
     yield row(f"resident memory, pool of {small:,}", ours.resident, theirs.resident, "MB", "")
-    ours, theirs = runs[large]["exported"], runs[large][way]
+    ours, theirs = runs[large]["exported"], runs[large][PEER]
     notes = f"wall {ours.select_wall:.1f} and {theirs.select_wall:.1f} ms; {_shared(ours, theirs)}"
     yield row(f"one select, pool of {large:,}", ours.select_cpu, theirs.select_cpu, "CPU ms", notes)
 

@@ -1,67 +1,69 @@
-"""This measures time and peak memory at MTOP's size and at ten times that, and an LM cache of 7 million scores."""
+"""Times a million rows from `epr add` to a champion, beside 100,000, and an LM cache of 7 million scores.
+
+The LM is a tiny one and training is short, since neither grows with the rows. The encoder is cut to one thin layer.
+"""
 
 import contextlib
-import multiprocessing
+import csv
+import json
 import os
 import random
-import resource
 import sqlite3
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import inputs
+from benchmarks.command import epr
 from benchmarks.measure import Options, Row, timed
-from epr_assets.config.project import Project
-from epr_assets.home import Home
+from epr_assets.data import demo
 from epr_assets.lm.cache import ResultCache
-from epr_assets.pipeline.pipeline import Pipeline, Resources
+from tests.tiny_models import save_tiny_lm
 
-_SHOWN = ("candidate_sets", "cbr/faiss_index", "cbr/prompts", "bm25/prompts")
+_SHORT = ["labels.queries=20", "training.plus_queries=64", "training.plus_epochs=1", "evaluation.size=20"]
+_SHORT += ["holdout.size=20", "prompt.answer_tokens=8"]
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 
 
 def rows(options: Options) -> list[Row]:
-    sizes = (60, 120) if options.toy else (15_000, 150_000)
-    with TemporaryDirectory() as folder, inputs.model_name(options) as lm:
-        with inputs.encoder_name(options) as name:
-            encoder = _one_layer(name, Path(folder, "encoder"))
-        found = []
-        for size in sizes:
-            # A process of its own, so that its peak is that of one size.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-                seconds, peak = process.submit(_run, Path(folder), size, lm, encoder).result()
-            found += [Row(f"{key}, {size:,} rows", "", seconds[key], None, "s", None) for key in _SHOWN]
-            found.append(Row(f"peak memory of those, {size:,} rows", "", peak, None, "GB", None))
-        return [*found, _cache(Path(folder), 1000 if options.toy else 7_000_000)]
+    small, large = (100, 200) if options.toy else (100_000, 1_000_000)
+    with TemporaryDirectory() as scratch, inputs.encoder_name(options) as name:
+        folder = Path(scratch)
+        encoder, lm = _one_layer(name, folder / "encoder"), save_tiny_lm(folder / "lm", context=2048)
+        (few, their_peak), (many, peak) = (to_a_champion(folder / str(n), n, lm, encoder) for n in (small, large))
+        work, beside = f"from epr add to a champion, {large:,} rows", f"{small:,} rows"
+        return [
+            Row(work, beside, many, few, "s", many / few),
+            Row(f"{work}: peak memory", beside, peak, their_peak, "GB", peak / their_peak),
+            _cache(folder, 1000 if options.toy else 7_000_000),
+        ]
+
+
+def to_a_champion(folder: Path, size: int, lm: str, encoder: str) -> tuple[float, float]:
+    """Return the seconds and the peak gigabytes. Each input gets a made-up name, so that none repeats another."""
+    folder.mkdir()
+    rng = random.Random(0)
+    with (folder / "log.csv").open("w", newline="") as file:
+        csv.writer(file).writerow(["input", "output"])
+        csv.writer(file).writerows(
+            (f"{example.input} for {''.join(rng.choices(_SYLLABLES, k=3))}", example.output)
+            for example in demo.generate("train", size)
+        )
+    models = [f"lm.scoring={lm}", f"training.encoder={encoder}", f"retrieval.sbert_model={encoder}"]
+    added = epr(folder, "add", "log", "log.csv")
+    run = epr(folder, "run", "log", "--json", *(f"--set={setting}" for setting in (*_SHORT, *models)))
+    if json.loads(run.output)["promotions"][0]["champion"] != 1:
+        raise AssertionError("The run left no champion.")
+    return added.seconds + run.seconds, max(added.peak_gigabytes, run.peak_gigabytes)
 
 
 def _one_layer(name: str, folder: Path) -> str:
-    """One layer has the encoder's width, which sets the memory of an index, and takes a small part of its time."""
+    """Keep the encoder's width, which sets the memory of an index, and a small part of its work."""
     from transformers import AutoModel, AutoTokenizer
 
-    AutoModel.from_pretrained(name, num_hidden_layers=1).save_pretrained(folder)
+    thin = {"num_hidden_layers": 1, "intermediate_size": 32, "ignore_mismatched_sizes": True}
+    AutoModel.from_pretrained(name, **thin).save_pretrained(folder)
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
     return str(folder)
-
-
-def _run(folder: Path, size: int, lm: str, encoder: str) -> tuple[dict[str, float], float]:
-    """Every pool example gets 50 candidates. The encoder is then trained on a few, since only its index is measured."""
-    settings = {"data.demo_rows": size, "data.pool_size": "all", "data.merge_repeats": False, "lm.scoring": lm}
-    settings |= {"training.encoder": encoder, "training.epochs": 1, "labels.candidates": 50, "prompt.max_examples": 8}
-    seconds = {}
-    for queries, keys in (("all", _SHOWN[:1]), (32, _SHOWN[1:])):
-        overrides = settings | {"labels.queries": queries, "evaluation.size": min(1000, size // 10)}
-        project = Project.load(folder)
-        pipeline = Pipeline(project, "demo", Resources.at(Home(folder)), overrides)
-        with contextlib.closing(pipeline):
-            for key in pipeline.lineage(keys):
-                started = time.perf_counter()
-                pipeline.materialize(key)
-                seconds.setdefault(key, time.perf_counter() - started)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def _cache(folder: Path, size: int) -> Row:

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from benchmarks.__main__ import PARTS
-from benchmarks.first_result import RELEASE, has_release
 from tests.servers import ROOT
 
 
@@ -19,9 +18,9 @@ def test_every_benchmark_runs_at_toy_size_and_agrees_with_its_peer():
         "bm25s",
         "cold start",
         "trainer",
-        "nothing changed",
+        "again, unchanged",
+        "two runs at once",
         "2.7B",
         "peak memory",
     ):
         assert work in done.stdout
-    assert (RELEASE in done.stdout) == has_release()
