@@ -1,4 +1,4 @@
-"""This times answering 8-shot prompts, beside transformers' `generate` and, if it is installed, llama.cpp."""
+"""Times answering 8-shot prompts, beside transformers' `generate` and, if it is installed, llama.cpp."""
 
 import shutil
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This times building an epoch of `epr_plus`'s batches, with every example as a query, in a pool and in ten times it.
+"""Times building an epoch of `epr_plus`'s batches, with every example as a query, in a pool and in ten times it.
 
 The time is that of preparing the pool, plus that of a sample of batches, scaled to the whole epoch.
 """

@@ -1,4 +1,4 @@
-"""This sets the approximate index beside the flat one, for recall and for the time of a `select` less the encoder."""
+"""Sets the approximate index beside the flat one, for recall and for the time of a `select` less the encoder."""
 
 import random
 import time
@@ -27,7 +27,7 @@ SMALL_SCOPE = 20
 
 
 class Encoded:
-    """This stands in for an encoder. An input is the number of its vector."""
+    """Stands in for an encoder. An input is the number of its vector."""
 
     kind: ClassVar[str] = "encoded"
 
@@ -75,7 +75,7 @@ def _compare(real: Vectors, size: int, asked: Encoded, packer: Packer) -> Iterat
 
 
 def _time(retriever: PromptRetriever, scope: str) -> tuple[float, NDArray[np.float64]]:
-    """Give the milliseconds of one `select`, and the scores of all hits."""
+    """Return the milliseconds of one `select`, and the scores of all hits."""
 
     def select(count: int) -> list[list[float]]:
         return [[hit.score for hit in retriever.select(str(n), scope=scope)] for n in range(count)]

@@ -1,6 +1,5 @@
-"""Everything is measured on these models and texts."""
+"""The models and texts that the benchmarks run on."""
 
-import os
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -41,16 +40,10 @@ def encoder_name(options: Options) -> Iterator[str]:
 
 @contextmanager
 def small_run(options: Options) -> Iterator[list[str]]:
-    """Give the arguments that make `epr run` as small as it can be while it leaves all the assets of a real run."""
+    """Yield the arguments that make `epr run` as small as it can be while it leaves all the assets of a real run."""
     sizes = ["data.pool_size=100", "labels.queries=10", "labels.candidates=2", "training.epochs=1", "evaluation.size=2"]
     with model_name(options) as lm, encoder_name(options) as encoder:
         yield [f"--set={setting}" for setting in (*sizes, f"lm.scoring={lm}", f"training.encoder={encoder}")]
-
-
-def own_home(folder: str) -> dict[str, str]:
-    """Give the environment of a command that keeps all its state in this folder."""
-    elsewhere = ("MLFLOW_TRACKING_URI", "DAGSTER_HOME")
-    return {name: value for name, value in os.environ.items() if name not in elsewhere} | {"EPR_HOME": folder}
 
 
 @contextmanager

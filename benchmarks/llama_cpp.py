@@ -1,4 +1,4 @@
-"""This answers prompts with llama.cpp's server, from the same weights as our side.
+"""Answers prompts with llama.cpp's server, from the same weights as our side.
 
 For a fair comparison, the server must be compiled for this processor. A generic build leaves out its fast kernels.
 """

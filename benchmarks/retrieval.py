@@ -1,4 +1,4 @@
-"""This times BM25 beside bm25s and rank-bm25."""
+"""Times BM25 beside bm25s and rank-bm25."""
 
 import numpy as np
 from rank_bm25 import BM25Okapi

@@ -1,4 +1,4 @@
-"""This times scoring, beside one pair a pass, lm-evaluation-harness and the machine's rate of matrix products."""
+"""Times scoring, beside one pair a pass, lm-evaluation-harness and the machine's rate of matrix products."""
 
 import random
 from collections.abc import Sequence

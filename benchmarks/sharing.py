@@ -59,8 +59,6 @@ def _seconds(processes: Sequence[subprocess.Popen[bytes]]) -> float:
 
 def _work_on_request(lm_name: str, encoder_name: str) -> None:
     quiet_libraries()
-    from epr_assets.training.recipes import Triples
-
     from epr_assets.data.demo import generate
     from epr_assets.lm.local.lm import LocalLM
     from epr_assets.runtime.bm25 import BM25
@@ -68,6 +66,7 @@ def _work_on_request(lm_name: str, encoder_name: str) -> None:
     from epr_assets.training.encoders.dual_encoder import DualEncoder
     from epr_assets.training.labels import find_candidates, make_labels
     from epr_assets.training.loop import Schedule, Trainer
+    from epr_assets.training.recipes import Triples
 
     pool, lm, encoder = generate("train", 32), LocalLM(lm_name), DualEncoder.pretrained(encoder_name, None, 256)
     outputs = [example.output for example in pool]

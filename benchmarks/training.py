@@ -1,4 +1,4 @@
-"""This times one epoch of training, beside sentence-transformers' trainer on the same triples."""
+"""Times one epoch of training, beside sentence-transformers' trainer on the same triples."""
 
 import contextlib
 import sys

@@ -31,7 +31,7 @@ def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
 
 
 def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
-    """Give 1 where each token of the target is the LM's greedy choice after those before it."""
+    """Return 1 where each token of the target is the LM's greedy choice after those before it."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -46,7 +46,7 @@ def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targ
 
 
 def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, Any]]:
-    """Give each evaluation example's signs, its input, and whether its pattern is new to the pool."""
+    """Return each evaluation example's signs, its input, and whether its pattern is new to the pool."""
     for key in pipeline.lineage([f"{method}/prompts"]):
         pipeline.materialize(key)
     made, pool, asked = (pipeline.artifact(key) for key in (f"{method}/prompts", "examples", "evaluation_set"))
