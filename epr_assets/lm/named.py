@@ -75,14 +75,17 @@ class NamedLM:
         own = None if self.api else context_size(self.local_name, self.models.revision(self.local_name))
         return own or self.context.context_tokens
 
+    @property
+    def reads_tools_as_json(self) -> bool:
+        if self.api:
+            return self.chats and "tools" not in self.server.omit_fields
+        return self.chats and self.models.chat_template(self.local_name).shows_tools
+
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
         """Count what the definitions add to each prompt: as JSON where the LM takes tools, and else as compact text."""
         if not tools:
             return 0
-        if self.api:
-            as_json = self.chats and "tools" not in self.server.omit_fields
-        else:
-            as_json = self.chats and self.models.chat_template(self.local_name).shows_tools
+        as_json = self.reads_tools_as_json
         return self.tokens.count(json.dumps(list(tools), ensure_ascii=False) if as_json else describe_tools(tools))
 
     def context_beside(self, tools: Sequence[Tool]) -> int:

@@ -50,7 +50,7 @@ def examples(ctx: StepContext, folder: Path) -> Summary:
     """Training rows are split into the pool, which is retrieved from, and a holdout for tuning and promotion."""
     data = ctx[TRAINING_DATA]
     write_examples(folder / "pool.parquet", data.pool)
-    write_examples(folder / "holdout.parquet", data.holdout)
+    write_examples(folder / "holdout.parquet", data.holdout, requests=True)
     values: Values = {
         "source": data.rows.origin,
         "pool_size": len(data.pool),
@@ -64,7 +64,7 @@ def examples(ctx: StepContext, folder: Path) -> Summary:
 def evaluation_set(ctx: StepContext, folder: Path) -> Summary:
     """The sample of the dev, test or holdout examples that every method answers."""
     data = ctx[EVALUATION_DATA]
-    write_examples(folder / "examples.parquet", data.examples)
+    write_examples(folder / "examples.parquet", data.examples, requests=True)
     files.write_json(folder / "leaderboard.json", {"inputs": data.leaderboard})
     values: Values = {
         "source": data.origin,

@@ -65,13 +65,13 @@ class Judge(Generic[Name]):
     def _answer(self, searcher: Searcher, examples: Sequence[Example]) -> dict[str, float]:
         packer, template, prompts = self._packer, self._packer.template, {}
         for example in examples:
-            query = example.as_query()
+            query = template.replaying(example)
             with suppress(InputTooLong):
-                prompts[example] = packer.render(packer.choose(partial(searcher.top, query), query), query)
+                prompts[example] = packer.for_lm(packer.choose(partial(searcher.top, query), query), query)
         with self._lm.opened() as opened:
             answers = opened.generate(list(prompts.values()), packer.answer_tokens, template.stop, template.tools)
         self._replies += opened.answers
         return {
-            example.id: float(self._metric.judge(example.input, example.output, template.read(answer)))
+            example.id: float(self._metric.judge(example.input, example.with_gold().output, template.read(answer)))
             for example, answer in zip(prompts, answers, strict=True)
         }

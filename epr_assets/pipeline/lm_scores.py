@@ -7,7 +7,7 @@ from statistics import fmean
 
 from epr_assets.data.outputs import nearness
 from epr_assets.files import write_rows
-from epr_assets.lm.base import count_faults, is_lost
+from epr_assets.lm.base import LMPrompt, count_faults, is_lost
 from epr_assets.lm.cache import CachedLM
 from epr_assets.lm.named import Work
 from epr_assets.pipeline.candidates import CandidateSets, find_sets, show_set
@@ -17,7 +17,7 @@ from epr_assets.reads.context import Context, Switch
 from epr_assets.reads.data import TEMPLATE, TRAINING_DATA
 from epr_assets.reads.models import BUDGET, FEEDBACK_LM, FIRST_TOKENIZER, SCORING_LM, one_shot_packer
 from epr_assets.runtime.example import Example
-from epr_assets.runtime.template import Pair, Prompt
+from epr_assets.runtime.template import Pair
 from epr_assets.store import Summary, Values
 from epr_assets.training.labels import CandidateSet, choose_queries
 
@@ -137,10 +137,11 @@ class _ByAnswer:
             missing = opened.missing_answers(prompts, self._packer.answer_tokens, template.stop, template.tools)
         return Work(self.lm, "answers", len(missing), missing, exact=True)
 
-    def _prompts(self, pairs: Positions) -> dict[tuple[int, int], Prompt]:
+    def _prompts(self, pairs: Positions) -> dict[tuple[int, int], LMPrompt]:
         packer, examples = self._packer, self._examples
-        shown = {pair: ([examples[pair[0]]], examples[pair[1]].as_query()) for pair in pairs}
-        return {pair: packer.render(*parts) for pair, parts in shown.items() if packer.size(*parts) <= packer.budget}
+        # A chat's turn is asked in its short, masked form, to which its output belongs.
+        shown = {pair: ([examples[pair[0]]], replace(examples[pair[1]], request=None).as_query()) for pair in pairs}
+        return {pair: packer.for_lm(*parts) for pair, parts in shown.items() if packer.fits(*parts)}
 
 
 def _scorer(ctx: Context, pool: list[Example], holdout: list[Example]) -> _ByLogProbability | _ByAnswer:

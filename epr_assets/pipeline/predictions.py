@@ -10,15 +10,16 @@ from epr_assets.files import write_rows
 from epr_assets.lm.base import Faulty, count_faults
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.examples import EvaluationSet, Examples
-from epr_assets.pipeline.prompts import Prompts, inputs_of
+from epr_assets.pipeline.prompts import Prompts, for_lm, inputs_of
 from epr_assets.pipeline.step import StepContext, step
 from epr_assets.reads.data import EVALUATION_DATA, TRAINING_DATA
 from epr_assets.reads.models import INFERENCE_LMS, typical_prompts
+from epr_assets.runtime.template import Template
 from epr_assets.store import SAMPLE_ROWS, Artifact, Summary
 
 
 class Predictions(Artifact):
-    """There is one row for each row of the prompts, in their order."""
+    """One row for each row of the prompts, in their order. Its `fault` says why a reply was no whole answer, if so."""
 
     key, table = "{method}/predictions", "predictions.parquet"
 
@@ -35,7 +36,7 @@ def _estimate_cost(ctx: StepContext) -> list[Work]:
         rows = [row for row in prompts.prompts() if row["lm"] == lm.name and row["prompt"]]
         with lm.opened() as opened:
             options = (rows[0]["answer_tokens"], prompts.template.stop, prompts.template.tools)
-            missing = opened.missing_answers([row["prompt"] for row in rows], *options)
+            missing = opened.missing_answers(list(map(for_lm, rows)), *options)
         found.append(Work(lm, "answers", len(missing), missing, exact=True))
     return found
 
@@ -52,11 +53,11 @@ def predictions(ctx: StepContext, folder: Path, evaluation_set: EvaluationSet, p
         asked = [row for row in prompts.prompts() if row["lm"] == lm.name]
         room = asked[0]["answer_tokens"]
         with lm.opened() as opened:
-            sent = [row["prompt"] for row in asked if row["prompt"]]
+            sent = [for_lm(row) for row in asked if row["prompt"]]
             answers = opened.generate(sent, room, template.stop, template.tools)
-        counts.update(count_faults(_marked(answers, lm, room)))
-        read = map(template.read, answers)
-        made = [{"lm": lm.name, "id": row["id"], "prediction": next(read) if row["prompt"] else ""} for row in asked]
+        counts.update(count_faults(answers := _marked(answers, lm, room)))
+        given = iter(answers)
+        made = [_row(row, template, next(given) if row["prompt"] else "") for row in asked]
         rows += made
         used.append({"lm": lm.name, "sent_to_lm": opened.sent["answers"]} | opened.describe())
         if evaluation_set.leaderboard:
@@ -68,6 +69,11 @@ def predictions(ctx: StepContext, folder: Path, evaluation_set: EvaluationSet, p
     return Summary(values={**counts, "answers": len(rows)}, tables={"lms": used, "sample": sample})
 
 
+def _row(prompt: dict[str, Any], template: Template, answer: str) -> dict[str, Any]:
+    fault = answer.fault.replace("unbegun", "cut_off") if isinstance(answer, Faulty) else ""
+    return {"lm": prompt["lm"], "id": prompt["id"], "prediction": template.read(answer), "fault": fault}
+
+
 def _write_leaderboard(path: Path, decompositions: Iterable[str]) -> None:
     """A program reads BREAK's leaderboard file, so no cell is escaped for spreadsheets."""
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -77,7 +83,8 @@ def _write_leaderboard(path: Path, decompositions: Iterable[str]) -> None:
 def _marked(answers: list[str], lm: NamedLM, room: int) -> list[str]:
     """Not every answer says why it ended. One that leaves no token for the stop string had run out of room."""
     full = room + lm.tokens.count("") + (lm.server.reasoning_tokens if lm.api == "chat" else 0)
-    sizes = zip(answers, lm.tokens.counts(answers), strict=True)
+    marked = [answer if answer.strip() or isinstance(answer, Faulty) else Faulty.of("empty") for answer in answers]
+    sizes = zip(marked, lm.tokens.counts(answers), strict=True)
     return [Faulty.of("cut_off", answer) if size >= full else answer for answer, size in sizes]
 
 
@@ -92,6 +99,7 @@ def looked_up(ctx: StepContext, folder: Path, examples: Examples, prompts: Promp
             "lm": row["lm"],
             "id": row["id"],
             "prediction": "".join(examples.pool[at].output for at in row["demonstrations"]),
+            "fault": "",
         }
         for row in prompts.prompts()
     ]

@@ -9,17 +9,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from epr_assets import hashing
+from epr_assets.data.conversations import with_setups
 from epr_assets.data.dataset import Rows, Split
 from epr_assets.data.splits import cut_calibration, cut_holdout, grouped, sample, sample_for_evaluation, unseen
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import Metric, find_metric
 from epr_assets.reads.context import Context, Environment, Resolved
-from epr_assets.runtime.example import Example
+from epr_assets.runtime.example import Example, request_json
 from epr_assets.runtime.template import Template
 
 
 def content_hash(examples: Iterable[Example]) -> str:
     return hashing.fingerprint([example.id for example in examples])
+
+
+def evaluated_hash(examples: Iterable[Example]) -> str:
+    """Hash examples with their logged requests, which hold more than their ids cover."""
+    return hashing.fingerprint([example.id + request_json(example) for example in examples])
 
 
 class TrainingData:
@@ -57,7 +63,7 @@ class TrainingData:
         return sorted(rows.difference(self.pool), key=lambda row: row.id)
 
     def record(self) -> dict[str, object]:
-        return {"pool": content_hash(self.pool), "holdout": content_hash(self.holdout + self.calibration)}
+        return {"pool": content_hash(self.pool), "holdout": evaluated_hash(self.holdout + self.calibration)}
 
 
 TRAINING_DATA = Resolved(
@@ -107,7 +113,7 @@ class EvaluationData:
     """For BREAK's test split, every input in the file's order, as its leaderboard takes them."""
 
     def record(self) -> dict[str, object]:
-        sampled = [content_hash(self.examples), self.left_out, self.available, self.leaderboard]
+        sampled = [evaluated_hash(self.examples), self.left_out, self.available, self.leaderboard]
         return {"evaluation_set": hashing.fingerprint(sampled), "evaluation.split": self.split}
 
 
@@ -123,7 +129,7 @@ def _evaluation_data(ctx: Context, environment: Environment) -> EvaluationData:
     # A file that is its own dev set has no new input. It is evaluated whole, and `inputs_not_in_pool` warns.
     new = (unseen(rows.examples, trained_on) if data.own else None) or rows.examples
     every = sample_for_evaluation(new, "all", ctx.settings.data.merge_repeats)
-    examples = every if size == "all" else every[:size]
+    examples = [one.with_gold() for one in (every if size == "all" else every[:size])]
     leaderboard = [row.input for row in rows.examples] if data.dataset.numbered_steps and split == "test" else []
     return EvaluationData(split, examples, rows.origin, len(rows.examples) - len(new), len(every), leaderboard)
 
@@ -138,16 +144,19 @@ EVALUATION_DATA = Resolved(
 def _template(ctx: Context, environment: Environment) -> Template:
     """Return the user's template, or else one that suits every row that may be served."""
     data, prompt, dataset = ctx[TRAINING_DATA], ctx.settings.prompt, environment.dataset
-    instruction = dataset.instruction if prompt.instruction is None else prompt.instruction
-    suited = Template.suited_to(data.pool + data.set_aside, prompt.template, instruction, dataset.numbered_steps)
-    return replace(suited, tools=dataset.tools)
+    suited = Template.suited_to(data.pool + data.set_aside, prompt.template, "", dataset.numbered_steps)
+    template, instruction = with_setups(replace(suited, mask=dataset.masked), dataset.setups), prompt.instruction
+    return template if instruction is None else template.instructed(lambda *_: instruction)
 
 
-TEMPLATE = Resolved(
-    reads=[TRAINING_DATA, "prompt.template", "prompt.instruction"],
-    make=_template,
-    record=lambda template: {"template": template.as_json()},
-)
+def _record_template(template: Template) -> dict[str, object]:
+    """Records reach MLflow and the report, so the scopes' own instructions and tools are only hashed."""
+    fields = template.as_json() | {"scopes": template.scopes and hashing.fingerprint(template.scopes)}
+    always = ("pattern", "instruction", "numbered_steps")
+    return {"template": {name: value for name, value in fields.items() if value or name in always}}
+
+
+TEMPLATE = Resolved([TRAINING_DATA, "prompt.template", "prompt.instruction"], _template, _record_template)
 
 
 def _metric(ctx: Context, environment: Environment) -> Metric:

@@ -95,7 +95,8 @@ def one_shot_packer(ctx: Context, lm: NamedLM, pool: Sequence[Example]) -> Packe
     template, prompt = ctx[TEMPLATE], ctx.settings.prompt
     context = min(prompt.context_tokens, lm.context_beside(template.tools))
     room = prompt.answer_tokens or answer_room(pool, template, lm.tokens, context, lm.chats)
-    return Packer(template, lm.tokens, context, room, 1, lm.chats)
+    window = None if lm.api else lm.context_size
+    return Packer(template, lm.tokens, context, room, 1, lm.chats, window=window, json_tools=lm.reads_tools_as_json)
 
 
 def packer_for(ctx: Context, lm: NamedLM, pool: Sequence[Example]) -> Packer:
@@ -111,7 +112,9 @@ def typical_prompts(ctx: Context, lm: NamedLM, pool: Sequence[Example]) -> list[
     characters = fmean(len(template.demonstration(example)) for example in pool[:200])
     count = min(count, int(3 * prompt.context_tokens / characters))
     render = template.messages if lm.chats else template.text
-    return [render(pool[at : at + count], pool[at]) for at in range(0, len(pool), count or 1)[:20]]
+    return [
+        render(pool[at : at + count], replace(pool[at], request=None)) for at in range(0, len(pool), count or 1)[:20]
+    ]
 
 
 @dataclass(frozen=True)

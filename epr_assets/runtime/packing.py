@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tokenizers import Tokenizer
 
@@ -83,6 +83,14 @@ class Packer:
 
     def render(self, best_first: Sequence[Example], query: Example) -> Prompt:
         return self.template.messages(best_first, query) if self.chat else self.text(best_first, query)
+
+    def for_lm(self, best_first: Sequence[Example], query: Example) -> str | dict[str, Any]:
+        """Return what an LM is asked: a text, which describes the query's tools, or a chat's body, which has them."""
+        prompt = self.render(best_first, query)
+        return prompt if isinstance(prompt, str) else {"messages": prompt, "tools": list(self.template.offered(query))}
+
+    def fits(self, examples: Sequence[Example], query: Example) -> bool:
+        return self._budgeted(examples, self._shortened(query)) <= self._room(query)
 
     def text(self, best_first: Sequence[Example], query: Example) -> str:
         return self.template.text(best_first, replace(self, chat=False)._shortened(query))

@@ -26,13 +26,14 @@ from epr_assets.runtime.arguments import (
     read_queries,
     read_texts,
 )
-from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, tool_names, turn_text
+from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, tool_names
 from epr_assets.runtime.edits import EditedPool, Removal
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
 from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.runtime.saved import read_retriever, read_version, write_retriever
 from epr_assets.runtime.searcher import Searcher
+from epr_assets.runtime.template import without_context
 from epr_assets.runtime.vote import VOTERS, certified_answer
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class State:
 
     @property
     def has_context(self) -> bool:
-        return "{context}" in self.packer.template.pattern or self.pool.has_context
+        return self.packer.template.has_context or self.pool.has_context
 
     def copy(self) -> Self:
         return replace(self, pool=self.pool.copy())
@@ -84,15 +85,12 @@ class State:
         return [Example(query.input, scope=query.scope) for query in queries]
 
     def query_of(self, request: Mapping[str, Any], scope: str | None) -> Example:
-        """Return the query for a chat request. Examples without a context are searched by the last user turn."""
+        """Return the query for a chat request."""
         messages, tools = request.get("messages"), request.get("tools", request.get("functions"))
         if not isinstance(messages, list) or not isinstance(tools, list | None):
             raise EprError("A chat request needs its messages as a list, and any tools as a list.")
         query = self.packer.template.asking(messages, tools, read_texts(["" if scope is None else scope], 1)[0])
-        if self.has_context:
-            return query
-        asked = next((turn_text(turn) for turn in reversed(messages) if turn["role"] == "user"), "")
-        return replace(query, input=asked, context="", origin="")
+        return query if self.has_context else without_context(query)
 
     def choose(self, query: Example, k: int | None, min_score: float | None, chat: bool) -> list[Example]:
         """Return a prompt's examples, best first. A chat gets those that were evaluated, and is never too long."""

@@ -1,7 +1,7 @@
 """A template writes examples and a query as a text prompt or a chat, and reads the LM's answer back."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import count, takewhile
@@ -84,19 +84,25 @@ class Template:
         """Return the template with this scope's instruction and tools, and nothing of any other scope's."""
         return self._by_scope.get(scope, self._by_scope[""]) if self.scopes else self
 
-    def instructed(self, change: Callable[[str, str], str]) -> Self:
-        """Return the template with each instruction replaced by `change(scope, instruction)`."""
+    def instructed(self, change: Callable[[str, str], str], scopes: Iterable[str] = ()) -> Self:
+        """Return the template with each instruction, and those of `scopes`, set to `change(scope, instruction)`."""
 
         def changed(scope: str) -> dict[str, Any]:
             own = self.for_scope(scope)
             return {"instruction": change(scope, own.instruction), "tools": own.tools, "logged": own.system}
 
-        return replace(self, scopes={scope: changed(scope) for scope in self.scopes}, **changed(""))
+        return replace(
+            self, scopes={scope: changed(scope) for scope in sorted({*self.scopes, *scopes} - {""})}, **changed("")
+        )
 
     @property
     def system(self) -> str:
         """The system message that the examples were logged under."""
         return self.instruction if self.logged is None else self.logged
+
+    @property
+    def has_context(self) -> bool:
+        return self.conversations or "{context}" in self.pattern
 
     @property
     def stop(self) -> str:
@@ -164,6 +170,7 @@ class Template:
     def replaying(self, example: Example) -> Example:
         """Return the query that evaluates an example. `prompt.instruction` replaces the logged system message."""
         query, own = example.as_query(), self.for_scope(example.scope)
+        query = query if self.has_context else without_context(query)
         if not query.request or own.logged is None:
             return query
         messages = query.request.messages
@@ -218,6 +225,14 @@ class Template:
     @cached_property
     def _by_scope(self) -> dict[str, "Template"]:
         return {scope: replace(self, scopes={}, **own) for scope, own in {"": {}, **self.scopes}.items()}
+
+
+def without_context(query: Example) -> Example:
+    """Return a chat's query for examples that have no context: they are searched by its last user turn alone."""
+    if not query.request:
+        return query
+    asked = (turn_text(turn) for turn in reversed(query.request.messages) if turn["role"] == "user")
+    return replace(query, input=next(asked, ""), context="", origin="")
 
 
 def _instructs(message: Message) -> bool:
