@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from epr_assets.data.logs.tools import derive_tools, merge_tools
 from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, Turn, read_calls, read_chat, write_turns
@@ -49,9 +49,11 @@ class Setup(NamedTuple):
 
 
 def with_setups(template: Template, setups: Mapping[str, Setup]) -> Template:
-    shared = setups.get("", Setup())
-    scopes = {scope: setup._asdict() for scope, setup in setups.items() if setup != shared}
-    return replace(template, instruction=shared.instruction, tools=shared.tools, scopes=scopes)
+    """Return the template with each scope's instruction and tools, in the form that it has once saved and loaded."""
+    own: dict[str, dict[str, Any]] = {
+        scope: one._asdict() | {"tools": list(one.tools)} for scope, one in setups.items()
+    }
+    return replace(template, scopes={scope: one for scope, one in own.items() if one != own[""]}, **own[""])
 
 
 @dataclass

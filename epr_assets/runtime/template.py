@@ -49,7 +49,7 @@ class Template:
     pattern: str = "{input}\t{output}\n"
     instruction: str = ""
     numbered_steps: bool = False
-    tools: Sequence[Tool] = ()
+    tools: Sequence[Tool] = field(default_factory=list)
     """Where there are tools, an output that holds calls becomes a chat's `tool_calls`."""
     scopes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each scope's own `instruction`, `tools` and `logged`. The template's are for any other scope, and for none."""
