@@ -7,7 +7,7 @@ from statistics import fmean
 
 from epr_assets.data.outputs import nearness
 from epr_assets.files import write_rows
-from epr_assets.lm.base import LMPrompt, count_faults, is_lost
+from epr_assets.lm.base import LMPrompt, count_faults, is_lost, with_tools
 from epr_assets.lm.cache import CachedLM
 from epr_assets.lm.named import Work
 from epr_assets.pipeline.candidates import CandidateSets, find_sets, show_set
@@ -135,7 +135,7 @@ class _ByAnswer:
         prompts, template = list(self._prompts(pairs).values()), self._packer.template
         with self.lm.opened() as opened:
             missing = opened.missing_answers(prompts, self._packer.answer_tokens, template.stop, template.tools)
-        return Work(self.lm, "answers", len(missing), missing, exact=True)
+        return Work(self.lm, "answers", len(missing), [with_tools(one, ())[0] for one in missing], exact=True)
 
     def _prompts(self, pairs: Positions) -> dict[tuple[int, int], LMPrompt]:
         packer, examples = self._packer, self._examples

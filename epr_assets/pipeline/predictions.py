@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from epr_assets.files import write_rows
-from epr_assets.lm.base import Faulty, count_faults
+from epr_assets.lm.base import Faulty, count_faults, with_tools
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.examples import EvaluationSet, Examples
 from epr_assets.pipeline.prompts import Prompts, for_lm, inputs_of
@@ -37,7 +37,7 @@ def _estimate_cost(ctx: StepContext) -> list[Work]:
         with lm.opened() as opened:
             options = (rows[0]["answer_tokens"], prompts.template.stop, prompts.template.tools)
             missing = opened.missing_answers(list(map(for_lm, rows)), *options)
-        found.append(Work(lm, "answers", len(missing), missing, exact=True))
+        found.append(Work(lm, "answers", len(missing), [with_tools(one, ())[0] for one in missing], exact=True))
     return found
 
 
