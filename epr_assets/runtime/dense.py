@@ -20,7 +20,7 @@ from epr_assets.runtime.searcher import Hits, Searcher, Vector
 Vectors = NDArray[np.float32]
 
 _TRAINING_VECTORS = 2048
-_HITS, _RECALL = 8, 0.99
+_HITS, _RECALL = 8, 0.995
 _SCAN_COST = 16
 """Scanning all codes takes about as long as scoring this many shortlists exactly."""
 
@@ -42,7 +42,7 @@ def approximate_index(vectors: Vectors, queries: Vectors) -> faiss.Index:
     index = faiss.IndexRefineFlat(faiss.IndexPreTransform(apart, codes))
     index.train(sample)
     index.add(vectors)
-    index.k_factor = max(32, len(vectors) // 1024)
+    index.k_factor = max(32, len(vectors) // 4096)
     best = index.refine_index.search(queries, _HITS)[0]
     # Copies of a vector tie, so a hit counts by its score, to within rounding.
     lowest = best[:, -1:] - 1e-5 * np.abs(best[:, :1])
