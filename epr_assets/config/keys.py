@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from epr_assets.config.request_fields import check_fields
 from epr_assets.errors import EprError, unknown
-from epr_assets.lm.served.checks import check_fields
 from epr_assets.methods.table import METHODS
 from epr_assets.settings import FIELDS, Settings
 

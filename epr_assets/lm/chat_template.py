@@ -34,7 +34,6 @@ class ChatTemplate:
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
         self.lists_tools = "probe_1" in self._probe([])
         self.native_tools = self.lists_tools and self._round_trips(calls=1)
-        self.shows_tools = self.native_tools
         self._parallel_calls = self.native_tools and self._round_trips(calls=2)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:

@@ -1,4 +1,4 @@
-"""An LM's name in the settings leads to its back end, its tokenizer and its identity."""
+"""Resolves an LM's name in the settings to its back end, its tokenizer and its identity in the cache."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,22 +10,24 @@ from typing import Literal
 
 from epr_assets.errors import EprError
 from epr_assets.lm.base import LM
-from epr_assets.lm.cache import CachedLM, Kind
-from epr_assets.lm.models import Models, context_size
-from epr_assets.lm.served.cache import CachedServedLM
-from epr_assets.lm.served.checks import checked_url
+from epr_assets.lm.cache import CachedLM, CachedServedLM, Kind
+from epr_assets.lm.models import Models
+from epr_assets.models.loading import context_size
 from epr_assets.runtime.chat import Tool, describe_tools
+from epr_assets.runtime.endpoint import checked_url
 from epr_assets.runtime.packing import Tokens
 from epr_assets.runtime.template import Pair
 from epr_assets.settings import LMSettings, PromptSettings, ServerSettings
 
 
-def served_api(name: str) -> Literal["chat", "completions"] | None:
+def _served_api(name: str) -> Literal["chat", "completions"] | None:
     return "chat" if name.startswith("chat:") else "completions" if name.startswith("completions:") else None
 
 
 @dataclass(frozen=True)
 class NamedLM:
+    """An LM as the settings name it: a Hub name or a folder, `instruct:NAME`, `chat:MODEL` or `completions:MODEL`."""
+
     name: str
     models: Models
     settings: LMSettings
@@ -34,11 +36,11 @@ class NamedLM:
 
     @property
     def api(self) -> Literal["chat", "completions"] | None:
-        return served_api(self.name)
+        return _served_api(self.name)
 
     @property
     def chats(self) -> bool:
-        """Tell whether it is prompted with the turns of a chat, in place of one text."""
+        """Whether it is prompted with the turns of a chat, in place of one text."""
         return self.name.startswith(("chat:", "instruct:"))
 
     @property
@@ -46,11 +48,10 @@ class NamedLM:
         return self.name.removeprefix("instruct:")
 
     def identity(self) -> dict[str, object]:
-        """Its results depend on this alone. `reading` is raised when a chat's replies come to be read differently."""
-        return self._cache_identity() | ({"reading": 2} if self.api == "chat" else {})
+        """Return all that its results depend on. The precision is the one asked for, so new hardware rescores nothing.
 
-    def _cache_identity(self) -> dict[str, object]:
-        """The precision is the one asked for, so new hardware rescores nothing."""
+        This is part of every key in the LM cache, so its form must never change.
+        """
         if self.api:
             names = ["fields", "omit_fields", "revision", *(["reasoning_tokens"] if self.api == "chat" else [])]
             values = self.server.model_dump(mode="json")
@@ -60,9 +61,10 @@ class NamedLM:
 
     @property
     def tokenizer_name(self) -> str:
-        local = LMSettings().scoring if served_api(self.settings.scoring) else self.settings.scoring
+        """The model whose tokenizer counts its prompts. A served LM borrows one."""
+        local = LMSettings().scoring if _served_api(self.settings.scoring) else self.settings.scoring
         chosen = (self.context.tokenizer or local) if self.api else self.name
-        if served_api(chosen):
+        if _served_api(chosen):
             raise EprError(f"No tokenizer counts the prompt of {self.name}. Name a Hub model's in prompt.tokenizer.")
         return chosen.removeprefix("instruct:")
 
@@ -72,47 +74,50 @@ class NamedLM:
 
     @property
     def context_size(self) -> int:
-        own = None if self.api else context_size(self.local_name, self.models.revision(self.local_name))
-        return own or self.context.context_tokens
+        return self._own_context or self.context.context_tokens
+
+    @property
+    def _own_context(self) -> int | None:
+        """A served LM's true limit is unknown, and some local ones have none."""
+        return None if self.api else context_size(self.local_name, self.models.revision(self.local_name))
 
     @property
     def reads_tools_as_json(self) -> bool:
         if self.api:
             return self.chats and "tools" not in self.server.omit_fields
-        return self.chats and self.models.chat_template(self.local_name).shows_tools
+        return self.chats and self.models.chat_template(self.local_name).native_tools
 
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
         """Count what the definitions add to each prompt: as JSON where the LM takes tools, and else as compact text."""
         if not tools:
             return 0
-        as_json = self.reads_tools_as_json
-        return self.tokens.count(json.dumps(list(tools), ensure_ascii=False) if as_json else describe_tools(tools))
+        text = json.dumps(list(tools), ensure_ascii=False) if self.reads_tools_as_json else describe_tools(tools)
+        return self.tokens.count(text)
 
     def context_beside(self, tools: Sequence[Tool]) -> int:
-        """Give the tokens that the definitions leave of a local LM's context. A served LM's true limit is unknown."""
-        if self.api or not tools:
-            return self.context_size
-        own = context_size(self.local_name, self.models.revision(self.local_name))
-        if (left := own - self.tool_tokens(tools) if own else self.context.context_tokens) <= 0:
+        """Return the tokens that the definitions leave of the LM's context, where its limit is known."""
+        if not (own := self._own_context):
+            return self.context.context_tokens
+        if (taken := self.tool_tokens(tools)) >= own:
             raise EprError(
-                f"The definitions of the tools take {self.tool_tokens(tools):,} tokens, and {self.name} reads no more "
-                f"than {own:,}. Give fewer tools, or choose an LM with a longer context."
+                f"The definitions of the tools take {taken:,} tokens, and {self.name} reads no more than {own:,}. "
+                "Give fewer tools, or choose an LM with a longer context."
             )
-        return left
+        return own - taken
 
     @contextmanager
     def opened(self) -> Iterator[CachedLM]:
-        """Give the LM behind the cache. Its weights are loaded at the first miss, and freed when the block ends."""
+        """Yield the LM behind the cache. Its weights are loaded at the first miss, and freed when the block ends."""
         with ExitStack() as stack:
             kind = CachedServedLM if self.api else CachedLM
-            cached = kind(self.models.cache, self._cache_identity(), lambda: self._load(stack))
+            cached = kind(self.models.cache, self.identity(), lambda: self._load(stack), self._tools_form)
             try:
                 yield cached
             finally:
                 self.models.pairs_scored += cached.sent["pairs"]
 
     def score_what_fits(self, opened: LM, pairs: Sequence[Pair]) -> list[float | None]:
-        """Score the pairs, and give None for each that is too long for the LM."""
+        """Score the pairs, with None for each that is too long for the LM."""
         limit = self.context_size
 
         def fits(text: str) -> bool:
@@ -122,6 +127,12 @@ class NamedLM:
         fitting = [fits("".join(pair)) for pair in pairs]
         scores = iter(opened.score(list(compress(pairs, fitting))))
         return [next(scores) if fit else None for fit in fitting]
+
+    @property
+    def _tools_form(self) -> str:
+        """A template that lists tools can be shown them in two ways, whose answers the cache keeps apart."""
+        template = self.models.chat_template(self.local_name) if self.chats and not self.api else None
+        return "as text" if template and template.lists_tools and not template.native_tools else ""
 
     def _load(self, stack: ExitStack) -> LM:
         if self.api:
@@ -144,12 +155,12 @@ class NamedLM:
 
 @dataclass(frozen=True)
 class Work:
-    """A step would ask this of an LM. `epr plan` turns it into tokens and time."""
+    """The LM calls that a step would make, which `epr plan` turns into tokens and time."""
 
     lm: NamedLM
     kind: Kind
     count: int
     like: Sequence[object]
-    """These pairs or prompts are typical of it."""
+    """Typical pairs or prompts."""
     exact: bool
-    """Where this is false, `count` is an upper bound, because the cache cannot be asked yet."""
+    """False where the cache cannot be asked yet, so that `count` is an upper bound."""

@@ -80,6 +80,11 @@ def context_limit(config: Any) -> int | None:
     return next((limit for limit in stated if limit and limit > 0), None)
 
 
+def context_size(name: str, revision: str | None) -> int | None:
+    """Return `context_limit` for a model's name, without loading its weights."""
+    return context_limit(load_config(name, revision))
+
+
 def is_causal(model: Any) -> bool:
     """Try whether a model's output at a token ignores the tokens after it, which no configuration reliably says."""
     import torch

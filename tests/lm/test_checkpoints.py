@@ -6,8 +6,9 @@ from transformers.models.auto import tokenization_auto
 
 from epr_assets import hashing
 from epr_assets.errors import EprError
-from epr_assets.lm import models as hub
 from epr_assets.lm.local.lm import LocalLM
+from epr_assets.models.loading import context_size
+from epr_assets.models.pins import pinned_revision
 from epr_assets.runtime.packing import Tokens
 from tests.tiny_encoder import save_tiny_t5
 from tests.tiny_models import load, needing_custom_code, save_tiny_lm
@@ -43,7 +44,7 @@ def test_an_encoder_decoder_is_refused(tmp_path):
         LocalLM(save_tiny_t5(tmp_path))
 
 
-@pytest.mark.parametrize("read", [LocalLM, Tokens.from_model, lambda name: hub.context_size(name, "main")])
+@pytest.mark.parametrize("read", [LocalLM, Tokens.from_model, lambda name: context_size(name, "main")])
 def test_custom_code_is_refused_without_a_question(tiny, tmp_path, capfd, read):
     with pytest.raises(EprError, match="needs custom code"):
         read(needing_custom_code(tiny("llama"), tmp_path))
@@ -74,7 +75,7 @@ def test_mistrals_own_tokenizer_library_is_not_used(tiny, monkeypatch):
 )
 def test_the_context_limit_is_found_under_each_of_its_names(tmp_path, architecture, options, expected):
     AutoConfig.for_model(architecture, **options).save_pretrained(tmp_path)
-    assert hub.context_size(str(tmp_path), "main") == expected
+    assert context_size(str(tmp_path), "main") == expected
 
 
 def test_mpt_scores_and_answers_up_to_its_limit(tmp_path):
@@ -97,7 +98,7 @@ class TestRevisionOfAFolder:
         path.write_text(text)
 
     def revision(self, folder):
-        return hub.pinned_revision(str(folder), folder.parent / "pins")
+        return pinned_revision(str(folder), folder.parent / "pins")
 
     def pin_of_the_top_level(self, folder):
         found = {file: (folder / file).stat() for file in (".gitattributes", "config.json")}

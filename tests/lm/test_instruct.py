@@ -1,18 +1,23 @@
 """A local model answers chats through its chat template."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
 
-from epr_assets import EprError
+from epr_assets import EprError, hashing
+from epr_assets.home import Home
 from epr_assets.lm.answers import calls_in, read_answer
 from epr_assets.lm.chat_template import ChatTemplate
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.lm.local.network import Network
+from epr_assets.lm.models import Models
+from epr_assets.lm.named import NamedLM
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
+from epr_assets.settings import Settings
 from tests.tiny_models import END, START, load, tiny_tokenizer
 
 PLAIN = f"{{% for m in messages %}}{START}{{{{ m.role }}}} {{{{ m.content }}}}{END}{{% endfor %}}{START}assistant "
@@ -119,6 +124,17 @@ def test_a_real_conversation_keeps_its_blocks_and_results():
     ]
     assert render(WITH_TOOLS, chat) == f"[wake]system=Help.;user=up at six;assistant=<{CALL}>;tool=ok;"
     assert render(TURNS.replace("RULE", ""), chat).endswith(f"assistant={CALL};user=Tool result: ok;")
+
+
+@pytest.mark.parametrize(("template", "kept"), [(PLAIN, True), (WITH_TOOLS, True), (LISTING + PLAIN, False)])
+def test_cached_answers_stand_unless_their_calls_could_not_be_read(instruct, tmp_path, template, kept):
+    name, settings, home = instruct(template), Settings(), Home(tmp_path)
+    with closing(Models(home)) as models:
+        identity = {"model": f"instruct:{name}", "revision": models.revision(name), "dtype": "auto"}
+        key = hashing.digest(hashing.fingerprint(identity), "answers", CHAT, (2, "\n", hashing.fingerprint(TOOLS)))
+        models.cache.put(key, "cached")
+        with NamedLM(f"instruct:{name}", models, settings.lm, settings.server, settings.prompt).opened() as lm:
+            assert (lm.generate([CHAT], 2, tools=TOOLS) == ["cached"]) == kept
 
 
 def test_each_chat_is_answered_with_its_own_tools(instruct, monkeypatch):

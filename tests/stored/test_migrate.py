@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from epr_assets import files, hashing
 from epr_assets.home import Home
-from epr_assets.lm.models import pinned_revision
 from epr_assets.migrate import upgrade_project
+from epr_assets.models.pins import pinned_revision
 
 ADDED = '[datasets.added]\ntrain = "a.csv"\ndefault_method = "epr_plus"\nfew_scores = true\n'
 

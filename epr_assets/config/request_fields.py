@@ -1,13 +1,10 @@
-"""Checks of a served LM's address, key and request fields, made before any of them is used."""
+"""Refuses a `server.fields` or `server.omit_fields` that holds a secret, or changes a field that runs rely on."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.endpoint import checked_url, read_key
-
-__all__ = ["check_fields", "checked_url", "read_key"]
 
 _OURS = ("model", "messages", "prompt", "stream", "echo")
 _SECRET_NAME = re.compile(
@@ -19,7 +16,7 @@ _SHORTEST_KEY = 8
 
 
 def check_fields(added: Mapping[str, object], omitted: Iterable[str], key_variable: str) -> None:
-    """No message repeats a value, since it may be a key."""
+    """Raise for the first fault. No message repeats a value, since it may be a key."""
     key = os.environ.get(key_variable, "").strip()
     for name, text in _texts(added):
         if _SECRET_NAME.search(name) or _SECRET_VALUE.search(text) or (len(key) >= _SHORTEST_KEY and key in text):
@@ -34,7 +31,7 @@ def check_fields(added: Mapping[str, object], omitted: Iterable[str], key_variab
 
 
 def _texts(value: object, name: str = "") -> Iterator[tuple[str, str]]:
-    """Give each text at any depth, with the name that it stands under."""
+    """Yield each text at any depth, with the name that it stands under."""
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, Mapping):
