@@ -1,120 +1,124 @@
-"""A sensor watches each dataset's files and epr.toml, and marks in the UI what an edit has put out of date.
+"""The sensor `freshness` marks what is out of date for each dataset, and any mistake in epr.toml or in a file.
 
-Dagster's own status reaches only an asset's direct children, and does not know which of them read which setting. So
-every asset also has the check `up_to_date`, which is evaluated from the fingerprints. It covers all datasets at once,
-since outside a run Dagster stores only one result for each partition of a check.
+Outside a run, Dagster stores only one result for each partition of a check, ever. So each dataset has a check of its
+own on every asset, `NAME_up_to_date`.
 """
 
-import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
+from pydantic import BaseModel, ValidationError
 
-from dagster_project.assets.options import asset_key
-from dagster_project.automation import check_schedule
-from dagster_project.jobs import UP_TO_DATE
+from dagster_project.assets import REPORT, SOURCE, Graph, asset_key
+from dagster_project.automation import SENSOR_SECONDS, check_schedule
 from dagster_project.metadata import table
-from dagster_project.source import SOURCE, datasets_in_use, observation, plain_pipeline
+from dagster_project.runner import name_for, plain_pipeline
+from dagster_project.staleness import Survey, stamp_of, statuses
 from epr_assets import hashing
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
-from epr_assets.pipeline.staleness import ever_computed, out_of_date
+from epr_assets.home import Home
+from epr_assets.store import Store
 
-_READABLE = dg.AssetCheckKey(SOURCE, "readable")
-_ENDED = [dg.DagsterRunStatus[name] for name in ("SUCCESS", "FAILURE", "CANCELED")]
-_FULL_LOOK_SECONDS = 300
-"""A metric's file or a model's folder can change too. Those are not watched, but looked at this often."""
-
-
-@dataclass
-class Survey:
-    observations: list[dg.AssetObservation] = field(default_factory=list)
-    faults: dict[dg.AssetCheckKey, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Each check that could be evaluated has a list of what is wrong, which is empty if it passes."""
+_READABLE = "readable"
+_ABOUT = (
+    "What {dataset} shows follows from today's files and epr.toml. If not, [launch {job}](/guess/{job}/playground)."
+)
+_ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_SETTLED = timedelta(seconds=1)
+"""The UI hides a check's result that is no later than the asset's materialization, and it counts whole seconds."""
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")
 
 
-def build_freshness_checks(keys: Iterable[str]) -> dg.AssetsDefinition:
-    about = "For each dataset that has computed it, it is stored for today's files and epr.toml."
-    specs = [dg.AssetCheckSpec(UP_TO_DATE, asset=asset_key(key), description=about) for key in keys]
-    about = "Neither epr.toml nor a dataset's files hold a mistake."
-    specs.append(dg.AssetCheckSpec(_READABLE.name, asset=SOURCE, description=about))
+class _Cursor(BaseModel):
+    seen: str = ""
+    surveys: dict[str, Survey] = {}
+
+
+def datasets_in_use(project: Project) -> list[str]:
+    """A built-in dataset that has never been run is left out, since reading it would download it."""
+    store = Store(Home.from_environment().artifacts)
+    return [name for name in project.dataset_names if name in project.entries or any(store.folders(name))]
+
+
+def build_freshness_checks(project: Project, graph: Graph) -> dg.AssetsDefinition:
+    specs = [dg.AssetCheckSpec(_READABLE, asset=SOURCE, description="epr.toml and the datasets' files can be read.")]
+    for dataset in datasets_in_use(project):
+        name, about = name_for(dataset, "up_to_date"), _ABOUT.format(dataset=dataset, job=name_for(dataset, "update"))
+        specs += [
+            dg.AssetCheckSpec(name, asset=asset_key(key), description=about) for key in [SOURCE, *graph.offered, REPORT]
+        ]
 
     @dg.multi_asset_check(specs=specs, can_subset=True, op_tags={"dagster/priority": "-3"})
     def freshness_checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        for key, faults in _survey().faults.items():
-            if key in context.selected_asset_check_keys:
+        for result in _evaluate(context.instance, {}):
+            if dg.AssetCheckKey(result.asset_key, result.check_name) in context.selected_asset_check_keys:
                 yield dg.AssetCheckResult(
-                    asset_key=key.asset_key,
-                    check_name=key.name,
-                    passed=not faults,
-                    severity=_severity(key),
-                    description=" ".join(faults),
+                    asset_key=result.asset_key,
+                    check_name=result.check_name,
+                    passed=result.passed,
+                    severity=result.severity,
+                    description=result.description,
+                    metadata=result.metadata,
                 )
 
     return freshness_checks
 
 
-@dg.sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
+@dg.sensor(minimum_interval_seconds=SENSOR_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
 def freshness(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-    """This marks the assets that are out of date, and any mistake in epr.toml or in a dataset's files."""
-    runs = context.instance.get_runs_count(dg.RunsFilter(statuses=_ENDED))
-    glance, (last_glance, _, last_seen) = _glance(runs), (context.cursor or "").partition(" ")
-    if glance == last_glance:
+    """Marks the assets that are out of date for each dataset, and any mistake in epr.toml or in a dataset's files."""
+    try:
+        cursor = _Cursor.model_validate_json(context.cursor or "")
+    except ValidationError:
+        cursor = _Cursor()
+    if (seen := _glance(context.instance)) == cursor.seen:
         return dg.SensorResult(skip_reason="Nothing has been saved or run since the last look.")
-    survey = _survey()
-    checks = [
-        dg.AssetCheckEvaluation(
-            key.asset_key, key.name, not faults, severity=_severity(key), description=" ".join(faults)
-        )
-        for key, faults in survey.faults.items()
-    ]
-    # A run observes the source under its own settings, and can leave checks without a result, so its end counts too.
-    seen = hashing.fingerprint(repr(survey), runs)
-    events: list[dg.AssetObservation | dg.AssetCheckEvaluation] = [*survey.observations, *checks]
-    return dg.SensorResult(asset_events=events if seen != last_seen else [], cursor=f"{glance} {seen}")
+    results, cursor.seen = list(_evaluate(context.instance, cursor.surveys)), seen
+    return dg.SensorResult(asset_events=[*results], cursor=cursor.model_dump_json())
 
 
-def _glance(runs: int) -> str:
-    """This changes when a file is saved or a run ends, and reads no dataset."""
-    with suppress(EprError):
-        project = Project.load()
-        paths = [project.file, *(path for name in project.dataset_names for path in project.files(name))]
-        saved = [path.stat().st_mtime_ns for path in paths if path.exists()]
-        return hashing.fingerprint(saved, runs, time.time() // _FULL_LOOK_SECONDS)
-    return hashing.fingerprint(time.time())
-
-
-def _survey() -> Survey:
-    survey = Survey()
-    mistakes = survey.faults[_READABLE]
+def _glance(instance: dg.DagsterInstance) -> str:
+    """Hash all that can change a check's result, without reading any dataset."""
+    ended = dg.RunsFilter(statuses=_ENDED, updated_before=datetime.now(UTC) - _SETTLED)
+    runs = [record.dagster_run.run_id for record in instance.get_run_records(ended, 1, "update_timestamp")]
     try:
         project = Project.load()
     except EprError as error:
-        mistakes.append(str(error))
-        return survey
-    for dataset in project.dataset_names:
-        try:
-            if dataset in datasets_in_use(project):
-                _look_at(project, dataset, survey)
+        return hashing.fingerprint(str(error))
+    return hashing.fingerprint(runs, [stamp_of(project, name) for name in datasets_in_use(project)])
+
+
+def _evaluate(instance: dg.DagsterInstance, surveys: dict[str, Survey]) -> Iterator[dg.AssetCheckEvaluation]:
+    """Yield the result of every check. `surveys` spares the reading of unchanged datasets, and is updated."""
+    mistakes = []
+    try:
+        project = Project.load()
+        for dataset in datasets_in_use(project):
+            try:
+                with closing(plain_pipeline(project, dataset)) as pipeline:
+                    yield from _up_to_date(dataset, statuses(pipeline, instance, surveys.setdefault(dataset, Survey())))
+            except EprError as error:
+                # Dagster cannot delete the result of a sensor's check, so it must not quote a row.
+                told = _QUOTED.sub("'...'", str(error))
+                mistakes.append(told if told == str(error) else f"{told} `epr plan {dataset}` shows what is left out.")
+        for dataset in project.entries:
             check_schedule(project, dataset)
-        except EprError as error:
-            mistakes.append(str(error))
-    return survey
+    except EprError as error:
+        mistakes.append(str(error))
+    yield dg.AssetCheckEvaluation(asset_key(SOURCE), _READABLE, not mistakes, description=" ".join(mistakes))
 
 
-def _look_at(project: Project, dataset: str, survey: Survey) -> None:
-    with closing(plain_pipeline(project, dataset)) as pipeline:
-        reasons = {key: out_of_date(pipeline, key) for key in ever_computed(pipeline)}
-        stale = [{"asset": key, "why": why} for key, why in reasons.items() if why]
-        survey.observations.append(observation(pipeline, {"out_of_date": table(stale)} if stale else None))
+def _up_to_date(dataset: str, reasons: dict[str, str]) -> Iterator[dg.AssetCheckEvaluation]:
+    """Yield each asset's result, and one on `source` that lists all that are out of date."""
+    name, warn = name_for(dataset, "up_to_date"), dg.AssetCheckSeverity.WARN
     for key, why in reasons.items():
-        faults = survey.faults[dg.AssetCheckKey(asset_key(key), UP_TO_DATE)]
-        if why:
-            faults.append(f"Out of date for {dataset} ({why}).")
-
-
-def _severity(key: dg.AssetCheckKey) -> dg.AssetCheckSeverity:
-    return dg.AssetCheckSeverity.ERROR if key == _READABLE else dg.AssetCheckSeverity.WARN
+        told = f"Out of date for {dataset} ({why})." if why else "Up to date."
+        yield dg.AssetCheckEvaluation(asset_key(key), name, not why, severity=warn, description=told)
+    stale = [{"asset": key, "why": why} for key, why in reasons.items() if why]
+    told = f"{len(stale)} of the {len(reasons)} assets of {dataset} are out of date."
+    listed = {"out_of_date": table(stale)} if stale else {}
+    yield dg.AssetCheckEvaluation(asset_key(SOURCE), name, not stale, listed, severity=warn, description=told)

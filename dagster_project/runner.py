@@ -1,102 +1,119 @@
-"""Every asset is materialized in the same way: computed unless it is stored, logged to MLflow, and described."""
+"""Materializes an asset: computes its step unless the result is stored, logs it to MLflow, and describes it."""
 
 import logging
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import dagster as dg
 
-from dagster_project.metadata import describe, describe_serving
-from dagster_project.source import observation
+from dagster_project.metadata import describe, describe_report, describe_serving
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError, TransientError
-from epr_assets.methods.table import METHODS, default_methods
+from epr_assets.home import Home
+from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.plan import make_plan, summarize
-from epr_assets.pipeline.request import steps_for
-from epr_assets.pipeline.step import Step
+from epr_assets.pipeline.reporting import publish_report
+from epr_assets.pipeline.request import Request
+from epr_assets.report.results import results_of
+from epr_assets.report.write import PAGE
+from epr_assets.settings import RESULT_KEYS
+from epr_assets.store import Artifact
 
-METHODS_TAG = "epr/methods"
-"""`epr run` puts its methods in this tag of the run, with spaces between them."""
-
-Results = Iterator[dg.MaterializeResult[None]]
+OVERRIDDEN = "overridden_settings"
+"""The metadata that names the settings in which a run differs from epr.toml."""
 
 log = logging.getLogger("epr_assets")
 
 
 class Runner:
-    """The steps of one run share a runner, and so all see one state of the data and of epr.toml."""
+    """The steps of a run share one runner, so they all see one state of the dataset's files and of epr.toml."""
 
-    def __init__(self, run: dg.DagsterRun, overrides: Mapping[str, object], resources: Resources) -> None:
-        self._run, self._overrides, self._resources = run, overrides, resources
-        self._methods = run.tags.get(METHODS_TAG, "").split()
-        self._wanted: list[str] | None = None
+    def __init__(self, open_pipeline: Callable[[], Pipeline], command: Request | None = None) -> None:
+        """`command` is the `epr run` that this run is a part of. The report's advice then follows that command."""
+        self._open_pipeline, self._command, self._has_plan = open_pipeline, command, False
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        project, dataset = Project.load(), self._run.tags["dagster/partition"]
-        methods = self._methods or [project.settings(dataset, self._overrides)["registry.method"], *self._selected()]
-        return Pipeline(project, dataset, self._resources, self._overrides, methods)
+        """Opened by the first step, so that a mistake in epr.toml fails that step with a plain message."""
+        return self._open_pipeline()
 
-    def _selected(self) -> list[str]:
-        """Give the methods whose assets a run from the UI selects, since some need more LM scores than others."""
-        if self._run.asset_selection is None:
-            return list(METHODS) if self._run.job_name == "paper_tables" else []
-        keys = {key.path[0] for key in self._run.asset_selection}
-        return [] if self._trains_own_method(keys) else [name for name in METHODS if name in keys]
-
-    def _trains_own_method(self, selected: Container[str]) -> bool:
-        """These jobs hold the served methods of all datasets, of which each dataset trains only its own."""
-        return self._run.job_name in ("train", "compare") and "promotion" in selected and not self._methods
-
-    def observe_source(self, instance: dg.DagsterInstance) -> None:
-        """Dagster notes an asset's input versions as its step starts, so this comes before the first step."""
-        # The first step meets the same mistake, and fails with it where people look.
-        with suppress(EprError):
-            instance.report_runless_asset_event(observation(self.pipeline))
-
-    def materialize(self, context: dg.AssetExecutionContext | dg.OpExecutionContext, step: Step) -> Results:
-        """Give the asset's result, or nothing if this run has no use for the asset."""
+    def materialize(self, context: dg.AssetExecutionContext, key: str) -> dg.MaterializeResult[None]:
         with failing_plainly():
-            if step.key not in self._plan(context):
-                context.log.info(_why_skipped(step, self.pipeline.dataset))
-                return
-            pipeline, scored = self.pipeline, self._resources.models.pairs_scored
-            artifact, computed = pipeline.materialize(step.key)
+            pipeline = self.pipeline
+            if not self._has_plan:
+                self._log_plan(context)
+            models = pipeline.resources.models
+            scored = models.pairs_scored
+            artifact, computed = pipeline.materialize(key)
             if computed:
-                log.info("%s: %s computed in %.1f s.", pipeline.dataset, step.key, artifact.manifest.seconds)
-            metadata: dict[str, Any] = describe(artifact)
-            metadata |= {"computed_now": computed, "pairs_scored_now": self._resources.models.pairs_scored - scored}
-            if step.key == "promotion":
+                log.info("%s: %s computed in %.1f s.", pipeline.dataset, key, artifact.manifest.seconds)
+            metadata: dict[str, Any] = describe(artifact, with_rows=not pipeline.project.is_own(pipeline.dataset))
+            metadata |= {"computed_now": computed, "pairs_scored_now": models.pairs_scored - scored}
+            if key == "promotion":
                 metadata |= describe_serving(pipeline.registry)
-            if method := pipeline.steps[step.key].method:
-                metadata["mlflow_run"] = dg.MetadataValue.url(pipeline.track(method.name, [step.key]).link)
-        yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(artifact.manifest.fingerprint))
+            if method := pipeline.steps[key].method:
+                metadata["mlflow_run"] = dg.MetadataValue.url(pipeline.track(method.name, [key]).link)
+        return self._result(metadata, artifact.manifest.fingerprint)
 
-    def _plan(self, context: dg.AssetExecutionContext | dg.OpExecutionContext) -> list[str]:
-        """Give the steps that this run wants. The first step to ask also logs their LM work and their ETA."""
-        if self._wanted is None:
-            pipeline, settings = self.pipeline, self.pipeline.settings
-            selected = {key.to_user_string() for key in context.job_def.asset_layer.selected_asset_keys}
-            if self._trains_own_method(selected):
-                selected &= set(steps_for(settings, default_methods(settings)))
-            allowed = {*self._methods, *settings["evaluation.costly_methods"]}
-            self._wanted = [
-                key
-                for key, step in pipeline.steps.items()
-                if key in selected and not (step.method and step.method.costly and step.method.name not in allowed)
-            ]
-            summary = summarize(pipeline.dataset, make_plan(pipeline, self._wanted))
-            context.log.info(summary)
-            log.info(summary)
-        return self._wanted
+    def write_report(self) -> dg.MaterializeResult[None]:
+        with failing_plainly():
+            pipeline, resources = self.pipeline, self.pipeline.resources
+            evaluations = self._command.evaluations() if self._command else list(self._stored_evaluations())
+            is_plain = self._command.is_plain if self._command else not self._overridden
+            fingerprint, page = publish_report(resources, evaluations, is_plain)
+            results = [result for evaluation in evaluations for result in results_of(evaluation)]
+            links = {"report": page, "mlflow_runs": resources.mlflow.experiment_links().get(pipeline.dataset)}
+        return self._result(describe_report(results, links, resources.home.report / PAGE), fingerprint)
+
+    @cached_property
+    def _overridden(self) -> list[str]:
+        ours, usual = self.pipeline.settings.values, self.pipeline.project.settings(self.pipeline.dataset).values
+        return sorted(key for key in RESULT_KEYS if ours[key] != usual[key])
+
+    def _result(self, metadata: dict[str, Any], fingerprint: str) -> dg.MaterializeResult[None]:
+        if self._overridden:
+            metadata[OVERRIDDEN] = ", ".join(self._overridden)
+        return dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(fingerprint))
+
+    def _log_plan(self, context: dg.AssetExecutionContext) -> None:
+        """Log the run's LM work and time. A run that lacks an upstream asset fails here, before it pays for any."""
+        pipeline, selected = self.pipeline, context.job_def.asset_layer.selected_asset_keys
+        keys = [key for key in pipeline.steps if dg.AssetKey.from_user_string(key) in selected]
+        if missing := [key for key in pipeline.lineage(keys) if key not in keys and not pipeline.stored(key)]:
+            raise EprError(
+                f"This run of {pipeline.dataset} needs assets that it does not select, and that are not stored for "
+                f"this data and these settings: {', '.join(missing)}. Select those too, or launch the job "
+                f"{name_for(pipeline.dataset, 'update')}, which runs all that the dataset needs."
+            )
+        summary = summarize(pipeline.dataset, make_plan(pipeline, keys))
+        context.log.info(summary)
+        log.info(summary)
+        self._has_plan = True
+
+    def _stored_evaluations(self) -> Iterator[Artifact]:
+        """Yield those stored for this run's settings. Fingerprinting a method that never ran could need the Hub."""
+        for key in (f"{name}/evaluation" for name in METHODS):
+            if any(self.pipeline.store.folders(self.pipeline.dataset, key)):
+                with suppress(EprError):
+                    yield self.pipeline.artifact(key)
+
+
+def plain_pipeline(project: Project, dataset: str) -> Pipeline:
+    """Open a dataset under epr.toml alone. Its files are not read until a fingerprint needs them."""
+    return Pipeline(project, dataset, Resources.at(Home.from_environment()))
+
+
+def name_for(dataset: str, purpose: str) -> str:
+    """Name a dataset's job, check, schedule or sensor, as in `faq_watch`."""
+    return f"{dataset.replace('-', '__')}_{purpose}"
 
 
 @contextmanager
 def failing_plainly() -> Iterator[None]:
-    """Show a user's mistake by its message. Only a served LM's passing errors are left to the retry policy."""
+    """Fail the step with an `EprError`'s message. Only a served LM's transient errors are left to the retry policy."""
     try:
         yield
     except TransientError as error:
@@ -104,9 +121,3 @@ def failing_plainly() -> Iterator[None]:
         raise dg.Failure(str(error)) from error
     except EprError as error:
         raise dg.Failure(str(error), allow_retries=False) from error
-
-
-def _why_skipped(step: Step, dataset: str) -> str:
-    if step.method and step.method.costly:
-        return f"Skipped: {step.method.name} is costly. Name it in evaluation.costly_methods to run it."
-    return f"Skipped: the method that {dataset} serves does not need {step.key}."

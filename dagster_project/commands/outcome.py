@@ -8,9 +8,9 @@ from typing import Any
 import click
 import dagster as dg
 
-from dagster_project.commands.request import Request
 from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.registration import KEPT_SHARE
+from epr_assets.pipeline.request import Request
 from epr_assets.report.advice import Advice, advise
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Result, by_lm, pair, results_of, shots_order

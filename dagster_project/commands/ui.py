@@ -35,14 +35,19 @@ log = logging.getLogger("epr_assets")
 def ui(port: int, mlflow_port: int) -> None:
     """Serve Dagster and MLflow on 127.0.0.1, with the daemon for schedules."""
     from dagster_project.instance import open_instance, prepare_home
-    from epr_assets.config.project import FILE_NAME, Project
+    from epr_assets.config.project import Project
 
-    home, configuration = Home.from_environment(), Project.load().folder / FILE_NAME
+    home = Home.from_environment()
+    configuration = Project.load().file
+    loaded = _definitions_stamp(configuration)
     tracking = TrackingServer(home)
     _require_free({"--port": port} if tracking.is_remote else {"--port": port, "--mlflow-port": mlflow_port})
     with open_instance(home):
         pass
     os.environ |= {"EPR_HOME": str(home.root), "DAGSTER_HOME": str(prepare_home(home))}
+    # A tick that finds a changed file reads it, which can take longer than Dagster's default limit of a minute.
+    for limit in ("DAGSTER_SENSOR_GRPC_TIMEOUT_SECONDS", "DAGSTER_SCHEDULE_GRPC_TIMEOUT_SECONDS"):
+        os.environ.setdefault(limit, "3600")
     commands = {"Dagster": ["dagster", "dev", "-m", _MODULE, "-h", _HOST, "-p", str(port), "--log-level", "warning"]}
     if not tracking.is_remote:
         tracking.prepare_ui(mlflow_port)
@@ -61,10 +66,9 @@ def ui(port: int, mlflow_port: int) -> None:
         for dataset, link in ({} if tracking.is_remote else tracking.experiment_links()).items():
             log.info("  the runs of %s: %s", dataset, link)
         log.info("Press Ctrl-C to stop.")
-        loaded = _saved_at(configuration)
         while not (stopped := [name for name, server in servers.items() if server.poll() is not None]):
             time.sleep(1)
-            saved = _saved_at(configuration)
+            saved = _definitions_stamp(configuration)
             if saved != loaded and _reload(port):
                 loaded = saved
         raise EprError(f"{stopped[0]} has stopped. Its output above gives the cause.")
@@ -103,8 +107,10 @@ def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
             psutil.wait_procs(left, timeout=5)
 
 
-def _saved_at(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
+def _definitions_stamp(configuration: Path) -> object:
+    """Changes when epr.toml is saved, or a dataset runs for the first time and so needs its checks defined."""
+    saved = configuration.stat().st_mtime_ns if configuration.exists() else None
+    return saved, sorted(Home.from_environment().artifacts.glob("*"))
 
 
 def _reload(port: int) -> bool:
@@ -122,5 +128,5 @@ def _reload(port: int) -> bool:
         DagsterGraphQLClient(_HOST, port).reload_repository_location(_MODULE)
     except DagsterGraphQLClientError:
         return False
-    log.info("Loaded the changed %s.", FILE_NAME)
+    log.info("Reloaded the datasets and settings of %s.", FILE_NAME)
     return True

@@ -15,12 +15,12 @@ from pathlib import Path
 from pairs_plot import plot_pairs
 from tabulate import tabulate
 
-from dagster_project.commands.request import read_request
 from dagster_project.commands.run import run as run_command
 from epr_assets.errors import EprError
 from epr_assets.evaluation.analyses import PoolPatterns
 from epr_assets.evaluation.statistics import compare, in_percent, mean_difference
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.request import read_request
 from epr_assets.report.results import Result, results_of
 from epr_assets.report.tables import table_rows
 

@@ -1,5 +1,6 @@
 """A check warns that a result may mislead. It takes its asset's context, and returns None if it cannot tell."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Protocol
@@ -11,9 +12,9 @@ from epr_assets.pipeline.labels import SurrogateWeights
 from epr_assets.pipeline.lm_scores import FLAT_SHARE, LMScores
 from epr_assets.pipeline.predictions import Predictions
 from epr_assets.pipeline.promotion import Promotion, champion_of
-from epr_assets.pipeline.step import A, StepContext
+from epr_assets.pipeline.step import A, Step, StepContext
 from epr_assets.reads.data import TRAINING_FILE
-from epr_assets.store import Values
+from epr_assets.store import Artifact, Values
 
 _CUT_OFF_SHARE = 0.05
 
@@ -22,6 +23,7 @@ _CUT_OFF_SHARE = 0.05
 class Finding:
     passed: bool
     message: str
+    """Dagster's history keeps the message, so it must quote no example."""
 
 
 class Artifacts(Protocol):
@@ -117,3 +119,28 @@ def no_removed_rows(ctx: StepContext) -> Finding | None:
     return Finding(
         not removed, f"Rows that version {version} serves, but that have left the file: {removed:,}.{remedy}"
     )
+
+
+Check = Callable[[StepContext], Finding | None]
+
+_CHECKS: dict[type[Artifact], list[Check]] = {
+    EvaluationSet: [inputs_not_in_pool],
+    LMScores: [feedback_not_cut_off, scores_not_flat],
+    SurrogateWeights: [learned_from_scores],
+    Encoders: [loss_fell],
+    Predictions: [answers_not_cut_off],
+    Evaluation: [not_worse_than_bm25],
+    Promotion: [no_removed_rows, holdout_not_cut_off],
+}
+
+ALSO_READS: dict[Check, list[str]] = {inputs_not_in_pool: ["examples"], not_worse_than_bm25: ["bm25/evaluation"]}
+"""The assets that a check looks at besides its own, and so must wait for."""
+
+
+def checks_on(step: Step) -> list[Check]:
+    """Only an LM's answers can be cut off, and only a trained method is held to BM25's accuracy."""
+    if step.makes is Predictions and not step.uses_models:
+        return []
+    if step.makes is Evaluation and not (step.method and step.method.trained):
+        return []
+    return _CHECKS.get(step.makes, [])

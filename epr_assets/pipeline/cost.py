@@ -1,4 +1,4 @@
-"""This estimates what a step would cost: the tokens that a server would bill, local LM work, and time."""
+"""Estimates what a step would cost: the tokens that a server would bill, local LM work, and time."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -24,7 +24,7 @@ class Cost:
     pairs: int = 0
     answers: int = 0
     tokens: int = 0
-    """All LMs together read this many, which is `billed_input_tokens` and `local_tokens`."""
+    """The sum of `billed_input_tokens` and `local_tokens`."""
     served_calls: int = 0
     seconds: float = 0.0
     exact: bool = True
@@ -33,7 +33,7 @@ class Cost:
     billed_output_tokens: int = 0
     local_tokens: int = 0
     training_seconds: float = 0.0
-    """This part of `seconds` goes on training and indexing."""
+    """The part of `seconds` that goes on training and indexing."""
 
     def __add__(self, other: "Cost") -> "Cost":
         both = zip(astuple(self), astuple(other), strict=True)

@@ -1,22 +1,27 @@
 """A plan says what a run would compute, why, and what that would cost."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from tabulate import tabulate
 
 from epr_assets.pipeline.cost import Cost, cost_of
 from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.pipeline.request import Request
 from epr_assets.report.conditions import SHOTS
 from epr_assets.report.results import Shots
+
+_HEADERS = ("asset", "shots", "why", "LM work", "billed in", "billed out", "local tokens", "time")
 
 
 @dataclass(frozen=True)
 class Planned:
     key: str
     reason: str | None
-    """This says why it would be computed, and is None where it is stored."""
+    """Why the step would be computed, or None if it is stored."""
     cost: Cost
     shots: Shots | None
-    """This is the count of examples, where the step depends on one."""
+    """The count of examples, if the step depends on one."""
 
 
 def make_plan(pipeline: Pipeline, keys: Sequence[str]) -> list[Planned]:
@@ -26,6 +31,34 @@ def make_plan(pipeline: Pipeline, keys: Sequence[str]) -> list[Planned]:
         reason, cost = (None, Cost()) if pipeline.current(key) else (why_stale(pipeline, key), cost_of(pipeline, key))
         plan.append(Planned(key, reason, cost, (manifest.upstream | manifest.reads).get(SHOTS)))
     return plan
+
+
+def plan_request(request: Request) -> list[Planned]:
+    """A step that several counts of examples share is planned once."""
+    plan, seen = [], set()
+    for part in request.parts:
+        keys = [key for key in part.keys if part.pipeline.fingerprint(key) not in seen]
+        seen |= set(map(part.pipeline.fingerprint, keys))
+        plan += make_plan(part.pipeline, keys)
+    return plan
+
+
+def plan_json(plans: Mapping[str, Sequence[Planned]]) -> dict[str, object]:
+    assets = [
+        {"dataset": dataset, "asset": step.key, "reason": step.reason, **asdict(step.cost), "max_examples": step.shots}
+        for dataset, plan in plans.items()
+        for step in plan
+        if step.reason
+    ]
+    return {"assets": assets, **asdict(sum((step.cost for plan in plans.values() for step in plan), Cost()))}
+
+
+def plan_text(dataset: str, plan: Sequence[Planned]) -> str:
+    """Return a table of the steps to compute, without its empty columns, and the summary."""
+    if not (rows := [_row(step) for step in plan if step.reason]):
+        return summarize(dataset, plan)
+    columns = {name: cells for name, cells in zip(_HEADERS, zip(*rows, strict=True), strict=True) if any(cells)}
+    return f"{tabulate(columns, 'keys', intfmt=',')}\n\n{summarize(dataset, plan)}"
 
 
 def summarize(dataset: str, plan: Sequence[Planned]) -> str:
@@ -48,9 +81,10 @@ def summarize(dataset: str, plan: Sequence[Planned]) -> str:
 
 
 def why_stale(pipeline: Pipeline, key: str) -> str:
+    """Say why a step has no current result, by comparing its manifest with that of its newest stored result."""
     now = pipeline.manifest(key)
     if pipeline.stored(key):
-        return "MLflow does not hold it"
+        return "the champion has changed since" if key == "promotion" else "MLflow does not hold it"
     if pipeline.store.path(pipeline.dataset, key, now.fingerprint).exists():
         return "it is damaged"
     earlier = pipeline.store.stored(pipeline.dataset, key)
@@ -72,3 +106,9 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _row(step: Planned) -> tuple[object, ...]:
+    cost, shots = step.cost, "" if step.shots is None else str(step.shots)
+    tokens = (count or None for count in (cost.billed_input_tokens, cost.billed_output_tokens, cost.local_tokens))
+    return step.key, shots, step.reason, cost.lm_work, *tokens, duration(cost.seconds) if cost.seconds else ""

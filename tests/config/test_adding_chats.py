@@ -4,7 +4,6 @@ import tomllib
 import pytest
 
 from epr_assets.config.project import Project
-from epr_assets.pipeline.staleness import source_version
 from epr_assets.reads.data import TEMPLATE
 from epr_assets.runtime.example import Example
 from tests.data.logs import CALL, FUNCTION, RING, TOOL, called, chat, write
@@ -49,7 +48,7 @@ def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(works
 def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_examples(workspace):
     def versions():
         pipeline = workspace.pipeline("new")
-        return pipeline.fingerprint("examples"), pipeline.fingerprint("bm25/prompts"), source_version(pipeline)
+        return pipeline.fingerprint("examples"), pipeline.fingerprint("bm25/prompts")
 
     write(workspace.folder / "tools.json", [FUNCTION])
     add(workspace, ROWS, "--tools", "tools.json")
@@ -59,7 +58,7 @@ def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_ex
     write(workspace.folder / "tools.json", [FUNCTION | {"description": "Wake someone."}])
     seen.append(versions())
     write(workspace.folder / "t.jsonl", [{"messages": chat(f"ask {n}", CALL, "Be kind.")} for n in range(12)])
-    assert [len(set(kind)) for kind in zip(*seen, versions(), strict=True)] == [1, 3, 3]
+    assert [len(set(kind)) for kind in zip(*seen, versions(), strict=True)] == [1, 3]
 
 
 def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):

@@ -2,22 +2,25 @@ import dagster as dg
 import pytest
 
 from dagster_project.definitions import defs
-from dagster_project.instance import open_instance
-from dagster_project.runner import Runner
-from epr_assets.pipeline.graph import all_steps, direct_needs
-from epr_assets.pipeline.pipeline import Resources
+from dagster_project.instance import forget_errors, open_instance
+from epr_assets.hashing import fingerprint
 from epr_assets.settings import FIELDS
 from tests.servers import answer, fault, mock_server
-from tests.workspace import demo_rows
+from tests.workspace import copycat_lm, demo_rows
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
+def names(keys):
+    return {key.to_user_string() for key in keys}
+
+
 def upstream(*keys):
-    graph = defs().resolve_asset_graph()
-    return {
-        found.to_user_string() for found in dg.AssetSelection.assets(*keys).upstream(include_self=False).resolve(graph)
-    }
+    return names(dg.AssetSelection.assets(*keys).upstream(include_self=False).resolve(defs().resolve_asset_graph()))
+
+
+def held_by(job):
+    return names(defs().resolve_job_def(job).asset_layer.selected_asset_keys)
 
 
 def launch(job, dataset, settings=None, **options):
@@ -37,85 +40,85 @@ def test_lineage_is_true(workspace):
     assert upstream("promotion") == {"examples", "registered_model"}
 
 
-def test_each_asset_declares_the_deps_that_its_step_is_handed(workspace):
-    graph, steps = defs().resolve_asset_graph(), all_steps("epr")
-    for key in steps:
-        node = graph.get(dg.AssetKey(key.split("/")))
-        assert {parent.to_user_string() for parent in node.parent_keys} == set(direct_needs(steps, key) or ["source"])
-        assert node.description.endswith(".")
-
-
-@pytest.mark.parametrize("method", ["epr", "sbert"])
-@pytest.mark.parametrize("job", ["train", "compare", "paper_tables"])
-def test_a_job_needs_no_asset_outside_itself(workspace, job, method):
-    workspace.configure({"registry.method": method})
-    keys = {key.to_user_string() for key in defs().resolve_job_def(job).asset_layer.selected_asset_keys}
-    assert upstream(*keys) <= keys
-
-
-def test_a_users_dataset_is_a_partition_with_its_schedule_and_sensor(workspace):
+def test_what_a_users_dataset_needs_stands_apart_from_the_papers_other_methods(workspace):
     workspace.own(demo_rows(20), schedule="0 3 * * *", watch=True)
     loaded = defs()
     dg.Definitions.validate_loadable(loaded)
-    partitions = loaded.resolve_job_def("train").partitions_def.get_partition_keys()
-    assert partitions == ["demo", "break", "mtop", "smcalflow", "own"]
+    specs = {spec.key.to_user_string(): spec for spec in loaded.resolve_all_asset_specs()}
+    shown = {key for key, spec in specs.items() if not spec.group_name.startswith("other_methods/")}
+    assert shown == held_by("compare") | {"source", "epr_plus/embedding_map"}
+    groups = [specs[f"{method}/evaluation"].group_name for method in ("epr_plus", "bm25", "epr", "cbr")]
+    assert groups == ["epr_plus", "baselines/bm25", "other_methods/epr", "other_methods/cbr"]
+    assert all(spec.description.endswith(".") for spec in specs.values())
+    assert specs["report"].partitions_def.get_partition_keys() == ["demo", "break", "mtop", "smcalflow", "own"]
     assert loaded.resolve_schedule_def("own_schedule").cron_schedule == "0 3 * * *"
 
 
+@pytest.mark.parametrize("method", ["epr", "sbert"])
+def test_a_job_needs_no_asset_outside_itself(workspace, method):
+    workspace.configure({"registry.method": method})
+    for keys in map(held_by, ["train", "compare", "paper_tables"]):
+        assert upstream(*keys) <= keys
+
+
+def test_a_costly_method_can_be_materialized_only_once_epr_toml_names_it(workspace):
+    def costly(keys):
+        return {key.partition("/")[0] for key in keys} & {"brute_force", "lm_oracle", "any_correct_oracle"}
+
+    graph = defs().resolve_asset_graph()
+    assert len(costly(names(graph.get_all_asset_keys()))) == 3
+    assert costly(names(graph.materializable_asset_keys) | held_by("paper_tables")) == set()
+    workspace.configure({"evaluation.costly_methods": ["lm_oracle"]})
+    assert costly(held_by("paper_tables")) == {"lm_oracle"}
+
+
+def test_a_job_runs_all_that_it_holds_and_refuses_a_dataset_that_needs_more(ready):
+    ready.own(demo_rows(40), registry={"method": "bm25"})
+    assert materialized(launch("train", "own")) == ["examples", "registered_model", "promotion"]
+    assert held_by("train") == {"examples", "registered_model", "promotion"}
+    with pytest.raises(dg.Failure, match=r"epr/faiss_index\. Select those too, or launch the job demo_update"):
+        launch("train", "demo")
+    assert not list(ready.pipeline().store.folders("demo"))
+
+
 @pytest.mark.slow
-def test_materialize_all_skips_costly_methods_unless_the_launchpad_names_them(finished):
-    keys = materialized(launch("paper_tables", "demo", {"evaluation": {"costly_methods": ["lm_oracle"]}}))
-    assert keys[-1] == "report"
-    assert {"lm_oracle/evaluation", "cbr/evaluation", "epr/embedding_map"} < set(keys)
-    assert not [key for key in keys if key.startswith(("brute_force", "any_correct"))]
+def test_materialize_all_registers_the_method_of_each_dataset(ready):
+    ready.own(demo_rows(40))
+    for dataset, method in {"own": "epr_plus", "demo": "epr"}.items():
+        job = defs().resolve_implicit_global_asset_job_def()
+        keys = materialized(job.execute_in_process(QUIET, partition_key=dataset))
+        assert (set(keys), keys[-1]) == (held_by("paper_tables") | {"registered_model", "promotion"}, "report")
+        registry = ready.pipeline(dataset).registry
+        assert [registry.method(version) for version in registry.versions()] == [method]
+    assert not ready.json("plan", "own", "demo")["assets"]
 
 
-@pytest.mark.parametrize(("job", "last"), [("train", "promotion"), ("compare", "report")])
-def test_a_job_trains_only_the_partitions_own_method(workspace, ready, job, last):
-    workspace.own(demo_rows(40), registry={"method": "sbert"})
-    keys = materialized(launch(job, "own"))
-    assert {"sbert/faiss_index", "promotion", last} <= set(keys)
-    assert not [key for key in keys if key.startswith(("epr", "lm_scores", "candidate_sets"))]
-
-
-@pytest.mark.parametrize(
-    ("job", "selected", "queries"),
-    [
-        ("compare", None, 100),
-        ("compare", "epr/labels epr_plus/surrogate promotion", 100),
-        ("paper_tables", None, 1000),
-        ("__ASSET_JOB", "lm_scores cbr/labels", 1000),
-        ("__ASSET_JOB", "lm_scores epr/labels", 1000),
-        ("__ASSET_JOB", "lm_scores epr_plus/surrogate", 100),
-    ],
-)
-def test_a_run_from_the_ui_scores_as_many_queries_as_its_methods_need(workspace, job, selected, queries):
+def test_paper_tables_scores_as_many_queries_as_the_papers_methods_need(workspace):
     del workspace.settings["labels.queries"]
-    workspace.own(demo_rows(20), default_method="epr_plus", few_scores=True)
-    keys = selected and {dg.AssetKey(key.split("/")) for key in selected.split()}
-    run = dg.DagsterRun(job, tags={"dagster/partition": "own"}, asset_selection=keys)
-    settings = Runner(run, {}, Resources.at(workspace.home)).pipeline.settings
-    assert (settings["labels.queries"], settings["registry.method"]) == (queries, "epr_plus")
+    workspace.own(demo_rows(20))
+    result = launch("paper_tables", "own", asset_selection=[dg.AssetKey("examples")])
+    assert (
+        result.asset_materializations_for_node("examples")[0].metadata["overridden_settings"].text == "labels.queries"
+    )
 
 
-def test_epr_run_launches_the_job_that_the_ui_has(finished):
-    with open_instance(finished.home) as instance:
-        assert instance.get_runs(ascending=True, limit=1)[0].job_name == "compare"
-
-
-def test_the_launchpad_knows_each_settings_type_and_description(workspace):
+def test_the_launchpad_describes_each_setting_and_names_the_nearest_to_a_mistyped_one(workspace):
     fields = defs().resources["settings"].config_schema.config_type.fields
     assert all(fields[key].description.startswith(field.description) for key, field in FIELDS.items())
-    assert fields["evaluation.size"].config_type.inner_type.given_name == "Size"
-    for key, value in {"training.epochs": "many", "labels.score_stop": 3, "evaluation.sise": 3}.items():
-        with pytest.raises(dg.DagsterInvalidConfigError, match=key):
-            launch("compare", "demo", {key: value})
+    for settings, message in [
+        ({"evaluation.sise": 3}, "Unknown setting 'evaluation.sise'. Did you mean 'evaluation.size'?"),
+        ({"evaluaton": {"size": 3}}, "Did you mean 'evaluation.size'?"),
+        ({"training.epochs": "many"}, "Bad value for training.epochs"),
+    ]:
+        with pytest.raises(dg.DagsterInvalidConfigError) as refused:
+            launch("compare", "demo", settings)
+        assert message in str(refused.value)
+        assert len(str(refused.value)) < 200
 
 
 @pytest.mark.parametrize(
     ("settings", "size"),
     [
-        ({}, 8),
         ({"evaluation.size": 3, "training.learning_rate": "1e-4", "lm.inference": None}, 3),
         ({"evaluation": {"size": 4}, "server.fields": {"kwargs": {"think": False}}, "server.revision": "2"}, 4),
     ],
@@ -127,6 +130,7 @@ def test_the_launchpad_takes_a_key_dotted_or_nested(workspace, settings, size):
 
 def test_a_materialization_shows_its_figures_table_fingerprint_and_mlflow_run(finished):
     with open_instance(finished.home) as instance:
+        assert instance.get_runs(ascending=True, limit=1)[0].job_name == "compare"
         encoders, labels = (
             instance.fetch_materializations(dg.AssetKey(["epr", name]), 1, ascending=True)
             .records[0]
@@ -144,22 +148,41 @@ def test_a_materialization_shows_its_figures_table_fingerprint_and_mlflow_run(fi
     assert len(labels.metadata["first_rows"].records) == 5
 
 
-def test_failed_checks_warn_and_stop_nothing(workspace, ready):
-    workspace.write_table("dev.csv", demo_rows(40)[:5])
-    workspace.own(demo_rows(40), dev="dev.csv")
-    with mock_server(lambda request: answer("on and on " * 20)) as server:
-        workspace.configure({"lm.inference": "chat:x", "server.url": server.url, "registry.method": "bm25"})
+def test_failed_checks_warn_and_stop_nothing(ready):
+    """BM25 finds each row's label by its one real word. An encoder that has hardly trained does not."""
+    ready.own([(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(200)])
+    with copycat_lm() as server:
+        ready.configure({"lm.inference": "chat:copycat", "server.url": server.url, "evaluation.size": 20})
+        ready.configure({"registry.method": "dr_bm25", "evaluation.baselines": [], "holdout.size": 0})
         result = launch("compare", "own")
-    failed = [check for check in result.get_asset_check_evaluations() if not check.passed]
-    assert {check.check_name for check in failed} == {"inputs_not_in_pool", "answers_not_cut_off"}
-    assert {check.severity for check in failed} == {dg.AssetCheckSeverity.WARN}
+    (check,) = (one for one in result.get_asset_check_evaluations() if one.check_name == "not_worse_than_bm25")
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert check.description.startswith("Against bm25: worse")
     assert materialized(result)[-1] == "report"
 
 
+def test_history_holds_a_users_row_only_in_an_error_and_a_purge_deletes_that(ready):
+    def is_in_history(word):
+        with open_instance(ready.home) as instance:
+            return any(word in repr(instance.all_logs(run.run_id)) for run in instance.get_runs())
+
+    ready.own([(f"sesame {text}", f"sesame {output}") for text, output in demo_rows(40)], dev="own.csv")
+    assert any("inputs are in the pool" in warning for warning in ready.json("run")["warnings"])
+    assert not is_in_history("sesame")
+    with mock_server(lambda request: fault(400, "cannot answer sesame")) as server:
+        ready.epr(
+            "run", "--method", "bm25", "--set", "lm.inference=chat:x", "--set", f"server.url={server.url}", code=2
+        )
+    assert is_in_history("sesame")
+    forget_errors(ready.home)
+    assert (is_in_history("sesame"), is_in_history("promotion")) == (False, True)
+
+
 @pytest.mark.parametrize(("status", "succeeds"), [(503, True), (401, False)])
-def test_only_a_served_lms_passing_errors_are_retried(workspace, ready, status, succeeds):
+def test_only_a_served_lms_passing_errors_are_retried(ready, monkeypatch, status, succeeds):
+    monkeypatch.setattr("dagster_project.assets._RETRY_SERVED_LM", dg.RetryPolicy(max_retries=2))
     with mock_server(lambda request: fault(status, "no") if len(server.requests) <= 2 else answer("x")) as server:
         served = {"lm.inference": "chat:x", "server.url": server.url, "server.retries": 1, "server.concurrency": 1}
-        workspace.configure(served)
-        workspace.epr("run", "--method", "random", code=0 if succeeds else 2)
+        ready.configure(served)
+        ready.epr("run", "--method", "random", code=0 if succeeds else 2)
     assert len(server.requests) == (2 + 8 if succeeds else 1)

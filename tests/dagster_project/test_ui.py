@@ -50,8 +50,9 @@ def _alive(process):
     return False
 
 
-def up_to_date(instance, *key):
-    record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(key), "up_to_date"))
+def up_to_date(instance, dataset, key):
+    check = dg.AssetCheckKey(dg.AssetKey.from_user_string(key), f"{dataset}_up_to_date")
+    record = instance.get_latest_asset_check_evaluation_record(check)
     return record.evaluation.description if record and record.evaluation else ""
 
 
@@ -60,44 +61,61 @@ def finished_runs(instance, count):
     return runs if len(runs) == count and all(run.is_finished for run in runs) else None
 
 
-def test_materializing_a_partition_shows_its_metrics_while_a_command_runs_too(workspace, browser):
+def test_a_new_user_runs_two_datasets_edits_a_setting_and_updates_one(workspace, browser):
+    workspace.configure({"evaluation.baselines": []}, other={"train": "own.csv"})
+    workspace.own(demo_rows(100))
     with ui(workspace) as (url, instance), browser.new_page(viewport={"width": 1500, "height": 950}) as page:
         page.set_default_timeout(90_000)
-        page.goto(f"{url}/locations/dagster_project.definitions/jobs/compare")
+        page.goto(f"{url}/guess/compare")
         # The button is there before the graph has loaded, and does nothing until then.
         expect(page.get_by_text("data", exact=True)).to_be_visible()
         page.get_by_role("button", name="Materialize all…").click()
         page.get_by_text("Select a partition or create one").click()
-        page.get_by_role("menuitem", name="demo").click()
+        page.get_by_role("menuitem", name="own").click()
         page.get_by_text("Launch runs to").click()
         page.get_by_role("button", name="Launch 1 run").click()
         wait_for(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])), "a run")
-        results = workspace.json("run")["results"]
-        assert all(run.is_success for run in wait_for(lambda: finished_runs(instance, 2), "both runs"))
+        result = workspace.json("run", "own", "other")["results"][1]
+        assert all(run.is_success for run in wait_for(lambda: finished_runs(instance, 3), "the three runs"))
         with TrackingServer(workspace.home).connected() as client:
-            assert len(client.search_model_versions("name = 'epr-demo'")) == 1
+            assert len(client.search_model_versions("name = 'epr-own'")) == 1
 
-        page.goto(f"{url}/assets/epr/evaluation?view=partitions&partition=demo")
-        expect(page.get_by_role("row", name=re.compile("^accuracy_high"))).to_contain_text(f"{results[2]['high']:.4f}")
-        expect(page.get_by_role("row", name=re.compile("^mlflow_run"))).to_contain_text(results[2]["run_id"])
-        page.goto(f"{url}/locations/dagster_project.definitions/jobs/compare/playground")
+        page.goto(f"{url}/assets/epr_plus/evaluation?view=partitions&partition=own")
+        expect(page.get_by_role("row", name=re.compile("^accuracy_high"))).to_contain_text(
+            str(round(result["high"], 4))
+        )
+        expect(page.get_by_role("row", name=re.compile("^mlflow_run"))).to_contain_text(result["run_id"])
+
+        page.goto(f"{url}/guess/compare/playground")
         expect(page.locator(".CodeMirror-line", has_text="evaluation.size: {}")).to_be_visible()
-        workspace.configure({"training.epochs": 3})
-        page.goto(f"{url}/assets/epr/encoders?view=checks&checkDetail=up_to_date")
-        wait_for(lambda: "Out of date" in up_to_date(instance, "epr", "encoders"), "the sensor's warning")
-        assert up_to_date(instance, "lm_scores") == ""
-        page.reload()
-        expect(page.get_by_text("training.epochs 2 -> 3").first).to_be_visible()
-        page.goto(f"{url}/assets/report?view=partitions&partition=demo")
+        page.get_by_placeholder("Partition").click()
+        page.get_by_role("menuitem", name="own").click()
+        expect(page.get_by_text("dagster/partition:").first).to_be_visible()
+        typed = "{resources: {settings: {config: {evaluation.sise: 3}}}}"
+        page.locator(".CodeMirror").first.evaluate("(node, text) => node.CodeMirror.setValue(text)", typed)
+        page.get_by_role("button", name="Launch Run").click()
+        expect(page.get_by_text("Did you mean 'evaluation.size'?").first).to_be_in_viewport()
+
+        workspace.own(demo_rows(100), prompt={"max_examples": 2})
+        wait_for(lambda: "Out of date" in up_to_date(instance, "own", "bm25/prompts"), "the sensor's warning")
+        assert up_to_date(instance, "own", "lm_scores") == up_to_date(instance, "other", "report") == "Up to date."
+        page.goto(f"{url}/assets/source?view=checks&checkDetail=own_up_to_date")
+        expect(page.get_by_text("prompt.max_examples 3 -> 2").first).to_be_visible()
+        page.goto(url + page.get_by_role("link", name="launch own_update").get_attribute("href"))
+        page.get_by_role("button", name="Launch Run").click()
+        assert all(run.is_success for run in wait_for(lambda: finished_runs(instance, 5), "the update"))
+        wait_for(lambda: up_to_date(instance, "own", "source").startswith("0 of"), "the warnings to go")
+
+        page.goto(f"{url}/assets/report?view=partitions&partition=own")
         runs = page.locator("a[href*='workflowType']").first.get_attribute("href")
         page.goto(page.locator("a[href$='report.html'][href^='http']").first.get_attribute("href"))
-        expect(page.frame_locator("iframe").locator("#rows > details")).to_have_count(8)
+        expect(page.frame_locator("iframe").get_by_text("epr_plus").first).to_be_visible()
         page.goto(runs)
         expect(page.get_by_role("link", name="bm25", exact=True).first).to_be_visible()
 
 
 def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspace):
-    workspace.configure({"registry.method": "bm25"})
+    workspace.configure({"registry.method": "bm25", "evaluation.baselines": []})
     workspace.write_table("own.csv", demo_rows(40))
     with ui(workspace) as (url, instance):
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from dagster_project.commands.request import read_request
-from dagster_project.launchpad import read_overrides
+from dagster_project.resources import read_overrides
 from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.pipeline.checks import answers_not_cut_off, feedback_not_cut_off, holdout_not_cut_off
+from epr_assets.pipeline.request import read_request
 from epr_assets.reads.models import INFERENCE_LMS
 from epr_assets.settings import LMSettings
 from tests.data.logs import called, chat, write

@@ -1,1 +1,0 @@
-"""The assets are written out by stage: `data`, `scoring`, `methods`, `serving` and `report`."""
