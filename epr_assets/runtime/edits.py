@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epr_assets.errors import EprError
 from epr_assets.runtime.corrections import Corrections, CorrectionsFile, content_id
@@ -189,8 +190,14 @@ class _Base:
 
     def vectors(self, examples: Sequence[Example]) -> list[Vector]:
         if new := [one for one in examples if one not in self._vectors]:
-            self._vectors.update(zip(new, self.searcher.embed_examples(new), strict=True))
+            for one, vector in zip(new, self.searcher.embed_examples(new), strict=True):
+                self._vectors[one] = vector if isinstance(vector, np.ndarray) else _as_arrays(vector)
         return [self._vectors[one] for one in examples]
+
+
+def _as_arrays(weights: Mapping[str, float]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Return BM25's weights by word as the words' hashes and the weights, which are quick to join."""
+    return np.fromiter(map(hash, weights), np.int64), np.fromiter(weights.values(), np.float64)
 
 
 class _Added:
@@ -201,11 +208,11 @@ class _Added:
         self.scopes = {"": 0}
         self._owners = np.array([self.scopes.setdefault(one.scope, len(self.scopes)) for one in examples])
         self._matrix = np.array(vectors) if vectors and isinstance(vectors[0], np.ndarray) else None
-        postings = defaultdict[str, dict[int, float]](dict)
-        for at, weights in enumerate(vectors if self._matrix is None else ()):
-            for word, weight in weights.items():
-                postings[word][at] = weight
-        self._postings = {word: (np.array(list(of)), np.array(list(of.values()))) for word, of in postings.items()}
+        if vectors and self._matrix is None:
+            words, weights = map(np.concatenate, zip(*vectors, strict=True))
+            order = np.argsort(words)
+            holders = np.arange(len(vectors)).repeat([len(own) for own, _ in vectors])
+            self._words, self._weights, self._holders = words[order], weights[order], holders[order]
 
     def best(self, scope: str, vector: Vector, k: int, floor: float) -> list[tuple[Example, float]]:
         """Return the k best that a scope sees and that score at least `floor`. The latest wins a tie."""
@@ -215,9 +222,10 @@ class _Added:
             scores = self._matrix @ vector
         else:
             scores = np.zeros(len(self.examples))
-            for word in filter(self._postings.__contains__, vector):
-                positions, weights = self._postings[word]
-                scores[positions] += vector[word] * weights
+            words, counts = _as_arrays(vector)
+            spans = map(slice, self._words.searchsorted(words), self._words.searchsorted(words, "right"))
+            for span, count in zip(spans, counts, strict=True):
+                scores[self._holders[span]] += count * self._weights[span]
         kept = np.flatnonzero(scores >= floor)[::-1]
         kept = kept[(self._owners[kept] == 0) | (self._owners[kept] == self.scopes.get(scope, 0))]
         return [(self.examples[at], float(scores[at])) for at in kept[np.argsort(-scores[kept], kind="stable")[:k]]]
@@ -284,4 +292,6 @@ class _View:
             depth *= 4
 
     def _is_removed(self, row: Example) -> bool:
-        return any(removal.covers(row) for removal in self.removals.get((row.input, row.scope), ()))
+        return bool(self.removals) and any(
+            removal.covers(row) for removal in self.removals.get((row.input, row.scope), ())
+        )
