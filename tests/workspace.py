@@ -125,8 +125,8 @@ def copycat_lm():
 
     def respond(request):
         if "messages" in request.body:
-            return answer(request.body["messages"][-2]["content"])
-        return answer(request.body["prompt"].splitlines()[-2].partition("\t")[2])
+            return answer("".join(turn["content"] for turn in request.body["messages"][-2:-1]))
+        return answer("".join(line.partition("\t")[2] for line in request.body["prompt"].splitlines()[-2:-1]))
 
     with mock_server(respond) as server:
         yield server

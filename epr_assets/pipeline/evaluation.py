@@ -68,7 +68,9 @@ def evaluation(
         "inputs_available": about["available"],
         "inputs_in_pool": count_in_pool([one for one in asked.examples if one.id in ids], examples.pool),
     }
-    summary.values |= {name: value for name, value in predictions.summary.values.items() if name == "retriever"}
+    if "suspects" in (voted := predictions.summary).tables:
+        # The report still shows these after `epr clean` has removed the predictions.
+        summary.values, summary.tables = summary.values | voted.values, summary.tables | voted.tables
     return summary
 
 
@@ -133,8 +135,6 @@ def _as_text(prompt: dict[str, Any]) -> dict[str, Any]:
     """Write a prompt for a reader. A text prompt describes its tools itself."""
     if not prompt["chat"]:
         return {"prompt": prompt["prompt"], "tools": "", "tokens": prompt["tokens"]}
-    tools = (
-        json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in json.loads(prompt.get("tools", "[]"))
-    )
+    tools = (json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in json.loads(prompt["tools"]))
     turns = (f"{turn['role']}: {turn_text(turn)}" for turn in prompt["prompt"])
     return {"prompt": "\n".join(turns), "tools": "\n".join(tools), "tokens": prompt["tokens"]}

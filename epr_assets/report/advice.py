@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from epr_assets.evaluation.statistics import SIGNIFICANCE, Comparison, loss_bounds
 from epr_assets.methods.table import METHODS
-from epr_assets.report.findings import Trade, causes_of, count_causes, partner_of, trades, vote_beside
+from epr_assets.report.findings import causes_of, count_causes, fault_warning, partner_of, trades, vote_beside
 from epr_assets.report.results import BASELINE, Result, count_of_shots, shots_order
 
 MARGIN = 0.03
@@ -50,7 +50,6 @@ class Advice:
     """None in a tie, and where the results show nothing."""
     tied: Sequence[Result] = ()
     fewest_shots: Sequence[Result] = ()
-    trades: Sequence[Trade] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -58,7 +57,6 @@ class Advice:
             **{name: self.chosen and self.chosen.row[name] for name in ("method", "max_examples")},
             "tied": [{"method": one.method, "max_examples": one.shots} for one in self.tied],
             "fewest_shots": {one.method: one.shots for one in self.fewest_shots},
-            "trades": list(map(asdict, self.trades)),
             "text": "\n".join(self.paragraphs),
         }
 
@@ -74,18 +72,17 @@ def advise(results: Sequence[Result]) -> Advice | None:
     pick = choice.chosen or choice.tied[0]
     sweeps = ([one for one in usable if one.method == name] for name in dict.fromkeys(one.method for one in usable))
     counts = [own for own in (Choice(one) for one in sweeps if len(one) > 1) if own.best.row["value"] >= LOWEST_USEFUL]
-    traded, trade = _trade(results)
     parts = (
         [opening + _answer(choice)],
         _sureness(choice, pick),
         _lessons(usable + [one for one in results if one.method == "random"], counts),
-        [trade],
+        [_trade(results)],
         _misses(pick, results),
         [*_tokens(pick, choice), _serving(pick)],
     )
     paragraphs = list(filter(None, map(" ".join, parts)))
     tied = choice.tied if len(choice.tied) > 1 else []
-    return Advice(results, paragraphs, choice.chosen, tied, [own.tied[0] for own in counts], traded)
+    return Advice(results, paragraphs, choice.chosen, tied, [own.tied[0] for own in counts])
 
 
 def _is_usable(result: Result) -> bool:
@@ -145,10 +142,11 @@ def _answer(choice: Choice) -> str:
 
 
 def _sureness(choice: Choice, pick: Result) -> Iterator[str]:
-    row, best, bound = pick.row, choice.best, f"{choice.bounds[pick] * 100:.1f} points"
+    row, best = pick.row, choice.best
+    loss = f"more than {choice.bounds[pick] * 100:.1f} points below the true best"
+    subject = "It" if choice.chosen else f"None of them costs less than {_name(pick)}, which"
     yield (
-        f"{'It' if choice.chosen else f'The cheapest of them, {_name(pick)},'} scores {row['value']:.1%} by "
-        f"{row['metric']} on {row['n']:,} {row['split']} examples "
+        f"{subject} scores {row['value']:.1%} by {row['metric']} on {row['n']:,} {row['split']} examples "
         f"(95% interval {row['low'] * 100:.1f} to {row['high'] * 100:.1f})."
     )
     if len(choice.tied) == 1:
@@ -158,9 +156,9 @@ def _sureness(choice: Choice, pick: Result) -> Iterator[str]:
         yield f"{_name(best)} scores highest, at {best.row['value']:.1%}."
     if choice.chosen:
         others = _listed([one for one in choice.tied if one is not pick])
-        yield f"{_name(pick)} ties with {others}, and the data rule out that it is more than {bound} below the best."
+        yield f"{_name(pick)} ties with {others}, and the data rule out that it is {loss}."
     else:
-        yield f"The data rule out only that {_name(pick)} is more than {bound} below the best. {_more(best)}"
+        yield f"The data rule out only that {_name(pick)} is {loss}. {_more(best)}"
 
 
 def _lessons(results: Sequence[Result], counts: Sequence[Choice]) -> Iterator[str]:
@@ -184,29 +182,28 @@ def _lessons(results: Sequence[Result], counts: Sequence[Choice]) -> Iterator[st
             yield f"{_name(fewest)} ties with that method's best count, and is at most {bound} below it."
 
 
-def _trade(results: Sequence[Result]) -> tuple[list[Trade], str]:
+def _trade(results: Sequence[Result]) -> str:
     """Say what letting the vote answer saves, where the method whose hits vote answers the rest."""
     vote = next((one for one in results if one.method == "vote"), None)
+    certificate = str(vote.about.get("certificate", "")) if vote else ""
     if not (vote and (partner := partner_of(vote, results)) and (found := trades(vote, partner))):
-        return [], ""
+        return certificate
     shown = next((one for one in found if one.certified), min(found, key=lambda one: abs(one.saved - 0.75)))
-    told = (
-        f"saves {shown.saved:.0%} of the LM calls. The vote's error there is {shown.error}, and with {_name(partner)} "
-        f"for the rest, the two together score {shown.together}, against {partner.row['value'] * 100:.1f} for it alone."
+    return (
+        f"Skipping the LM where `vote` is {'certified' if shown.certified else 'surest'} saves {shown.saved:.0%} of "
+        f"the LM calls, at an error of {shown.error.replace(' ', '% ', 1)}. With {_name(partner)} for the rest, "
+        f"the two together score {shown.together}, against {partner.row['value'] * 100:.1f} for it alone. "
+        f"{certificate or 'Set `vote.max_error` to skip it at a certified error.'}"
     )
-    if shown.certified:
-        return found, f"With this `vote.max_error`, skipping the LM {told}"
-    unset = vote.conditions.get("vote.max_error") is None
-    remedy = (
-        "Set `vote.max_error` to skip it at a certified error." if unset else "This `vote.max_error` skips nothing."
-    )
-    return found, f"Skipping the LM where `vote` is surest {told} {remedy}"
 
 
 def _misses(result: Result, results: Sequence[Result]) -> Iterator[str]:
     causes = causes_of(result, vote_beside(result, results)).values()
     for count, what, remedy in count_causes(causes)[:1]:
         yield f"In {count:,} of the {len(causes):,} misses of {_name(result)}, {what}. {remedy}"
+    by_lm = [one for one in results if _is_usable(one) and not one.kind.looks_up]
+    if by_lm and (faults := fault_warning(top := _best_of(by_lm))):
+        yield f"With {_name(top)}, {faults}"
 
 
 def _tokens(pick: Result, choice: Choice) -> Iterator[str]:

@@ -11,10 +11,11 @@ Conditions = Mapping[str, Any]
 
 SHOTS = "prompt.max_examples"
 
-# A costly method answers fewer inputs, no answer depends on the holdout, and `rankers` repeats `lm.inference`.
-_IGNORED = ("inputs", "evaluation.costly_size", "holdout", "rankers")
+# These set how many inputs are answered, or name rows on which no answer depends. `rankers` repeats `lm.inference`.
+_IGNORED = ("inputs", "evaluation.costly_size", "holdout", "training_file", "rankers")
 _OF_EVERY_METHOD = ("pool", "evaluation", "profile", "prompt.", "lm.inference")
-_HASHES = ("pool", "evaluation_set", "revision", "file")
+_HASHES = ("pool", "evaluation_set", "calibration", "scopes", "revision", "file")
+_TEMPLATE_SETTINGS = {"pattern": "prompt.template", "instruction": "prompt.instruction"}
 _LONGEST_VALUE = 60
 
 
@@ -40,7 +41,7 @@ def _parts(key: str, value: Any, lm: str) -> Iterator[tuple[str, Any]]:
     elif key == "tokenizers":
         key, value = "prompt.tokenizer", next((one for one in value if one["lm"] == lm), value[0])["tokenizer"]
     if key == "template":
-        yield from ((f"prompt.{'template' if name == 'pattern' else name}", part) for name, part in value.items())
+        yield from ((_TEMPLATE_SETTINGS.get(name, f"prompt.template {name}"), part) for name, part in value.items())
     elif key == "evaluation.metric":
         yield from zip((key, f"{key} file"), value, strict=False)
     elif isinstance(value, dict):

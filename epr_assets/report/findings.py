@@ -7,7 +7,7 @@ from statistics import fmean
 
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.report.conditions import conflicts
-from epr_assets.report.results import Result
+from epr_assets.report.results import Result, shots_order
 
 CAUSES = {
     "too_long": ("the input was too long for the prompt", "Raise `prompt.context_tokens`."),
@@ -23,12 +23,15 @@ CAUSES = {
     "new_pattern": ("the pool has no example with the right pattern", "Add rows like those inputs."),
     "not_shown": ("no example with the right pattern was shown", "Try more shots, or a trained retriever."),
     "not_followed": ("an example with the right pattern was shown and not followed", "Try a stronger LM."),
-    "outvoted": ("a hit had the right pattern, but another output was given", "Let an LM answer such inputs."),
+    "outvoted": (
+        "a hit had the right pattern, but another output was given",
+        "Add rows that tell the outputs apart.",
+    ),
 }
 """Each cause of a miss, with its description and its remedy. A miss gets the first that fits."""
 
 _FAULTS = ("too_long", "cut_off", "refused", "filtered", "empty")
-_SUSPECT_CONFIDENCE = 0.8
+_SUSPECT_VOTERS = 7
 _SHARES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 
@@ -43,19 +46,19 @@ def partner_of(vote: Result, results: Sequence[Result]) -> Result | None:
     """For a result of `vote`, find the best one in which the LM answers with the same retriever's examples."""
     own = (one for one in results if one.method == vote.about.get("retriever"))
     alike = (one for one in own if not conflicts(one.conditions, vote.conditions))
-    return max(alike, key=lambda one: one.row["value"], default=None)
+    return max(alike, key=lambda one: (one.row["value"], shots_order(one.shots)), default=None)
 
 
 def causes_of(result: Result, vote: Result | None) -> dict[str, str]:
     """Return the cause of each miss, by the example's id.
 
-    A gold output is a suspect where the vote is confident of another, and this method gave that one too.
+    A gold output is a suspect where none of the vote's hits has it, and most have the output that this method gave.
     """
     causes = {key: cause for key, cause in result.column("cause").items() if cause}
-    if vote and causes:
-        given, voted, confidence = result.column("prediction"), vote.column("prediction"), vote.column("confidence")
-        sure = (key for key in causes if confidence.get(key, 0) >= _SUSPECT_CONFIDENCE and given[key] == voted[key])
-        causes |= {key: "suspect" for key in sure if causes[key] not in _FAULTS}
+    given, gold, voters = result.column("prediction"), result.column("gold"), vote.column("hit_outputs") if vote else {}
+    for key in causes.keys() & voters.keys():
+        outvoted = gold[key] not in voters[key] and voters[key].count(given[key]) >= _SUSPECT_VOTERS
+        causes[key] = "suspect" if outvoted and causes[key] not in _FAULTS else causes[key]
     return causes
 
 
@@ -100,7 +103,9 @@ def trades(vote: Result, by_lm: Result) -> list[Trade]:
     confidence, answered = vote.column("confidence"), vote.column("answered")
     ids = [key for key in confidence if key in by_lm.scores]
     surest = sorted((key for key in ids if confidence[key] > 0), key=lambda key: -confidence[key])
-    skipped = {frozenset(surest[: round(share * len(ids))]): False for share in _SHARES}
+    # Where any text counts as right, the vote's error would flatter it.
+    shares = _SHARES if vote.row.get("false_calls") is None else ()
+    skipped = {frozenset(surest[: round(share * len(ids))]): False for share in shares}
     skipped[frozenset(key for key in ids if answered[key])] = True
 
     def measure(keys: frozenset[str]) -> Trade:

@@ -11,16 +11,17 @@ from tabulate import tabulate
 from epr_assets.report.findings import data_warnings
 from epr_assets.report.results import BASELINE, Pairing, Result, is_sweep, pair
 
-_DETAILS = {"calls_right": "calls right %", "false_calls": "false calls %", "answered_share": "LM calls saved %"}
+_DETAILS = {"calls_right": "calls right %", "false_calls": "false calls %"}
 _PLOT_ROWS, _PLOT_COLUMNS = 11, 64
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def details(result: Result) -> dict[str, str]:
     """Return the figures that only some results have, in percent, by their headers."""
-    return {
-        header: f"{share * 100:.1f}" for name, header in _DETAILS.items() if (share := result.row.get(name)) is not None
-    }
+    shares = {header: result.row.get(name) for name, header in _DETAILS.items()}
+    if "certificate" in result.about:
+        shares["LM calls saved %"] = result.row["answered_share"]
+    return {header: f"{share * 100:.1f}" for header, share in shares.items() if share is not None}
 
 
 def table_rows(results: Sequence[Result]) -> list[dict[str, str]]:
@@ -33,7 +34,7 @@ def table_rows(results: Sequence[Result]) -> list[dict[str, str]]:
             "95% interval": f"{result.row['low'] * 100:.1f} to {result.row['high'] * 100:.1f}",
             "n": str(result.row["n"]),
             **blank | details(result),
-            "shots": str(result.shots),
+            "shots": "no LM" if result.kind.looks_up else str(result.shots),
             "prompt tokens": "" if result.prompt_tokens is None else f"{result.prompt_tokens:,.0f}",
             f"against {BASELINE}": test.verdict if (test := pair(result, results).comparison) else "",
             "lm": result.row["lm"],

@@ -64,7 +64,16 @@ class Shelf:
         self.home, self._hours = Home(folder / ".epr"), 0
 
     def add(
-        self, method, scores=(1, 0, 0, 0), changed=None, dataset="own", verdicts=None, without=None, above=(), **about
+        self,
+        method,
+        scores=(1, 0, 0, 0),
+        changed=None,
+        dataset="own",
+        verdicts=None,
+        without=None,
+        above=(),
+        tables=(),
+        **about,
     ):
         """Store an evaluation, whose settings are the usual ones but for those `changed` and one it is `without`."""
         verdicts = verdicts or [verdict(*pair) for pair in enumerate(scores)]
@@ -93,7 +102,9 @@ class Shelf:
             write_rows(folder / VERDICTS_FILE, [{"lm": lm} | one for lm in lms for one in verdicts])
             values = {"pool": "40 of 40 rows", "answered": f"{len(scores)} of {len(scores)} rows"}
             tokens = [{"lm": lm, "mean": 100 + 50 * read["prompt.max_examples"]} for lm in lms]
-            return Summary(values=values | about, tables={"results": list(map(row, lms)), "prompt_tokens": tokens})
+            return Summary(
+                values=values | about, tables={"results": list(map(row, lms)), "prompt_tokens": tokens} | dict(tables)
+            )
 
         reads = {name: read[name] for name in ("evaluation.metric", "profile")}
         upstream = {name: value for name, value in read.items() if name not in reads}

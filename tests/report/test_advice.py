@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from epr_assets.evaluation.statistics import interval
 from epr_assets.report.advice import Choice, advise
+from epr_assets.report.findings import trades
 from epr_assets.report.results import Result
 from epr_assets.store import Artifact, Manifest, Summary
 
@@ -76,9 +77,9 @@ def test_the_cheapest_method_that_is_shown_to_be_near_the_best_is_advised(ways, 
 def test_a_tie_is_named_as_one_with_the_loss_that_it_leaves_open(available, remedy):
     told = advice("zero_shot 0 5, nearest 1 39, bm25 8 40", 50, about={"inputs_available": available})
     assert (told.chosen, [one["method"] for one in told.as_json()["tied"]]) == (None, ["nearest", "bm25"])
-    assert "it is a tie between nearest and bm25 with 8 shots. The cheapest of them, nearest," in text_of(told)
+    assert "it is a tie between nearest and bm25 with 8 shots. None of them costs less than nearest," in text_of(told)
     # With one loss and no win in 50, Tango's bound is Wilson's for 1 of 50, here at a one-sided 5% / 3.
-    assert f"rule out only that nearest is more than 11.7 points below the best. {remedy}" in text_of(told)
+    assert f"rule out only that nearest is more than 11.7 points below the true best. {remedy}" in text_of(told)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,11 @@ def test_without_two_usable_methods_there_is_no_advice(ways):
     assert advice(ways) is None
 
 
+def test_a_verdict_on_the_lm_says_how_many_of_its_answers_were_lost():
+    lookup, by_lm = made("nearest", 1, [1] * 100), made("bm25", 8, [0] * 100, fault=["refused"] * 42 + [""] * 58)
+    assert "With bm25 with 8 shots, 42 of 100 inputs got no whole answer" in text_of(advise([lookup, by_lm]))
+
+
 def test_a_lookup_is_not_advised_where_any_text_counts_as_right():
     told = advice("nearest 1 950, fixed 8 700, bm25 8 900", row={"calls_right": 0.5, "false_calls": 0.1})
     assert told.chosen.method == "bm25"
@@ -119,15 +125,15 @@ def test_the_trade_joins_the_votes_surest_answers_with_the_lms_other_ones():
     ids = range(100)
     sure = {"confidence": [max(0, 0.7 - at / 100) for at in ids], "answered": [at < 60 for at in ids]}
     vote = made("vote", 1, [3 <= at < 60 for at in ids], about={"retriever": "bm25"}, **sure)
-    told = advise([vote, made("bm25", 8, [at >= 20 for at in ids])])
-    found = [(one.saved, one.error.split()[0], one.together.split()[0], one.certified) for one in told.trades]
+    told = advise([vote, by_lm := made("bm25", 8, [at >= 20 for at in ids])])
+    found = [(one.saved, one.error.split()[0], one.together.split()[0], one.certified) for one in trades(vote, by_lm)]
     assert found == [
         (0.25, "12.0", "97.0", False),
         (0.5, "6.0", "97.0", False),
         (0.6, "5.0", "97.0", True),
         (0.7, "18.6", "87.0", False),
     ]
-    assert re.search(r"saves 60% of the LM calls.* is 5\.0 .* together score 97\.0 .*against 80\.0", text_of(told))
+    assert re.search(r"saves 60% of the LM calls.* of 5\.0% .* together score 97\.0 .*against 80\.0", text_of(told))
 
 
 WAYS = [("nearest", 1), ("zero_shot", 0), ("fixed", 1), ("bm25", 1), ("fixed", 4), ("bm25", 4), ("epr", 8)]

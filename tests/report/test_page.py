@@ -77,7 +77,7 @@ def test_after_back_the_list_matches_its_controls(shelf, page):
     page.get_by_label("Errors only").check()
     page.get_by_label("Search").fill("input 7")
     page.get_by_role("button", name="Next").click()
-    last = [re.compile(f"^wrong .*input {number}$") for number in range(790, 800, 2)]
+    last = [re.compile(f"^wrong input {number}no example") for number in range(790, 800, 2)]
     expect(rows).to_have_text(last)
     page.goto("about:blank")
     page.go_back()
@@ -99,6 +99,7 @@ def test_a_cause_leads_to_its_misses_and_a_lookup_shows_its_hits_and_no_prompt(s
     shelf.add("nearest", verdicts=[verdict(0, 0), verdict(1, 0), verdict(2, 0, cause="outvoted")])
     shelf.add("bm25", [1])
     rows = visit(page, shelf.home)
+    page.get_by_text("nearest: 3 of 3 missed").click()
     page.get_by_role("button", name="1", exact=True).click()
     rows.click()
     expect(rows.locator("dt")).to_have_text(["input", "gold", "prediction", "hits (no LM was asked)"])

@@ -133,17 +133,27 @@ def test_warnings_stand_beside_the_figures_that_they_affect(shelf):
     assert [row["inputs_too_long"] for row in shelf.results("bm25") + shelf.results("random")] == ["1", "0"]
 
 
-def test_causes_are_counted_and_a_gold_is_a_suspect_where_the_lm_and_a_sure_vote_agree_against_it(shelf):
-    votes = [verdict(at, 0, confidence=sure, answered=False) for at, sure in enumerate((0.9, 0.9, 0.3, 0.3, 0.9))]
+def test_causes_are_counted_and_a_gold_is_a_suspect_where_the_lm_and_the_voters_agree_against_it(shelf):
+    voters = [["guess 0"] * 10, ["guess 1"] * 10, ["guess 2"] * 9 + ["gold 2"], ["guess 3"] * 6, ["guess 4"] * 10]
+    votes = [
+        verdict(at, 0, hit_outputs=hits, hit_inputs=hits, confidence=1, answered=False)
+        for at, hits in enumerate(voters)
+    ]
     shelf.add("vote", verdicts=votes, retriever="bm25")
     own = [{}, {"prediction": "a third"}, {}, {"cause": "not_followed"}, {"fault": "cut_off"}]
     shelf.add("bm25", verdicts=[verdict(at, 0, **changed) for at, changed in enumerate(own)])
     assert (
-        "bm25 5 of 5 missed 2 : no example with the right pattern was shown. Would help most: Try more shots, or a "
+        "bm25: 5 of 5 missed 2 : no example with the right pattern was shown. Would help most: Try more shots, or a "
         "trained retriever. 1 : the gold output is a suspect. 1 : an example with the right pattern was shown and not "
         "followed. 1 : the answer was cut off."
     ) in shelf.tables()
     assert "Skipping the LM where vote is sure" in shelf.tables()
+
+
+def test_the_top_suspects_are_listed_as_text(shelf):
+    row = {"id": "a", "line": 7, "input": "<b>lost card", "output": "top_up", "suggested": "card_lost"}
+    shelf.add("vote", tables={"suspects": [row]}, suspects=1200)
+    assert re.search(r"may be wrong: 1,200 .* <b>lost card line 7: top_up suggested: card_lost", shelf.tables())
 
 
 def test_a_method_that_this_release_does_not_have_still_shows(shelf):

@@ -26,7 +26,7 @@ function describe(key, position) {
   const [input, gold, prediction, cause, tools] = numbers.map(text => data("texts")[text]);
   const mark = element("b", score === 1 ? "right" : score === 0 ? "wrong" : score.toFixed(2));
   mark.className = score === 1 ? "right" : "wrong";
-  const details = element("details", element("summary", mark, " ", ...(cause ? [element("small", cause)] : []), input));
+  const details = element("details", element("summary", mark, " ", element("span", input), element("small", cause)));
   details.addEventListener("toggle", () => {
     const shown = { [chosen.lookup ? "hits (no LM was asked)" : "prompt"]: promptOf(key, position) };
     const fields = Object.entries({ input, gold, prediction, ...shown, ...(tools && { tools }) });
