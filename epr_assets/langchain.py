@@ -1,4 +1,4 @@
-"""A retriever can be a LangChain example selector. This needs the `langchain` extra."""
+"""A LangChain example selector over a retriever. It needs the `langchain` extra."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from epr_assets.retriever import PromptRetriever
 
 
 class EprExampleSelector(BaseExampleSelector):
-    """This selects the examples of `retriever.prompt`, in its order: the best last, next to the input.
+    """Selects the examples of `retriever.prompt`, in its order: the best last, next to the input.
 
     `FewShotPromptTemplate` formats its examples a second time, so that braces in them would be read as variables. For
     it, pass `escape_braces=True`. Chat templates format once, and need no escaping.

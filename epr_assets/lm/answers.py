@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from epr_assets.runtime.chat import calls_text
-from epr_assets.runtime.example import drop_blank_start, trim
+from epr_assets.runtime.words import drop_blank_start, trim
 
 _BEFORE_JSON = re.compile(r"\s*(?:[^\n{\[]*:[ \t]*\n\s*)?(?:```\w*\s*)?")
 """A line that ends in a colon, and then a Markdown fence, may stand before a JSON answer."""

@@ -101,6 +101,10 @@ def read_texts(texts: Sequence[str], count: int) -> list[str]:
     return [trim(text.replace("\r\n", "\n")) for text in texts]
 
 
+def read_scope(scope: str | None) -> str:
+    return read_texts(["" if scope is None else scope], 1)[0]
+
+
 def read_count(k: object) -> int:
     if not isinstance(k, Integral) or int(k) < 0:
         raise EprError(f"k is {k!r}. Ask for a whole number of examples, 0 or more.")

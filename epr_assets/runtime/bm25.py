@@ -52,7 +52,7 @@ class BM25:
         self._dense = {term: self._sum({term: 1}) for term in np.argsort(-holders, kind="stable")[:frequent].tolist()}
 
     def scores(self, queries: Sequence[Text]) -> Iterator[Scores]:
-        """Give each query's score for every document. The order of the sums settles near ties in stored results."""
+        """Yield each query's score for every document."""
         for query in queries:
             counts = {self._terms[word]: count for word, count in self.count(query).items() if word in self._terms}
             row = np.zeros(self._size)
@@ -67,7 +67,7 @@ class BM25:
         return Counter(_words(text, self._lowercase))
 
     def weigh(self, document: Text) -> dict[str, float]:
-        """Give each word of a further document its weight under today's statistics. A new word counts as very rare."""
+        """Weigh the words of an added document by the pool's statistics. A new word counts as very rare."""
         counts, rarest = self.count(document), np.log1p(self._size / 1.5)
         idf = np.array([self._idf[self._terms[word]] if word in self._terms else rarest for word in counts])
         weights = self._weight(idf, np.array(list(counts.values())), np.array(counts.total()))
@@ -82,12 +82,6 @@ class BM25:
         documents = np.concatenate([self._documents[span] for span, _ in spans])
         weights = np.concatenate([count * self._weights[span] for span, count in spans])
         return np.asarray(np.bincount(documents, weights, self._size), dtype=np.float64)
-
-
-def all_weights_are_positive(documents: Sequence[Text], lowercase: bool) -> bool:
-    """Tell whether these documents score the same with `positive_weights` as without."""
-    holders = Counter(word for document in documents for word in dict.fromkeys(_document_words(document, lowercase)))
-    return bool(_idf(list(holders.values()), len(documents)).min() > 0)
 
 
 def _idf(holders: Sequence[int], size: int) -> Scores:
@@ -134,9 +128,6 @@ class LexicalSearcher(Searcher):
         (row,) = self._bm25.scores([self._text(query)])
         best = self._ties.top_in_scope(query.input, row, k, query.scope)
         return list(zip(best.tolist(), row[best].tolist(), strict=True))
-
-    def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]:
-        return [sum((count * weights.get(word, 0.0) for word, count in query.items()), 0.0) for weights in examples]
 
     def over(self, pool: Sequence[Example]) -> Searcher:
         return LexicalSearcher(pool, self._lowercase, self._positive_weights, self._field)

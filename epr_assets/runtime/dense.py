@@ -153,9 +153,6 @@ class DenseSearcher(Searcher):
     def rank(self, query: Example, vector: Vector, k: int) -> Hits:
         return nearest(self._index, vector, k, self._scopes.visible(query.scope))
 
-    def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]:
-        return [float(score) for score in np.array(examples) @ query]
-
     def over(self, pool: Sequence[Example]) -> Searcher:
         """Return a searcher over another pool, encoding only the examples that are new."""
         rows = {example: row for row, example in enumerate(self.pool)}

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from epr_assets import hashing
 from epr_assets.files import read_rows, write_rows
 from epr_assets.runtime.chat import Message, Tool, Turn, read_chat, searched_turns, split_context, write_turns
-from epr_assets.runtime.words import drop_blank_start as drop_blank_start
 from epr_assets.runtime.words import normalised
 from epr_assets.runtime.words import trim as trim
 

@@ -142,7 +142,8 @@ def pruned(result: str, output: str) -> str:
             kept = _drawn_on(value, "", said)
         except RecursionError:
             kept = None
-        return json.dumps(kept, ensure_ascii=False) if kept else OMITTED
+        # JSON can escape half of a character, which no file or tokenizer takes.
+        return json.dumps(kept, ensure_ascii=False).encode(errors="replace").decode() if kept else OMITTED
     fields = (field.strip() for field in re.split(r"[\n;|]|[,.] ", result))
     lines = [field for field in fields if _shares_words(re.split("[:=]", field, maxsplit=1)[-1], said)]
     return "\n".join([*lines, OMITTED])

@@ -4,6 +4,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,9 @@ from epr_assets.runtime.chat import describe_tools, parsed, split_context, turn_
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Prompt, Template
 from epr_assets.runtime.vote import Certificate
+
+_COUNTED_CHARACTERS = 500_000
+"""A longer text's tokens are estimated from its start, so that a huge request does not hold up a server."""
 
 
 class Tokens:
@@ -40,6 +44,8 @@ class Tokens:
 
     def count(self, text: str) -> int:
         """Return how many tokens the LM reads for this text, with its start token if it has one."""
+        if len(text) > _COUNTED_CHARACTERS:
+            return self.count(text[:_COUNTED_CHARACTERS]) * len(text) // _COUNTED_CHARACTERS
         return len(self.tokenizer.encode(text))
 
     def counts(self, texts: Sequence[str]) -> list[int]:
@@ -50,6 +56,7 @@ class Tokens:
 TOKENS_A_TURN = 8
 """An allowance for the role markers that a chat server puts around each message."""
 
+_SEAM_TOKENS = 8
 _FIRST_DEPTH = 64
 _DEEPEST = 1024
 """Where most hits are passed over, the search for usable ones stops after this many."""
@@ -118,15 +125,24 @@ class Packer:
                 f"The input {query.input[:60]!r} takes {size - room:,} tokens too many, with {self.answer_tokens:,} "
                 f"kept for the answer. Shorten the input, or {remedy} that can read more."
             )
+
+        @cache
+        def is_usable(hit: Example) -> bool:
+            # The hit is measured by itself first, since the rest of a text prompt may be long. No token is shorter
+            # than a byte, and joining two texts changes their count by a few tokens at most.
+            text, spare = self.template.demonstration(hit), room - size - self._markers([hit])
+            if len(text.encode()) + _SEAM_TOKENS <= spare:
+                return may_show(hit)
+            nearly_fits = self.tokens.count(text) - _SEAM_TOKENS <= spare
+            return nearly_fits and may_show(hit) and self._budgeted([hit], query) <= room
+
         depth = self.max_examples or _FIRST_DEPTH
         while True:
             hits = top(depth)
-            fitting = (hit for hit in hits if may_show(hit) and self._budgeted([hit], query) <= room)
-            usable = list(islice(fitting, self.max_examples))
+            usable = list(islice(filter(is_usable, hits), self.max_examples))
             if self._budgeted(usable, query) > room:
-                return usable[
-                    : bisect_right(range(1, len(usable)), room, key=lambda n: self._budgeted(usable[:n], query))
-                ]
+                count = bisect_right(range(1, len(usable)), room, key=lambda n: self._budgeted(usable[:n], query))
+                return usable[:count]
             if len(usable) == self.max_examples or len(hits) < depth or len(hits) - len(usable) >= _DEEPEST:
                 return usable
             depth *= 2

@@ -24,11 +24,13 @@ from epr_assets.runtime.arguments import (
     read_count,
     read_min_score,
     read_queries,
+    read_scope,
     read_texts,
 )
-from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, tool_names
+from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, Turn, tool_names
 from epr_assets.runtime.edits import EditedPool, Removal
 from epr_assets.runtime.example import Example
+from epr_assets.runtime.masking import Details
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
 from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.runtime.saved import read_retriever, read_version, write_retriever
@@ -86,10 +88,12 @@ class State:
 
     def query_of(self, request: Mapping[str, Any], scope: str | None) -> Example:
         """Return the query for a chat request."""
-        messages, tools = request.get("messages"), request.get("tools", request.get("functions"))
+        messages = request.get("messages")
+        tools = request.get("functions") if request.get("tools") is None else request["tools"]
         if not isinstance(messages, list) or not isinstance(tools, list | None):
             raise EprError("A chat request needs its messages as a list, and any tools as a list.")
-        query = self.packer.template.asking(messages, tools, read_texts(["" if scope is None else scope], 1)[0])
+        query = self.packer.template.asking(messages, tools, read_scope(scope))
+        read_texts([query.input, query.context], 2)
         return query if self.has_context else without_context(query)
 
     def choose(self, query: Example, k: int | None, min_score: float | None, chat: bool) -> list[Example]:
@@ -190,8 +194,7 @@ class Retriever:
 
     def tools_for(self, scope: str | None) -> list[Tool]:
         """Return the definitions to send with a scope's `messages`: its own tools and the shared ones."""
-        (name,) = read_texts(["" if scope is None else scope], 1)
-        return copy.deepcopy(list(self._state.packer.template.for_scope(name).tools))
+        return copy.deepcopy(list(self._state.packer.template.for_scope(read_scope(scope)).tools))
 
     @property
     def has_context(self) -> bool:
@@ -238,7 +241,7 @@ class Retriever:
             return Enriched(dict(request), [], state.version, 0)
         template, chosen = state.packer.template, state.choose(query, None, None, chat=True)
         added: dict[str, Any] = {"messages": template.messages(chosen, query)}
-        if request.get("tools") is None and request.get("functions") is None and (tools := template.offered(query)):
+        if query.request and query.request.tools is None and (tools := template.offered(query)):
             added["tools"] = copy.deepcopy(list(tools))
         return Enriched({**request, **added}, chosen, state.version, state.packer.example_tokens(chosen))
 
@@ -300,9 +303,11 @@ class Retriever:
 
         Only the examples of exactly this scope go. With no scope, those are the ones that have none.
         """
-        text, answer, owner = read_texts([input, *("" if one is None else one for one in (output, scope))], 3)
+        text, answer = read_texts([input, "" if output is None else output], 2)
+        if self._state.packer.template.mask:
+            text, answer = Details([Turn("user", text)]).masked([text, answer])
         with self._editing:
-            return self._state.pool.edit([Removal(text, owner, None if output is None else answer)], [])
+            return self._state.pool.edit([Removal(text, read_scope(scope), None if output is None else answer)], [])
 
     def _move_to(self, other: "Retriever") -> None:
         """Serve the other's searcher, packer and version from now on, with all that was added and removed here."""

@@ -13,7 +13,7 @@ from epr_assets import hashing
 from epr_assets.runtime.example import Example, Scopes
 
 Hits = list[tuple[int, float]]
-"""Hits are pool positions with their scores, and the best comes first."""
+"""Pool positions with their scores, best first."""
 
 Vector = Any
 """A score is the inner product of two vectors. Each kind of searcher has its own: an array, or weights by word."""
@@ -37,14 +37,11 @@ class Searcher(ABC):
 
     @abstractmethod
     def embed_examples(self, examples: Sequence[Example]) -> list[Vector]:
-        """Give examples from outside the pool vectors whose scores compare with the pool's."""
+        """Return vectors for examples from outside the pool, whose scores compare with the pool's."""
 
     @abstractmethod
     def rank(self, query: Example, vector: Vector, k: int) -> Hits:
         """Find the k best among the pool examples that the query's scope sees."""
-
-    @abstractmethod
-    def scores(self, query: Vector, examples: Sequence[Vector]) -> list[float]: ...
 
     @abstractmethod
     def over(self, pool: Sequence[Example]) -> "Searcher":
@@ -60,7 +57,7 @@ Positions = NDArray[np.intp]
 
 
 class TieBreaker:
-    """A tie breaker orders equal scores by a hash of the query and the candidate.
+    """Orders equal scores by a hash of the query and the candidate.
 
     Pool order would hand every query the same few of many equal candidates, and would change as rows are added.
     """

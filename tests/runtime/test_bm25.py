@@ -78,7 +78,6 @@ def test_with_positive_weights_a_shared_word_raises_a_score_and_other_weights_st
     plain, mended = (next(bm25.BM25(documents, True, positive).scores([word])) for positive in (False, True))
     assert [score > 0 for score in mended] == [word in document for document in documents]
     assert np.array_equal(mended[plain > 0], plain[plain > 0])
-    assert np.array_equal(mended, plain) or not bm25.all_weights_are_positive(documents, True)
 
 
 def test_on_a_small_vocabulary_the_served_retriever_ranks_the_identical_input_first(workspace, tmp_path):

@@ -77,6 +77,7 @@ RECORD = {"name": "Ann Lee", "city": "Ashby", "has_music": False, "trips": [{"id
         (json.dumps(RECORD), "What is your name?", "{...}"),
         ("name: Ann Lee\ncity: Ashby", "You are in Ashby.", "city: Ashby\n{...}"),
         (str(RECORD), "You are in Ashby.", "'city': 'Ashby'\n{...}"),
+        ('{"city": "Ashby \\ud83d"}', "Ashby.", '{"city": "Ashby ?"}'),
         ("Error: no such trip", "Sorry.", "Error: no such trip"),
         ("[]", "Sorry.", "[]"),
     ],
@@ -116,6 +117,7 @@ def test_an_added_example_is_masked_like_a_row_and_a_saved_retriever_holds_no_de
     retriever.add("I am bob@mail.io", "Hello bob@mail.io")
     retriever.add('{"email": "bob@mail.io", "street": "2 Mill Lane"}', "Sent to bob@mail.io", context=CHAT[:4])
     assert retriever.select("I am", 1)[0].output == "Hello user1@example.com"
+    assert retriever.remove("I am bob@mail.io") == 1
     retriever.save(tmp_path)
     stored = "".join(path.read_text() for path in tmp_path.glob("[pr]*.json"))
     assert "Sent to" in stored and not any(detail in stored for detail in ("mail.io", "Mill Lane", "April 5"))

@@ -130,6 +130,14 @@ def test_a_long_conversation_is_never_refused_and_keeps_its_examples(chat):
     assert len(prompt.split()) < 250 and prompt.endswith("assistant: Shall I book T9?\nInput: yes\nOutput:\n")
 
 
+def test_replacing_a_turn_takes_out_its_row_though_that_shows_other_fields():
+    retriever, *_ = retriever_of(LOG)
+    asked = {"context": LOG[0].turns[:3]}
+    retriever.add(LOG[0].turns[3]["content"], "Ida will serve you.", replace=True, **asked)
+    outputs = [hit.output for hit in retriever.select(LOG[0].turns[3]["content"], 99, **asked)]
+    assert outputs[0] == "Ida will serve you." and "Shall I book T0?" not in outputs and "Shall I book T1?" in outputs
+
+
 def test_examples_give_way_where_a_local_lm_could_not_read_the_whole_chat():
     _, packer, log = retriever_of(LOG)
     query, top = log.examples[2].as_query(), lambda depth: log.examples[:depth]

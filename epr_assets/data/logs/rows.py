@@ -13,7 +13,7 @@ from epr_assets.data.tables.table import Record, Table, as_text, has_half_charac
 from epr_assets.data.verdicts import REJECTED, Verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Message, Tool
-from epr_assets.runtime.example import trim
+from epr_assets.runtime.words import trim
 
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _TOOL_KEYS = ("tools", "functions", "toolConfig", "tool_params", "model_parameters")
