@@ -1,13 +1,12 @@
 """What the pipeline asks of a dataset: the rows of each split, and each scope's instruction and tools."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from epr_assets.data.conversations import Setup
-from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.example import Example
 from epr_assets.settings import DataSettings
 
@@ -39,14 +38,6 @@ class Dataset(ABC):
     def masked(self) -> bool:
         """Whether the examples' personal details are replaced by stand-ins."""
         return False
-
-    @property
-    def instruction(self) -> str:
-        return self.setups[""].instruction
-
-    @property
-    def tools(self) -> Sequence[Tool]:
-        return self.setups[""].tools
 
     def metric(self, split: str) -> str:
         """Return the name of the metric for a split, where `evaluation.metric` names none."""

@@ -101,11 +101,16 @@ class EditedPool:
 
     def correct(self, example: Example) -> None:
         """Write a correction to the file that the pool follows. It is encoded first, so a failure writes nothing."""
-        view = self._now()
-        view.base.vectors([example])
-        rows = [*view.base.with_input(example.input, example.scope), *view.base.by_origin.get(example.origin, ())]
-        self._followed().add(example, [row for row in rows if set(row.question_keys) & set(example.question_keys)])
+        self._now().base.vectors([example])
+        self._followed().add(example, self.replaced_by(example, added=False))
         self._now().prepare()
+
+    def replaced_by(self, example: Example, added: bool = True) -> list[Example]:
+        """Return the pool's rows that answer the same question, and the `added` examples that do."""
+        view = self._now()
+        rows = [*view.base.with_input(example.input, example.scope), *view.base.by_origin.get(example.origin, ())]
+        rows += view.added.examples if added else ()
+        return [row for row in rows if set(row.question_keys) & set(example.question_keys)]
 
     def remove(self, example_id: str) -> None:
         """Write a removal to the file that the pool follows."""

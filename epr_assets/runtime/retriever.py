@@ -293,8 +293,10 @@ class Retriever:
         replace: bool = False,
     ) -> None:
         examples = read_additions(inputs, outputs, contexts, scopes, self._state.packer.template)
-        removals = [Removal(one.input, one.scope, context=one.context) for one in examples if replace]
         with self._editing:
+            # A turn's stored input and context depend on its output, so its row may have others than the new example.
+            turns = [row for one in examples if replace and one.origin for row in self._state.pool.replaced_by(one)]
+            removals = [Removal(one.input, one.scope, context=one.context) for one in (*examples, *turns) if replace]
             self._state.packer.template.check(examples)
             self._state.pool.edit(removals, examples)
 
