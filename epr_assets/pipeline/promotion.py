@@ -4,7 +4,7 @@
 2. A decision stands until the data or the settings change. So does a rollback that was made after it.
 3. The champion serves today's rows with today's prompt settings. The holdout only chooses the encoder: the new one
    wins if a loss of more than `registry.margin` is ruled out. Otherwise the champion's is re-indexed over today's rows.
-   A champion that came from an experiment gives way unless it is clearly better.
+   A champion that came from an experiment, or that `vote.max_error` cannot certify, gives way unless clearly better.
 4. Only if new rows do clear harm, with either encoder, do the old rows stay. The run then fails.
 5. A winner that is clearly worse than `bm25` is replaced by `bm25`, unless `registry.method` is set.
 6. Rows that have left the file always leave the champion. A loss of over `registry.max_removed` stops the run instead.
@@ -25,7 +25,7 @@ from epr_assets.errors import EprError
 from epr_assets.evaluation.statistics import Comparison, compare
 from epr_assets.lm.named import Work
 from epr_assets.methods.baselines import Bm25
-from epr_assets.methods.table import default_methods
+from epr_assets.methods.table import METHODS, default_methods
 from epr_assets.pipeline.examples import Examples
 from epr_assets.pipeline.judge import JUDGING, Judge
 from epr_assets.pipeline.registration import ASSEMBLY, RegisteredModel, assemble
@@ -224,6 +224,10 @@ def promotion(ctx: StepContext, folder: Path, examples: Examples, registered: Re
 
     judge = Judge(ctx, examples, searcher, seen=champion.searcher.pool if champion else [])
     standing = cast(Standing, registry.tags(before).get("standing", "earned")) if before else None
+    # An encoder that was trained before `vote.max_error` was set has learned from the rows that would certify it.
+    certifiable = not (champion and METHODS[champion.method].trained and champion.packer.certificate is None)
+    if ctx.settings.vote.max_error and not certifiable:
+        standing = "provisional"
     rows_added = bool(old_pool and set(examples.pool) - set(old_pool))
     margin, is_bm25 = ctx.settings.registry.margin, ctx.method.name == "bm25"
     decision = decide(Contest(judge.score, judge.groups, margin, standing, rows_added, intent.method_is_set, is_bm25))
@@ -242,12 +246,13 @@ def promotion(ctx: StepContext, folder: Path, examples: Examples, registered: Re
         method = champion.method if champion and decision.winner == "reindexed" else "bm25"
         fingerprint = hashing.fingerprint(ctx.manifest.fingerprint, decision.winner, before)
         run_id = ctx.mlflow_run(method, (fingerprint, examples.manifest.fingerprint))
-        after = registry.register(fingerprint, run_id, partial(assemble, ctx, method, searcher(decision.winner)))
+        make = partial(assemble, ctx, method, searcher(decision.winner), certify=certifiable or method == "bm25")
+        after = registry.register(fingerprint, run_id, make)
     sentence = _describe(decision.reason, before, after, removed)
     for number in {version, after} - ({before} - {version}):
         registry.tag("promotion", sentence, number)
     stands_in = decision.winner == "bm25" or (standing == "fallback" and decision.winner != "challenger")
-    provisional = intent.experiment and decision.winner == "challenger" and after != before
+    provisional = intent.experiment and (after != before or standing == "provisional")
     registry.tag("standing", "fallback" if stands_in else "provisional" if provisional else "earned", after)
     registry.tag("contents", ctx[CONTENTS], after)
     registry.promote(after)
@@ -278,6 +283,8 @@ def remove_rows_from_champion(ctx: StepContext) -> None:
     ctx.registry.tag("promotion", _describe("only removals were applied", before, after, removed), after)
     ctx.registry.tag("standing", ctx.registry.tags(before).get("standing", "earned"), after)
     ctx.registry.promote(after)
+    # The last decision was about other rows. It must not stand if they are put back in the file.
+    ctx.registry.tag("judged", fingerprint)
 
 
 def _count_removed(ctx: StepContext, champion: Model) -> int:

@@ -11,10 +11,12 @@ from functools import cached_property
 from epr_assets import hashing
 from epr_assets.data.conversations import with_setups
 from epr_assets.data.dataset import Rows, Split
+from epr_assets.data.own import OwnDataset
 from epr_assets.data.splits import cut_calibration, cut_holdout, grouped, sample, sample_for_evaluation, unseen
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import Metric, find_metric
 from epr_assets.reads.context import Context, Environment, Resolved
+from epr_assets.runtime.corrections import Corrections
 from epr_assets.runtime.example import Example, request_json
 from epr_assets.runtime.template import Template
 
@@ -78,7 +80,8 @@ class TrainingFile:
 
     def __init__(self, ctx: Context, environment: Environment) -> None:
         # A built-in dataset has no file to delete from, and a run may ask the demo for fewer rows.
-        self._own = environment.own_data
+        self._own, dataset = environment.own_data, environment.dataset
+        self._corrections = dataset.corrections if isinstance(dataset, OwnDataset) else Corrections()
         self.rows = set(ctx[TRAINING_DATA].whole_file if self._own else [])
 
     def kept(self, rows: Iterable[Example]) -> list[Example]:
@@ -86,9 +89,9 @@ class TrainingFile:
         return [row for row in rows if not self._own or replace(row, occurrence=0) in self.rows]
 
     def count_lost(self, rows: Iterable[Example]) -> int:
-        """Count the rows whose input has left the file. A row with a corrected output or a new scope is not lost."""
+        """Count the rows whose input has left the file, other than by `epr correct`. A changed row is not lost."""
         inputs = {row.input for row in self.rows}
-        return sum(self._own and row.input not in inputs for row in rows)
+        return sum(self._own and row.input not in inputs and not self._corrections.hides(row) for row in rows)
 
 
 TRAINING_FILE = Resolved(

@@ -1,10 +1,15 @@
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from epr_assets import EprError, PromptRetriever
+from epr_assets.config.profiles import FOR_OWN_DATA
 from epr_assets.hashing import fingerprint
+from epr_assets.pipeline.promotion import Decision, remove_rows_from_champion
+from epr_assets.runtime.corrections import CorrectionsFile
+from epr_assets.runtime.example import Example
 from epr_assets.tracking.server import TrackingServer
 from tests.workspace import Workspace, copycat_lm
 
@@ -18,7 +23,7 @@ def rows(count):
 
 @pytest.fixture
 def unnamed(workspace, ready):
-    """The default method, epr_plus, is registered."""
+    """`registry.method` is left to its default."""
     with copycat_lm() as server:
         workspace.own(rows(150))
         workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url})
@@ -95,6 +100,35 @@ def test_rows_that_do_clear_harm_fail_the_run_until_they_are_accepted_but_remove
     assert decide(project)[1]["promoted"] == 0
 
 
+def test_restoring_the_file_after_a_refusal_brings_the_removed_rows_back(project):
+    decide(project)
+    project.own(rows(150)[1:])
+    remove_rows_from_champion(project.pipeline("own").context("promotion"))
+    assert served() == set(rows(150)[1:])
+    project.own(rows(150))
+    decide(project)
+    assert served() == set(rows(150))
+
+
+def test_rows_that_corrections_remove_are_no_sign_of_a_file_cut_short(project):
+    decide(project)
+    corrections = CorrectionsFile(project.folder / "own.corrections.jsonl")
+    for text, output in rows(150)[:70]:
+        corrections.remove(Example(text, output).id)
+    decide(project)
+    assert served("models:/epr-own/2") == set(rows(150)[70:])
+
+
+def test_an_encoder_that_learned_from_the_calibration_rows_is_never_certified(project):
+    project.configure({"registry.method": "epr"})
+    decide(project)
+    project.configure({"vote.max_error": 0.2})
+    registry = project.pipeline("own").registry
+    with mock.patch("epr_assets.pipeline.promotion.decide", return_value=Decision("reindexed", "it was better")):
+        assert decide(project)[0] == 3
+    assert [registry.load(version).packer.certificate is None for version in (2, 3)] == [False, True]
+
+
 def project_holdout(project):
     return [(example.input, example.output) for example in project.pipeline("own").artifact("examples").holdout]
 
@@ -111,12 +145,13 @@ def test_a_file_that_lost_much_of_itself_stops_until_a_person_says_so(project):
     assert project.compute("own", "promotion")[1] == []
 
 
-def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed):
-    unnamed.configure({"training.plus_learning_rate": 1e-9, "retrieval.parts_weight": 0})
-    said = unnamed.epr("run", "--method", "epr_plus").stdout
+def test_bm25_is_served_for_a_clearly_worse_method_until_that_is_named(unnamed, monkeypatch):
+    # epr_plus gets these rows right, so the default is made a method that does not.
+    monkeypatch.setitem(FOR_OWN_DATA, "registry.method", "epr")
+    said = unnamed.epr("run", "--method", "epr").stdout
     assert "clearly worse than bm25" in said
     assert "The champion is version 2 (bm25)." in said
-    unnamed.configure({"registry.method": "epr_plus"})
+    unnamed.configure({"registry.method": "epr"})
     champion, summary = decide(unnamed)
     assert (champion, "clearly worse than bm25" in summary["warning"]) == (1, True)
 
