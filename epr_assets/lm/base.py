@@ -56,20 +56,30 @@ def _in_order(results: Iterable[tuple[int, T]]) -> list[T]:
 
 def in_threads(
     take: Callable[[], T | None], work: Callable[[T], Result], threads: int, start: Callable[[], None] | None = None
-) -> Iterator[tuple[T, Future[Result]]]:
-    """Yield each task as it finishes. `take` is asked for one whenever a thread is free, so nothing is ever queued."""
+) -> Iterator[tuple[T, Result]]:
+    """Yield each task with its result. `take` is asked for one whenever a thread is free, so nothing is queued.
+
+    After a failure no task starts. Those that are running may be paid for, so their results come before it is raised.
+    """
     pool, running = ThreadPoolExecutor(threads, initializer=start), dict[Future[Result], T]()
+    failures: list[BaseException] = []
     try:
         while True:
-            while len(running) < threads and (task := take()):
+            while not failures and len(running) < threads and (task := take()):
                 running[pool.submit(work, task)] = task
             if not running:
-                return
+                break
             finished = wait(running, return_when=FIRST_COMPLETED).done.pop()
-            yield running.pop(finished), finished
+            task = running.pop(finished)
+            if failure := finished.exception():
+                failures.append(failure)
+            else:
+                yield task, finished.result()
     finally:
         # An interrupt should not wait for a request's retries.
         pool.shutdown(wait=False)
+    if failures:
+        raise failures[0]
 
 
 Fault = Literal["cut_off", "unbegun", "refused", "filtered", "empty"]

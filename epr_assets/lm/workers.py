@@ -9,25 +9,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import uuid4
 
 import psutil
 
 from epr_assets.errors import EprError
-from epr_assets.lm.base import LM, LMPrompt
+from epr_assets.lm.base import LM, LMPrompt, in_threads
 from epr_assets.models.hardware import Precision
 from epr_assets.runtime.chat import Tool
 from epr_assets.runtime.template import Pair
-
-if TYPE_CHECKING:
-    from distributed import Future
 
 CONNECT_SECONDS = 10
 NO_WORKERS_SECONDS = 60
 FIRST_PAIRS = 100
 FIRST_ANSWERS = 16
+MOST_IN_FLIGHT = 1024
 SHARD_SECONDS = 10
 MAX_GROWTH = 32
 """A shard grows to at most this many times its first size, which keeps long prompts to a few megabytes."""
@@ -117,53 +114,41 @@ class WorkerLM(LM):
         return self._distribute(work, prompts, Shards(range(len(prompts)), FIRST_ANSWERS))
 
     def _distribute(self, work: Work, items: Sequence[Any], shards: Shards) -> Iterator[tuple[int, Any]]:
-        in_flight: dict[Future[Outcome], list[int]] = {}
-        finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
-        failure: EprError | None = None
-        try:
-            while in_flight or (shards.left and not failure):
-                workers = self._wait_for_workers()
-                # A second shard for each worker hides the round trip.
-                while shards.left and not failure and len(in_flight) < 2 * len(workers):
-                    positions = shards.take(len(workers))
-                    future = self._submit(work, [items[position] for position in positions], workers)
-                    in_flight[future] = positions
-                    future.add_done_callback(finished.put)
-                try:
-                    future = finished.get(timeout=1)
-                    outcome = self._fetch(future)
-                except Empty:
-                    continue
-                except EprError as error:
-                    failure = failure or error
-                    del in_flight[future]
-                    continue
-                if outcome is None:
-                    future.add_done_callback(finished.put)
-                    continue
-                shards.record(outcome.worker, len(outcome.values), outcome.seconds)
-                for key, value in outcome.description.items():
-                    self._resolved[key].add(value)
-                yield from zip(in_flight.pop(future), outcome.values, strict=True)
-        finally:
-            for future in in_flight:
-                future.release()
-        if failure:
-            raise failure
+        in_flight = 0
 
-    def _submit(self, work: Work, items: list[Any], workers: list[str]) -> "Future[Outcome]":
-        # Dask would search plain arguments for tasks and keys, item by item.
-        task = partial(run_shard, self._model, work, items, workers)
-        with self._reaching_scheduler():
-            future: Future[Outcome] = self._client.submit(task, key=f"lm-{uuid4().hex}")
-        return future
+        def take() -> tuple[list[int], list[str]] | None:
+            nonlocal in_flight
+            # A second shard for each worker hides the round trip.
+            if not shards.left or in_flight >= 2 * len(workers := self._wait_for_workers()):
+                return None
+            in_flight += 1
+            return shards.take(len(workers)), workers
 
-    def _fetch(self, future: "Future[Outcome]") -> Outcome | None:
-        """Return a shard's outcome, or None if its worker was lost while holding it, so that it is computed again."""
+        def run(shard: tuple[list[int], list[str]]) -> Outcome:
+            # Dask would search plain arguments for tasks and keys, item by item.
+            return self._run(partial(run_shard, self._model, work, [items[at] for at in shard[0]], shard[1]))
+
+        for (positions, _), outcome in in_threads(take, run, MOST_IN_FLIGHT):
+            in_flight -= 1
+            shards.record(outcome.worker, len(outcome.values), outcome.seconds)
+            for key, value in outcome.description.items():
+                self._resolved[key].add(value)
+            yield from zip(positions, outcome.values, strict=True)
+
+    def _run(self, task: Callable[[], Outcome]) -> Outcome:
+        """Wait for one shard, for as long as the cluster has a worker that could finish it."""
         from distributed import KilledWorker
 
+        with self._reaching_scheduler():
+            future = self._client.submit(task, key=f"lm-{uuid4().hex}")
         try:
-            return future.result(timeout=CONNECT_SECONDS)
+            while True:
+                try:
+                    return cast(Outcome, future.result(timeout=CONNECT_SECONDS))
+                except TimeoutError:
+                    if future.status == "error":
+                        raise
+                self._wait_for_workers()
         except EprError:
             raise
         except KilledWorker as error:
@@ -176,8 +161,6 @@ class WorkerLM(LM):
                 f"The Dask scheduler at {self._address} dropped the work. Check it, and run again."
             ) from error
         except Exception as error:
-            if isinstance(error, TimeoutError) and future.status != "error":
-                return None
             raise EprError(
                 f"A shard failed on the Dask cluster: {type(error).__name__}: {error}\n"
                 "See its logs, and check that the scheduler and every worker have this version of epr-assets."

@@ -39,9 +39,8 @@ def run_in_slots(
             yield batch, _attempt(work, batch)
         return
     threads = torch.get_num_threads()
-    finished = in_threads(take, partial(_attempt, work), slots, partial(torch.set_num_threads, threads // slots))
     try:
-        yield from ((batch, future.result()) for batch, future in finished)
+        yield from in_threads(take, partial(_attempt, work), slots, partial(torch.set_num_threads, threads // slots))
     finally:
         # A slot's setting also becomes the default for threads that start later.
         torch.set_num_threads(threads)

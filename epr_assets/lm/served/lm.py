@@ -105,21 +105,14 @@ class ServedLM(LM):
             )
 
     def _call_each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
-        """After a failure nothing more is sent, but calls in flight are paid for, so their results still come first."""
-        unsent, failures = enumerate(items), list[BaseException]()
+        unsent = enumerate(items)
 
         def take() -> tuple[int, Item] | None:
-            task = None if failures else next(unsent, None)
+            task = next(unsent, None)
             self._calls += bool(task)
             return task
 
-        for (position, _), future in in_threads(take, lambda task: call(task[1]), self.concurrency):
-            if failure := future.exception():
-                failures.append(failure)
-            else:
-                yield position, future.result()
-        if failures:
-            raise failures[0]
+        return ((at, result) for (at, _), result in in_threads(take, lambda task: call(task[1]), self.concurrency))
 
     def _score(self, pair: Pair) -> float:
         demonstration, query, target = pair
