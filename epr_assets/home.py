@@ -13,8 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
-
 log = logging.getLogger(__name__)
 
 
@@ -96,6 +94,9 @@ def _warn_of_open_home(root: Path) -> None:
 @contextmanager
 def locked(path: Path, waiting_for: str) -> Iterator[None]:
     """Hold a file lock. If another process has it for over a second, log what is being waited for."""
+    # An application that loads a saved retriever imports this module, and takes no lock.
+    from filelock import FileLock, Timeout
+
     lock = FileLock(path)
     try:
         lock.acquire(timeout=1)
@@ -109,6 +110,8 @@ def locked(path: Path, waiting_for: str) -> Iterator[None]:
 
 
 def is_locked(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
     try:
         with FileLock(path, blocking=False):
             return False

@@ -20,28 +20,35 @@ from epr_assets.home import Home, locked
 
 log = logging.getLogger(__name__)
 
+ROWS_IN_HISTORY = "has-sample-rows"
+"""A file of this name marks a Dagster history from format 1 or 2. That shows rows, so a purge must wipe it."""
+
 _DATASET_KEYS = ("default_method", "few_scores")
 _SETTINGS = ("prompt.selection", "retrieval.words_weight")
+_ADDED_BASELINES = ["zero_shot", "fixed", "nearest"]
 
 
-def upgrade_project(file: Path, home: Home) -> str:
-    """Upgrade a project's `epr.toml` and its home, and return the file's text in today's format."""
-    marker = home.root / "format.json"
+def upgrade_project(file: Path, home: Home | None) -> str:
+    """Upgrade a project's `epr.toml` and home, and return the file's new text. With no home, nothing is written."""
     text = _read(file)
+    if not home:
+        return _upgraded_toml(text, set())
+    marker = home.root / "format.json"
     is_pending = home.root.is_dir() and not marker.exists()
     if not is_pending and _upgraded_toml(text, set()) == text:
         return text
     manifests = home.artifacts.glob("*/examples/*/manifest.json") if is_pending else ()
     old_datasets = {path.parents[2].name for path in manifests if _is_old(path)}
     try:
-        with locked(home.lock("epr-toml"), f"another change to {file.name}"):
+        home.root.mkdir(0o700, parents=True, exist_ok=True)
+        with locked(home.lock("upgrade"), "another process to finish the upgrade"):
             if (upgraded := _upgraded_toml(before := _read(file), old_datasets)) != before:
                 with files.replacing(file.resolve()) as draft:
                     draft.write_bytes(upgraded.encode())
                     shutil.copymode(file, draft)
                 log.info("Upgraded %s for this release.", file)
             if not marker.exists():
-                if old_datasets:
+                if old_datasets or any(map(_is_old, home.revisions.glob("*.json"))):
                     _upgrade_home(home)
                 files.write_json(marker, {})
     except (OSError, sqlite3.Error) as error:
@@ -74,6 +81,10 @@ def _upgraded_toml(text: str, old_datasets: set[str]) -> str:
     entries = {name: table for name, table in tables if isinstance(table, dict)}
     is_old_file = any(key in entry for entry in entries.values() for key in _DATASET_KEYS)
     for name, entry in entries.items():
+        # `epr add` wrote this list, which would keep out the baselines that are now the default.
+        baselines = _find(entry, "evaluation.baselines")
+        if baselines and "few_scores" in entry and baselines[0][baselines[1]] == _ADDED_BASELINES:
+            del baselines[0][baselines[1]]
         is_named = _find(document, "registry.method") or _find(entry, "registry.method")
         registered_epr = "train" in entry and entry.get("default_method") != "epr_plus" and not is_named
         if registered_epr and (is_old_file or name in old_datasets):
@@ -96,7 +107,9 @@ def _find(table: Any, key: str) -> tuple[MutableMapping[str, Any], str] | None:
 
 
 # Format 1 cut a chat model's reply at its first line break, also inside JSON, a code fence or reasoning.
-_DROP_CUT_ANSWERS = "DELETE FROM results WHERE value IN ('{', '[', '```', '```json', '<think>');"
+# Both formats stored a provider's error inside a 200 as a reply with no text.
+_DROP_NON_ANSWERS = """
+DELETE FROM results WHERE value IN ('{', '[', '```', '```json', '<think>', '["refused", ""]', '["empty", ""]');"""
 
 # Format 1 logged BM25's figures over those of a trained method. The method's own value came first.
 _RESTORE_METRICS = """
@@ -114,15 +127,16 @@ WHERE run_uuid IN (
 
 def _upgrade_home(home: Home) -> None:
     home.make_private()
-    for database, script in ((home.lm_cache, _DROP_CUT_ANSWERS), (home.mlflow / "mlflow.db", _RESTORE_METRICS)):
+    for database, script in ((home.lm_cache, _DROP_NON_ANSWERS), (home.mlflow / "mlflow.db", _RESTORE_METRICS)):
         if database.exists():
             with closing(sqlite3.connect(database, timeout=60)) as connection:
                 connection.executescript(script)
     for pin in filter(_is_old, list(home.revisions.glob("*.json"))):
         _rename_pin(pin)
-    files.remove(home.mlflow / "receipts")
-    # Training has changed, so an unfinished one cannot be resumed.
-    files.remove(home.checkpoints)
+    if home.dagster.exists():
+        (home.dagster / ROWS_IN_HISTORY).touch()
+    for unused in ("receipts", "identity.json"):
+        files.remove(home.mlflow / unused)
 
 
 def _rename_pin(pin: Path) -> None:

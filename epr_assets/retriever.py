@@ -67,7 +67,7 @@ def _find_corrections(server: "TrackingServer", dataset: str) -> Path:
     from epr_assets.data.own import OwnDataset
     from epr_assets.tracking.registry import Registry
 
-    project = Project.load()
+    project = Project.load(read_only=True)
     if dataset in project.entries and isinstance(own := project.dataset(dataset), OwnDataset):
         return own.corrections_path
     return Path(Registry(server, dataset).tags().get("corrections") or corrections_path(dataset, project.folder))

@@ -40,10 +40,11 @@ class Project:
     dataset_values: Mapping[str, Mapping[str, object]]
 
     @classmethod
-    def load(cls, folder: Path = Path()) -> Self:
+    def load(cls, folder: Path = Path(), read_only: bool = False) -> Self:
+        """Read a project. Unless it is `read_only`, its files are first upgraded to this release."""
         path = folder.resolve() / FILE_NAME
         try:
-            return cls.parse(upgrade_project(path, Home.for_reading()).removeprefix("\ufeff"), path.parent)
+            return cls.parse(upgrade_project(path, None if read_only else Home.for_reading()), path.parent)
         except (EprError, OSError, ValueError) as error:
             raise EprError(f"In {path}: {error}") from error
 

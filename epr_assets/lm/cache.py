@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sqlite3
 import time
 from collections import Counter
@@ -20,6 +21,9 @@ from epr_assets.runtime.template import Pair
 
 Kind = Literal["pairs", "answers"]
 Item = TypeVar("Item")
+
+_REPLY = re.compile(r'\[(null|"[a-z_]+"), "([^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"\]')
+"""A served LM's reply as it is stored: its fault and its text, as JSON."""
 
 
 class ResultCache:
@@ -45,6 +49,18 @@ class ResultCache:
 
     def put(self, key: bytes, value: float | str) -> None:
         self._execute("INSERT OR REPLACE INTO results VALUES (?, ?)", key, value)
+
+    def forget_answers(self, is_unwanted: Callable[[str], bool], dry_run: bool = False) -> int:
+        """Delete the answers whose text is unwanted, and return how many those are. Scores hold no text."""
+        texts = self._db.execute("SELECT key, value FROM results WHERE typeof(value) = 'text'")
+        keys = [
+            (key,) for key, value in texts if is_unwanted(json.loads(value)[1] if _REPLY.fullmatch(value) else value)
+        ]
+        if not dry_run:
+            with self._db:
+                self._db.execute("BEGIN")
+                self._db.executemany("DELETE FROM results WHERE key = ?", keys)
+        return len(keys)
 
     def close(self) -> None:
         self._db.close()

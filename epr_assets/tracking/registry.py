@@ -4,13 +4,14 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from epr_assets import files
 from epr_assets.home import locked
 from epr_assets.migrate import method_of_version
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer
-from epr_assets.runtime.saved import is_whole, read_pool, write_retriever
+from epr_assets.runtime.saved import MANIFEST, is_whole, read_pool, write_retriever
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.tracking.loading import downloaded, find_version, load_version, resolve, source_of
 from epr_assets.tracking.model import save_model
@@ -42,7 +43,7 @@ def datasets_with_a_champion(server: TrackingServer) -> list[str]:
 
 @dataclass(frozen=True)
 class Model:
-    """A version holds this. It is judged by its searcher alone, and serves the rows that were set aside as well."""
+    """What a version holds. It is judged by its searcher alone, and also serves the rows that were set aside."""
 
     method: str
     searcher: Searcher
@@ -55,21 +56,16 @@ class Registry:
         self._server, self.name = server, model_name(dataset)
         self._whole: dict[int, bool] = {}
 
-    def identity(self) -> dict[str, object]:
-        return {"mlflow": self._server.id}
-
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
 
     def versions(self) -> list[int]:
-        with self._server.connected() as client:
-            return sorted(int(found.version) for found in client.search_model_versions(f"name = '{self.name}'"))
+        return sorted(int(found.version) for found in self._search())
 
     def find(self, fingerprint: str) -> int | None:
-        """Give the newest version that has this fingerprint and whose files are whole."""
-        with self._server.connected() as client:
-            same = client.search_model_versions(f"name = '{self.name}' and tags.fingerprint = '{fingerprint}'")
-        return next(filter(self.is_whole, sorted((int(found.version) for found in same), reverse=True)), None)
+        """Return the newest version that has this fingerprint and whose files are whole."""
+        same = (int(found.version) for found in self._search(f" and tags.fingerprint = '{fingerprint}'"))
+        return next(filter(self.is_whole, sorted(same, reverse=True)), None)
 
     def champion(self) -> int | None:
         if not self._server.exists:
@@ -85,7 +81,7 @@ class Registry:
         return self._whole[version]
 
     def rows(self, version: int) -> list[Example]:
-        """Give all rows that a whole version serves, without loading its encoder."""
+        """Return all rows that a whole version serves, without loading its encoder."""
         with downloaded(self._server, source_of(self._server, self._get(version))) as folder:
             return read_pool(folder)
 
@@ -97,19 +93,12 @@ class Registry:
         return Model(self.method(version), searcher.over(pool) if set_aside else searcher, packer, set_aside)
 
     def method(self, version: int) -> str:
-        return (
-            method_of_version(self.tags(version).get("method", ""), self.method) if version in self.versions() else ""
-        )
-
-    def run_id(self, version: int) -> str | None:
-        """Give the MLflow run that a version came from, unless that has been deleted."""
-        run_id = self._get(version).run_id
         with self._server.connected() as client:
-            run = unless_absent(lambda: client.get_run(run_id)) if run_id else None
-        return run.info.run_id if run and run.info.lifecycle_stage == "active" else None
+            found = resolve(client, f"{self.name}/{version}")
+        return method_of_version(found.tags.get("method", ""), self.method) if found else ""
 
     def register(self, fingerprint: str, run_id: str, make: Callable[[], Model]) -> int:
-        """Give the version that has this fingerprint, adding it if need be. A killed call is never doubled."""
+        """Return the version that has this fingerprint, adding it if need be. A killed call is never doubled."""
         lock = locked(self._server.home.lock(f"registry.{self.name}"), f"another run to register {self.name}")
         with lock, self._server.connected(writing=True) as client:
             if not unless_absent(lambda: client.get_registered_model(self.name)):
@@ -129,18 +118,36 @@ class Registry:
         with self._server.connected() as client:
             client.set_registered_model_alias(self.name, CHAMPION, str(version))
 
-    def delete(self, version: int) -> None:
-        """MLflow only hides what is deleted, so the files are removed first."""
-        found = self._get(version)
+    def sources(self) -> list[tuple[str, int | None]]:
+        """List the URI of every logged model's files, with its version. MLflow keeps those of a deleted version too."""
+        known: list[tuple[str, int | None]] = [
+            (source_of(self._server, one), int(one.version)) for one in self._search()
+        ]
+        logged = {path.as_uri() for path in self._server.artifacts.glob(f"{self.name}/models/*/artifacts")}
+        if self._server.is_remote:
+            with self._server.connected() as client:
+                if experiment := client.get_experiment_by_name(self.name):
+                    logged |= {one.artifact_location for one in client.search_logged_models([experiment.experiment_id])}
+        return known + [(source, None) for source in sorted(logged - dict(known).keys())]
+
+    def contents(self, source: str) -> tuple[list[Example], dict[str, Any]] | None:
+        """Return a logged model's rows and its template as JSON, or None if its files are damaged."""
+        with downloaded(self._server, source) as folder:
+            return (read_pool(folder), files.read_json(folder / MANIFEST)["template"]) if is_whole(folder) else None
+
+    def delete(self, source: str, version: int | None) -> None:
+        """Delete a logged model and its version. MLflow only hides what is deleted, so the files are removed first."""
         with self._server.connected() as client:
             from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-            source = source_of(self._server, found)
             get_artifact_repository(source, tracking_uri=self._server.uri).delete_artifacts()
-            client.delete_model_version(self.name, found.version)
+            if version:
+                client.delete_model_version(self.name, str(version))
+            # Each logged model has a folder that is named by its id.
+            unless_absent(lambda: client.delete_logged_model(source.split("/")[-2]))
 
     def tags(self, version: int | None = None) -> dict[str, str]:
-        """Give the tags of a version, or those of the model as a whole."""
+        """Return the tags of a version, or those of the model as a whole."""
         with self._server.connected() as client:
             found = self._get(version) if version else unless_absent(lambda: client.get_registered_model(self.name))
         return dict(found.tags) if found else {}
@@ -151,6 +158,12 @@ class Registry:
                 client.set_model_version_tag(self.name, str(version), name, value)
             else:
                 client.set_registered_model_tag(self.name, name, value)
+
+    def _search(self, condition: str = "") -> "list[ModelVersion]":
+        if not self._server.exists:
+            return []
+        with self._server.connected() as client:
+            return list(client.search_model_versions(f"name = '{self.name}'{condition}"))
 
     def _get(self, version: int) -> "ModelVersion":
         with self._server.connected() as client:

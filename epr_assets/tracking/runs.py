@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+REPORTS = "epr.reports"
+"""The experiment that holds the report."""
+
 _RESULT_ASSETS = ("prompts", "predictions", "evaluation")
 _RESULT_COUNTS = re.compile(r"answers.*|n|inputs_too_long")
 
@@ -58,12 +61,12 @@ def track(server: TrackingServer, subject: Subject, artifacts: Sequence[Artifact
 
 
 def track_report(server: TrackingServer, fingerprint: str, folder: Path) -> TrackedRun:
-    """Copy the report to the home's one report run. MLflow serves it over HTTP, so a link in Dagster can open it."""
+    """Copy the report to the one run of reports. MLflow serves it over HTTP, so a link in Dagster can open it."""
     with locked(server.home.lock("report"), "another run's report"), server.connected(writing=True) as client:
-        experiment, tags = server.experiment(client, "epr.reports"), {"epr_home": server.id}
-        found = client.search_runs([experiment], f"tags.epr_home = '{server.id}'", max_results=1)
-        run = found[0] if found else client.create_run(experiment, tags=tags, run_name="report")
-        if run.data.tags.get("fingerprint") != fingerprint:
+        experiment = server.experiment(client, REPORTS)
+        found = client.search_runs([experiment], max_results=1)
+        run = found[0] if found else client.create_run(experiment, run_name="report")
+        if run.data.tags.get("fingerprint") != fingerprint or not client.list_artifacts(run.info.run_id):
             client.log_artifacts(run.info.run_id, str(folder))
             client.set_tag(run.info.run_id, "fingerprint", fingerprint)
             client.set_terminated(run.info.run_id)

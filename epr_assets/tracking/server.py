@@ -3,14 +3,13 @@
 import os
 import re
 import sqlite3
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from epr_assets import files, hashing
+from epr_assets import files
 from epr_assets.console import quiet_mlflow
 from epr_assets.errors import EprError, explaining_storage_faults
 from epr_assets.home import Home, locked
@@ -50,18 +49,6 @@ class TrackingServer:
     @property
     def exists(self) -> bool:
         return self._external or self._database.exists()
-
-    @cached_property
-    def id(self) -> str:
-        """Identifies the store. It changes with a new or emptied MLflow, so that models are registered there again."""
-        if self._external:
-            return hashing.fingerprint(_without_login(self.uri))
-        marker = self.home.mlflow / "identity.json"
-        with self._setting_up():
-            with suppress(FileNotFoundError, ValueError):
-                return str(files.read_json(marker)["id"])
-            files.write_json(marker, {"id": (fresh := uuid.uuid4().hex[:16])})
-            return fresh
 
     def link(self, path: str) -> str:
         """Return the address of a page of MLflow's UI."""

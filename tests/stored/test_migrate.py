@@ -16,7 +16,12 @@ from epr_assets.home import Home
 from epr_assets.migrate import upgrade_project
 from epr_assets.models.pins import pinned_revision
 
-ADDED = '[datasets.added]\ntrain = "a.csv"\ndefault_method = "epr_plus"\nfew_scores = true\n'
+ADDED = """[datasets.added]
+train = "a.csv"
+default_method = "epr_plus"
+few_scores = true
+evaluation.baselines = ["zero_shot", "fixed", "nearest"]
+"""
 
 
 @pytest.fixture
@@ -115,11 +120,11 @@ def test_an_upgrade_that_cannot_be_saved_still_applies_and_is_tried_again(home, 
     assert upgrade_project(file, home) == file.read_text() == in_memory
 
 
-def test_the_lm_cache_loses_only_the_answers_that_format_1_cut_inside_json(home):
+def test_the_lm_cache_loses_only_what_is_no_answer(home):
     ran_in(home, "old", 1)
     with closing(sqlite3.connect(home.lm_cache)) as cache, cache:
         cache.execute("CREATE TABLE results (key BLOB PRIMARY KEY, value) WITHOUT ROWID")
-        cache.executemany("INSERT INTO results VALUES (?, ?)", enumerate([-1.5, "{", "{}", "```json", "yes"]))
+        cache.executemany("INSERT INTO results VALUES (?, ?)", enumerate([-1.5, "{", "{}", '["empty", ""]', "yes"]))
     upgraded(home, "")
     with closing(sqlite3.connect(home.lm_cache)) as cache:
         assert [value for (value,) in cache.execute("SELECT value FROM results")] == [-1.5, "{}", "yes"]
