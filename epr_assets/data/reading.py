@@ -136,7 +136,7 @@ def _scopes(table: Table, reading: Reading, training: ExampleFile | None) -> lis
         spellings[re.sub(r"\A([-+]?\d+)\.0+\Z", r"\1", comparable(scope))].add(scope)
     if twins := sorted(sorted(same) for same in spellings.values() if len(same) > 1):
         raise EprError(
-            f"{table.name}: some scopes differ only by case, spacing or a decimal point, so they may be one customer "
-            f"or two: {'; '.join(map(listed, twins[:LISTED_LINES]))}. Spell each customer in one way."
+            f"{table.name}: some scopes differ only by case, spacing, Unicode form or a decimal point, so they may "
+            f"be one customer or two: {'; '.join(map(listed, twins[:LISTED_LINES]))}. Spell each customer in one way."
         )
     return ["" if scope == shared else scope for scope in scopes]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +14,8 @@ REJECTED = "failed or voted down"
 GOOD_SHARE = 0.6
 """A number is a good verdict above this share of its scale: 1 of 1, 4 of 5, 7 of 10."""
 _SCALES = (1, 5, 10, 100)
+_ASSESSMENT = "feedback."
+"""Opens the names of the columns that hold MLflow's feedback."""
 _GOOD = (
     "true yes y up thumbsup 👍 good pass passed correct right ok success succeeded completed accept accepted approved"
 )
@@ -53,7 +55,7 @@ def find_verdicts(table: Table, names: dict[str, str], evident: bool = True) -> 
     free = [name for name in table.header if evident and name not in names.values()]
     bad = {}
     for column in [*(name for name in free if _is_evident(table, name)), *filter(None, [names.get("verdict")])]:
-        grades = _grades(table, column)
+        grades = _grades(_values(table, column), column, (1,) if column in free else _SCALES)
         if odd := next((record for record in table.records if _value(record, column) not in grades), None):
             raise EprError(
                 f"{odd.place} has the verdict {listed([odd.text(column)])} under {column!r}. Write good or bad, "
@@ -77,33 +79,34 @@ def doubtful_verdicts(table: Table, taken: Collection[str]) -> list[str]:
 
 
 def looks_like_verdict(table: Table, column: str) -> bool:
-    """Tell whether all of a column's values can be read as verdicts, both good and bad. Class numbers cannot."""
-    grades, values = _grades(table, column), _values(table, column)
-    classes = "label" in words_of(column) and len(values.keys() - {""}) > 2
-    return values.keys() <= grades.keys() and {True, False} <= set(grades.values()) and not classes
+    """Tell whether a column holds both good and bad verdicts. A label with more than two classes holds none."""
+    values = _values(table, column)
+    is_class = "label" in words_of(column) and len(values.keys() - {""}) > 2
+    return {True, False} <= set(_grades(values, column, _SCALES).values()) and not is_class
 
 
 def _is_evident(table: Table, column: str) -> bool:
     """Evident are a verdict's name with mostly words such as "bad", or with -1, 0 and 1. A reward may be partial."""
-    if _name(column) not in _EVIDENT | _INVERTED and not column.startswith("feedback."):
+    if (name := _name(column)) not in _EVIDENT | _INVERTED and not column.startswith(_ASSESSMENT):
         return False
-    values = _values(table, column)
-    numbers = {value: abs(float(value)) for value in values if _is_number(value)}
-    # A status of 0 is a success as often as a failure.
-    is_reward = _name(column) == "reward" and max(numbers.values(), default=0) <= 1
-    if numbers and (_name(column) == "status" or not (is_reward or set(numbers.values()) <= {0, 1})):
-        return False
-    read = sum(count for value, count in values.items() if value in numbers or _WORDS.get(value) is not None)
-    return read > sum(count for value, count in values.items() if value not in numbers and value not in _WORDS)
+    counts = Counter[str]()
+    for value, count in _values(table, column).items():
+        if (number := _number(value)) is None:
+            counts["odd word" if value not in _WORDS else "none" if _WORDS[value] is None else "verdict"] += count
+        else:
+            # A status of 0 is a success as often as a failure.
+            plain = abs(number) <= 1 if name == "reward" else number in (-1, 0, 1) and name != "status"
+            counts["verdict" if plain else "odd number"] += count
+    # A stray value, such as a total, is refused by its line. Many other numbers make the column something else.
+    return counts["verdict"] > max(counts["odd word"], 10 * counts["odd number"])
 
 
-def _grades(table: Table, column: str) -> dict[str, bool | None]:
-    """Return, for each of the column's values that can be read, whether it is good. None stands for no verdict."""
-    values = _values(table, column)
+def _grades(values: Collection[str], column: str, scales: Sequence[int]) -> dict[str, bool | None]:
+    """Return, for each of a column's values that can be read, whether it is good. None stands for no verdict."""
+    numbers = {value: number for value in values if (number := _number(value)) is not None and number <= scales[-1]}
+    scale = next(top for top in scales if top >= max(numbers.values(), default=0))
     grades = {value: _WORDS[value] for value in values if value in _WORDS}
-    numbers = {value: float(value) for value in values if _is_number(value)}
-    if scale := next((top for top in _SCALES if top >= max(numbers.values(), default=0)), None):
-        grades |= {value: number > GOOD_SHARE * scale for value, number in numbers.items()}
+    grades |= {value: number > GOOD_SHARE * scale for value, number in numbers.items()}
     if _name(column) in _INVERTED or _FAULTS.intersection(words_of(column)):
         answers = (*numbers, "true", "false", "yes", "no", "y", "n")
         grades |= {value: not grades[value] for value in answers if value in grades}
@@ -121,14 +124,15 @@ def _value(record: Record, column: str) -> str:
 
 @lru_cache
 def _folded(text: str) -> str:
-    return re.sub(r"[ _]|(?<=\w)-", "", comparable(text))
+    return re.sub(r"[ _]|-(?=[a-z])", "", comparable(text))
 
 
-def _is_number(value: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?\d+(\.\d+)?", value))
+def _number(value: str) -> float | None:
+    """Read a number, also with an exponent or a decimal comma."""
+    return float(value.replace(",", ".")) if re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", value) else None
 
 
 def _name(column: str) -> str:
-    return "".join(word for word in words_of(column) if word not in ("is", "was", "user", "human", "feedback")) or (
-        "feedback" if "feedback" in words_of(column) else ""
-    )
+    """Reduce a name such as `is_correct` or `userFeedback` to its core."""
+    words = words_of(column.removeprefix(_ASSESSMENT))
+    return "".join(word for word in words if word not in ("is", "was", "user", "human"))

@@ -40,6 +40,7 @@ def lines(found):
     ("column", "values", "keys", "kept"),
     [
         ("reward", [1.0, 0.0, None, 0.3, -1], {}, [1, 3]),
+        ("reward", ["1.00E+00", "0.00E+00", "1e-2", "0,9"], {}, [1, 4]),
         ("User feedback", ["thumbs_up", "Thumbs down", "", "👎"], {}, [1, 3]),
         ("is_correct", [True, False], {}, [1]),
         ("rejected", [True, False], {}, [2]),
@@ -58,9 +59,10 @@ def test_a_reply_with_a_bad_verdict_is_left_out_and_counted(tmp_path, row, colum
     assert sum(found.file("train").log.left_out.values()) == len(values) - len(kept)
 
 
-def test_a_verdict_that_cannot_be_read_is_refused_by_its_line(tmp_path):
-    with pytest.raises(EprError, match="line 3 has the verdict 'goood'"):
-        dataset(tmp_path, with_column("verdict", ["good", "bad", "goood"])).file("train")
+@pytest.mark.parametrize("values", [["good", "bad", "goood"], [1] * 10 + [0, 10]])
+def test_a_stray_value_among_verdicts_is_refused_by_its_line(tmp_path, values):
+    with pytest.raises(EprError, match=f"line {len(values)} has the verdict '{values[-1]}'"):
+        dataset(tmp_path, with_column("verdict", values)).file("train")
 
 
 def test_a_dev_file_need_not_have_the_named_verdicts(tmp_path):
