@@ -12,7 +12,7 @@ from tabulate import tabulate
 from benchmarks.measure import Options, Row
 from epr_assets.console import quiet_libraries
 
-PARTS = "scoring answering retrieval runtime editing training batches sharing serving first_result".split()
+PARTS = "scoring answering retrieval runtime editing training batches sharing serving first_result adding".split()
 LARGE_PARTS = ("index", "scale")
 
 
