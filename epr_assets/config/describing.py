@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.reading import ExampleFile, counted
-from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.columns import listed
 from epr_assets.runtime.chat import OMITTED, read_calls, tool_names
 from epr_assets.runtime.example import Example
@@ -36,12 +35,14 @@ def describe(
     yield from _tools(files)
     if "scope" in chosen:
         yield _scopes(files[0])
-    train, dev = cut_dev(files[0].examples) if "dev" not in splits else (files[0].examples, files[1].examples)
-    if "dev" not in splits:
-        yield f"Split by a hash: {len(train):,} train, {len(dev):,} dev"
-    asked = {(example.input, example.context) for example in train}
+    train = files[0].examples
     yield f"Repeated training rows, which count once: {len(train) - len(set(train)):,}"
-    yield f"Dev rows whose input is also in train: {sum((one.input, one.context) in asked for one in dev):,}"
+    if "dev" in splits:
+        asked = {(example.input, example.context) for example in train}
+        seen = sum((example.input, example.context) in asked for example in dataset.file("dev").examples)
+        yield f"Dev rows whose input is also in train: {seen:,}"
+    else:
+        yield "Dev: about a tenth of the rows, chosen by a hash. Give your own with --dev FILE."
     template = Template.suited_to(train, str(settings.get("prompt.template", "")), "", numbered_steps=False)
     yield f"Template: {template.pattern!r}"
     unshown = sum(bool(example.context) for file in files for example in file.examples)

@@ -47,7 +47,7 @@ class Verdicts:
         return [*self.bad, *filter(None, [self.correction])]
 
     def rejects(self, record: Record) -> bool:
-        return any(_value(record, column) in values for column, values in self.bad.items())
+        return bool(self.bad) and any(_value(record, column) in values for column, values in self.bad.items())
 
 
 def find_verdicts(table: Table, names: dict[str, str], evident: bool = True) -> Verdicts:

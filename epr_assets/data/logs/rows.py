@@ -38,8 +38,8 @@ class LogReader:
             request = self._cell(record, self._names.get("chat") or self._names["input"])
             fields = {key: record.cells.get(name) for key, name in self.fields.items()}
             fields |= request if isinstance(request, dict) else {}
-            asked, answer = self._sides(request, reply := self._cell(record, self._names.get("output")))
-            fault = REJECTED if self._verdicts.rejects(record) else "cut off" if shapes.is_cut_off(reply) else ""
+            asked, answer, fault = self._sides(request, record)
+            fault = REJECTED if self._verdicts.rejects(record) else fault
             corrected = self._reply(self._cell(record, self._verdicts.correction))
             versions = self._versions([*self._system(fields), *asked], answer, corrected, fault)
             tools = self._tools(fields, scope)
@@ -50,15 +50,17 @@ class LogReader:
             link_results(turns)
             yield Conversation(turns, tools, scope, trim(record.text(self._names.get("context"))), record.line)
 
-    def _sides(self, request: Any, reply: Any) -> tuple[list[Message], list[Message]]:
-        """Return the turns that were given, and those that the row's verdict judges: its reply, or its whole chat."""
-        asked, answer = self._request(request), self._reply(reply)
+    def _sides(self, request: Any, record: Record) -> tuple[list[Message], list[Message], str]:
+        """Return the turns that were given, those that a verdict judges (the reply, or a whole chat), and any fault."""
+        asked = self._request(request)
         if "chat" in self._names:
-            return [], asked
+            return [], asked, ""
+        reply = self._cell(record, self._names["output"])
+        answer, fault = self._reply(reply), "cut off" if shapes.is_cut_off(reply) else ""
         # An agent's framework may return the whole conversation as its result.
         if any(turn["role"] == "user" for turn in answer):
-            return [turn for turn in asked if turn["role"] == "system"], answer
-        return asked[:-1] if answer == asked[-1:] else asked, answer
+            return [turn for turn in asked if turn["role"] == "system"], answer, fault
+        return asked[:-1] if answer == asked[-1:] else asked, answer, fault
 
     def _versions(
         self, asked: list[Message], answer: list[Message], corrected: list[Message], fault: str

@@ -38,6 +38,7 @@ _BLOCKS = {
 }
 _ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
 _KINDS = {name: kind for kind, names in _BLOCKS.items() for name in names.split()}
+_PLAIN_ROLES = ("system", "user", "assistant")
 _CONTENT_KEYS = ("content", "value", "parts")
 _ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
 _THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
@@ -64,8 +65,11 @@ def read_turns(items: Iterable[object], dropped: Counter[str]) -> list[Message]:
     open_reply: Message | None = None
     for number, item in enumerate(items, 1):
         fields = item if isinstance(item, dict) else {}
-        speaker, kind = fields.get("role") or fields.get("from"), str(fields.get("type"))
-        if isinstance(speaker, str) or kind in ("human", "ai", "system", "tool"):
+        speaker, kind, text = fields.get("role") or fields.get("from"), str(fields.get("type")), fields.get("content")
+        if len(fields) == 2 and fields.get("role") in _PLAIN_ROLES and isinstance(text, str) and "<think>" not in text:
+            turns.append(fields)
+            open_reply = None
+        elif isinstance(speaker, str) or kind in ("human", "ai", "system", "tool"):
             turns += _read_turn(str(speaker or kind).strip().lower(), fields, number, dropped)
             open_reply = None
         elif kind in _KINDS or kind.endswith(("_call", "_output", "_tools", "_reference")):
@@ -98,9 +102,6 @@ def _read_turn(speaker: str, item: dict[str, Any], number: int, dropped: Counter
     if speaker not in _ROLES:
         raise EprError(f"turn {number} has the role {speaker[:40]!r}. Call it system, user, assistant or tool.")
     turn: Message = {"role": _ROLES[speaker], "content": ""}
-    text = item.get("content")
-    if len(item) == 2 and item.get("role") == turn["role"] and isinstance(text, str) and "<think>" not in text:
-        return [item]
     content, calls = _first(item, _CONTENT_KEYS), item.get("tool_calls") or item.get("function_call")
     if speaker in ("function_call", "tool_call"):
         content, calls = None, content
