@@ -116,8 +116,8 @@ def _tools(files: Sequence[ExampleFile]) -> Iterator[str]:
         output: names for output in outputs if (names := {call["name"] for call in read_calls(output)} - defined)
     }
     if missing:
-        rows, names = sum(map(outputs.__getitem__, missing)), sorted(set().union(*missing.values()))
-        yield f"Rows that call a tool which is not defined: {rows:,} ({listed(names)})"
+        rows, called = sum(map(outputs.__getitem__, missing)), sorted(set().union(*missing.values()))
+        yield f"Rows that call a tool which is not defined: {rows:,} ({listed(called)})"
 
 
 def _scopes(file: ExampleFile) -> str:

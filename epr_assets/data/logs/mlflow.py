@@ -112,5 +112,5 @@ def _turns(value: Any, role: str) -> Any:
     if value is None or is_error(value) or request_items(value) or reply_items(value) or unknown_shape(value):
         return value
     if isinstance(value, dict) and len(value) == 1 and (role == "user" or value.keys() <= {*OUTPUT_ALIASES, "result"}):
-        return _turns(*value.values(), role)
+        return _turns(next(iter(value.values())), role)
     return [{"role": role, "content": as_text(value)}]

@@ -149,11 +149,9 @@ def find_log_columns(table: Table, input: str | None, output: str | None) -> dic
         return {}
     chats = list(filter(None, map(request_items, samples.get(request, ()))))
     finished = sum(role_of(items[-1]) == "assistant" for items in chats) > len(chats) / 2
-    if output:
-        reply = outputs[0]
-    else:
-        reply = None if finished else _best(replies, _REPLY_NAMES) or _best(free, _REPLY_NAMES, only=True)
-    return {"input": request, "output": reply} if reply not in (None, request) else {"chat": request}
+    evident = None if finished else _best(replies, _REPLY_NAMES) or _best(free, _REPLY_NAMES, only=True)
+    reply = outputs[0] if output else evident
+    return {"input": request, "output": reply} if reply and reply != request else {"chat": request}
 
 
 def _may_be_chat(name: str, value: object) -> bool:

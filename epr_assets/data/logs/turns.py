@@ -44,7 +44,7 @@ _ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
 _THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
-def role_of(item: object) -> str | None:
+def role_of(item: Any) -> str | None:
     """Return the role of what is evidently a turn, or a call, a result or a text on its own. Else return None."""
     match item:
         case {"role": str(speaker)} | {"from": str(speaker)} | {"type": "human" | "ai" as speaker}:
