@@ -78,6 +78,7 @@ def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):
         ([row | {"tools": [FUNCTION, {"name": f"t{n}"}]} for n, row in enumerate(ROWS)], "Tools: 13"),
         ([{"messages": chat(f"ask {n}", "No."), "tools": [TOOL]} for n in range(12)], "Tools: none is used"),
         ([row | {"prompt": "p", "category": "c"} for row in ROWS], "Unused columns: 'prompt', 'category'"),
+        ([{"input": row["messages"], "output": "An alarm."} for row in ROWS], "output:  An alarm."),
         ([row | {"Context": "c"} for row in ROWS], "chat = 'messages', context = 'Context'"),
         ([row | {"question": f"q{n}", "answer": "a"} for n, row in enumerate(ROWS)], "Unused columns: 'messages'"),
     ],

@@ -1,16 +1,16 @@
 """A user's dataset: its verdicts, scopes and corrections, and its sources other than one file."""
 
 import json
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
+from epr_assets.config.project import connect_to_mlflow
 from epr_assets.data import own
 from epr_assets.data.logs import mlflow as traces
 from epr_assets.errors import EprError
 from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.example import Example
+from epr_assets.settings import DataSettings
 from tests.data.logs import CALL, chat, dataset, pairs, said, write
 
 
@@ -147,7 +147,7 @@ def test_corrections_change_the_training_rows_and_the_stamp_but_not_dev(tmp_path
 )
 def test_logs_are_masked_and_tables_are_not_unless_the_setting_says_otherwise(tmp_path, row, mask, masked):
     found = dataset(tmp_path, [row("kim@shop.test")], dev="t.jsonl")
-    (example,) = found.read("train", SimpleNamespace(mask=mask), tmp_path).examples
+    (example,) = found.read("train", DataSettings(mask=mask), tmp_path).examples
     assert ("kim@shop.test" not in example.input + example.output, found.masked) == (masked, masked)
 
 
@@ -180,6 +180,7 @@ def test_mlflows_traces_are_read_live_in_pages_and_from_both_kinds_of_export(tmp
     import mlflow
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("EPR_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
     monkeypatch.setattr(traces, "PAGE_SIZE", 2)
     client = mlflow.MlflowClient()
@@ -195,7 +196,7 @@ def test_mlflows_traces_are_read_live_in_pages_and_from_both_kinds_of_export(tmp
         ids.append(span.trace_id)
 
     def found(source):
-        return own.OwnDataset("x", own.OwnFiles(train=source, scope="customer"), tmp_path, lambda: nullcontext(client))
+        return own.OwnDataset("x", own.OwnFiles(train=source, scope="customer"), tmp_path, connect_to_mlflow)
 
     mlflow.flush_trace_async_logging()
     before = found("mlflow:shop").stamp()

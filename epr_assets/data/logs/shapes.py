@@ -149,6 +149,8 @@ def find_log_columns(table: Table, input: str | None, output: str | None) -> dic
         return {}
     chats = list(filter(None, map(request_items, samples.get(request, ()))))
     finished = sum(role_of(items[-1]) == "assistant" for items in chats) > len(chats) / 2
+    if outputs and outputs != [request] and finished and (input or output or comparable(request) not in CHAT_NAMES):
+        return {}  # The task is about the chat, such as to sum it up.
     evident = None if finished else _best(replies, _REPLY_NAMES) or _best(free, _REPLY_NAMES, only=True)
     reply = outputs[0] if output else evident
     return {"input": request, "output": reply} if reply and reply != request else {"chat": request}
