@@ -25,7 +25,8 @@ def conversation(customer, town, day):
         {"role": "tool", "tool_call_id": call["id"], "content": json.dumps({"price": len(town), "floor": 3})},
         {"role": "assistant", "content": f"It costs {len(town)}."},
     ]
-    tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}]
+    parameters = {"type": "object", "properties": {"town": {"type": "string"}, "day": {"type": "string"}}}
+    tools = [{"type": "function", "function": {"name": name, "parameters": parameters}}]
     return {"customer": customer, "messages": messages, "tools": tools}
 
 
