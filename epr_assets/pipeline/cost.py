@@ -97,7 +97,9 @@ def _training_cost(pipeline: Pipeline, key: str) -> Cost:
     examples = _examples(now, len(pipeline.resolver[TRAINING_DATA].pool))
     if last:
         values = last.summary.values
-        seconds = last.seconds * examples / _examples(last, int(values.get("vectors") or values["training_queries"]))
+        # For labels, the encoder trains on no query, so its time does not grow with the pool.
+        before = _examples(last, int(values.get("vectors") or values["training_queries"]))
+        seconds = last.seconds * (examples / before if before else 1)
     else:
         seconds = examples / _ASSUMED_EXAMPLES_A_SECOND[asset]
     return Cost(seconds=seconds, timed=last is not None, training_seconds=seconds)
