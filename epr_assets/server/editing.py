@@ -7,7 +7,7 @@ from pathlib import Path
 
 from epr_assets.errors import EprError
 from epr_assets.runtime.arguments import Context, read_additions, read_texts
-from epr_assets.runtime.chat import Message, read_chat
+from epr_assets.runtime.chat import Message, calls_text, read_calls, read_chat
 from epr_assets.runtime.demonstrations import last_example
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
@@ -41,9 +41,11 @@ class Editor:
         state = self.retriever._state
         context = context if state.has_context else None
         _check_lengths(input, output, context if isinstance(context, str) else "")
-        return self._record(
-            read_additions([input], [output], [context], [self._owner(scope)], state.packer.template)[0]
-        )
+        owner = self._owner(scope)
+        # Calls are stored in one spelling, so that equal ones vote together.
+        if state.packer.template.for_scope(owner).tools and (calls := read_calls(output)):
+            output = calls_text(calls)
+        return self._record(read_additions([input], [output], [context], [owner], state.packer.template)[0])
 
     def correct_chat(self, messages: Sequence[Message], scope: str | None = None) -> Example:
         """Make a chat's last turn the reply to the turns before it."""

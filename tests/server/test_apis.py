@@ -171,3 +171,9 @@ def test_a_corrected_input_never_gets_the_votes_old_answer(voting):
     voting.post("/faq/examples", json={"input": "hello", "output": "Ahoy."}, headers={"Authorization": "Bearer edit"})
     reply = official(voting).chat.completions.create(model="m", messages=[user("hello")])
     assert reply.choices[0].message.content == "Ahoy."
+
+
+def test_a_call_that_is_typed_in_another_spelling_is_stored_as_a_logs_is(voting):
+    body = {"input": "shut it", "output": '{"arguments":{"thing":"shed"},\n"name":"lock"}'}
+    stored = voting.post("/faq/examples", json=body, headers={"Authorization": "Bearer edit"})
+    assert stored.json() == {"id": Example("shut it", LOCK).id}
