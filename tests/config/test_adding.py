@@ -77,9 +77,9 @@ def test_twenty_rows_with_context_line_breaks_and_a_metric_of_ones_own_reach_a_p
     (workspace.folder / "mine.py").write_text("def half(input, gold, prediction):\n    return 0.5\n")
     columns = ["--input", "ask", "--output", "sql", "--context", "schema"]
     workspace.epr("add", "sql", "sql.csv", *columns, "--metric", "mine.py:half")
-    results = workspace.json("run", "--method", "epr")["results"]
+    results = workspace.json("run", "sql", "--method", "bm25", "--set", "registry.method=bm25")["results"]
     assert [(row["dataset"], row["metric"], row["value"]) for row in results] == [("sql", "half", 0.5)]
-    assert workspace.pipeline("sql").artifact("epr/prompts").summary.values["examples_too_long"] == 1
+    assert workspace.pipeline("sql").artifact("bm25/prompts").summary.values["examples_too_long"] == 1
     prompt = workspace.epr("prompt", "sql", "count {x}", "--context", "t(a)").stdout
     assert prompt.endswith("\n###\nContext: t(a)\nInput: count {x}\nOutput:\n")
     assert prompt.count("SELECT count(*)\nFROM") == 3

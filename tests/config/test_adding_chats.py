@@ -45,7 +45,7 @@ def test_a_log_of_calls_gets_its_instruction_its_tools_and_the_json_metric(works
     assert tools in Project.load(workspace.folder).files("new")
 
 
-def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_examples(workspace):
+def test_an_edited_tool_makes_the_prompts_stale_and_a_system_message_the_held_out_requests_too(workspace):
     def versions():
         pipeline = workspace.pipeline("new")
         return pipeline.fingerprint("examples"), pipeline.fingerprint("bm25/prompts")
@@ -58,7 +58,7 @@ def test_an_edited_tool_or_system_message_makes_the_prompts_stale_and_not_the_ex
     write(workspace.folder / "tools.json", [FUNCTION | {"description": "Wake someone."}])
     seen.append(versions())
     write(workspace.folder / "t.jsonl", [{"messages": chat(f"ask {n}", CALL, "Be kind.")} for n in range(12)])
-    assert [len(set(kind)) for kind in zip(*seen, versions(), strict=True)] == [1, 3]
+    assert [len(set(kind)) for kind in zip(*seen, versions(), strict=True)] == [2, 3]
 
 
 def test_what_epr_toml_sets_for_all_datasets_is_not_overruled(workspace):

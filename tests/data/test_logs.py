@@ -1,7 +1,9 @@
 """A log gives the same examples whoever wrote it and however it was saved, or is refused by its cause."""
 
 import json
+import random
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -329,6 +331,26 @@ def test_any_reply_gives_an_example_or_a_count_or_a_message(tmp_path_factory, tu
         assert "line 1" in str(error)
     else:
         assert len(file.examples) + sum(file.log.left_out.values()) >= 1
+
+
+def damaged(value, rng):
+    """Return the value with one of its parts replaced by something of another type, or removed."""
+    if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
+        return rng.choice([None, 0, 1.5, True, "", "x", [], [None], [[]], {}, {"type": {}}, [{"type": "text"}]])
+    copy, key = value.copy(), rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if rng.random() < 0.1:
+        del copy[key]
+    else:
+        copy[key] = damaged(value[key], rng)
+    return copy
+
+
+@pytest.mark.parametrize("producer", PRODUCERS)
+def test_a_damaged_row_of_any_producer_is_read_or_refused_with_a_message(tmp_path, producer):
+    rng, row = random.Random(producer), PRODUCERS[producer]
+    for _ in range(40):
+        with suppress(EprError):
+            dataset(tmp_path, [row, damaged(row, rng)]).file("train")
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,11 @@ def test_a_faulty_file_is_refused_with_its_name_and_the_cause(read, name, conten
         read(name, content)
 
 
+def test_a_cell_that_parses_but_is_too_deep_to_write_is_refused(read):
+    with pytest.raises(EprError, match="nested too deeply"):
+        read("t.jsonl", '{"input": "a", "output": ' + '{"k":' * 600 + "1" + "}" * 601)
+
+
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(EprError, match="no such file"):
         read_columns(tmp_path / "t.csv", EVIDENT)

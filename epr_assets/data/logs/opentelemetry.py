@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
     """Undo OTLP's encoding, which writes an object as a list of keys and values, and wraps each value in its type."""
     match value:
         case [{"key": _, "value": _}, *_]:
-            return {item["key"]: _plain(item.get("value")) for item in value}
+            return {str(item["key"]): _plain(item.get("value")) for item in value}
         case {"arrayValue": inner}:
             return [_plain(item) for item in inner.get("values", ())]
         case {"kvlistValue": inner}:

@@ -74,7 +74,10 @@ class Table:
 
 def as_text(value: object) -> str:
     """Return a text as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else _spell(value)
+    try:
+        return value if isinstance(value, str) else _spell(value)
+    except RecursionError as error:
+        raise EprError("A cell's values are nested too deeply. Store them as text.") from error
 
 
 def _spell(value: object) -> str:
