@@ -123,7 +123,8 @@ def read_log(
     for group, members in _groups(rows):
         said = (turn for row in members for turn in (Turn("user", row.conversation.context), *systems[row], *row.turns))
         details = Details(said) if mask else None
-        log.masked.update(details.kinds.values() if details else ())
+        if details and details.kinds:
+            log.masked.update(details.kinds.values())
         for row in members:
             made[row] = list(_examples(row, group, systems[row], details, tools, log.left_out))
     log.examples = [example for row in rows for example in made[row]]
@@ -216,15 +217,13 @@ def _examples(
 ) -> Iterator[Example]:
     conversation, messages, shift = row.conversation, row.messages, 0
     scope, column = conversation.scope, conversation.context
-    lead = "\n".join(filter(None, [column, write_turns(system)]))
+    lead = f"{column}\n{write_turns(system)}".strip("\n") if system else column
     hashes = origins(lead, row.turns) if row.replies[-1] > 1 else []
     if column and hashes:
         # A chat request has no place for a context but its system message.
         opening = len(list(takewhile(lambda message: message["role"] in INSTRUCTING_ROLES, messages)))
-        messages, shift = (
-            [{"role": "system", "content": f"{row.system}\n\n{column}".strip()}, *messages[opening:]],
-            1 - opening,
-        )
+        messages = [{"role": "system", "content": f"{row.system}\n\n{column}".strip()}, *messages[opening:]]
+        shift = 1 - opening
     for reply in row.replies:
         if reply < row.first_new:
             continue
@@ -248,7 +247,8 @@ def _instructions(rows: Sequence[_Row]) -> dict[str, str]:
     for row in rows:
         systems[row.conversation.scope][row.system] += 1
     found = {scope: usual_opening(counts) for scope, counts in systems.items()}
-    return {"": next(iter(found.values())) if len(found) > 1 == len(set(found.values())) else ""} | found
+    distinct = set(found.values())
+    return {"": distinct.pop() if len(found) > 1 and len(distinct) == 1 else ""} | found
 
 
 def usual_opening(systems: Mapping[str, int]) -> str:
@@ -272,7 +272,7 @@ def _tools(rows: Sequence[_Row], given: Sequence[Tool] | None, log: Log) -> Mapp
         if Turn("assistant", example.output).is_call:
             calls[example.scope].append(example.output)
     if given is not None or not calls:
-        return defaultdict(lambda: given or () if calls else ())
+        return defaultdict(lambda: given if given and calls else ())
     distinct = {id(row.conversation.tools): row.conversation.tools for row in rows}
     spelled = {key: json.dumps(tools or []) for key, tools in distinct.items()}
     lists = defaultdict[str, Counter[str]](Counter)

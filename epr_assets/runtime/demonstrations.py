@@ -18,6 +18,8 @@ _NAME_OR_NUMBER = re.compile(r"(?<=[\w,:] )[A-Z]\w+|\b\w*\d\w*")
 
 def own_system(instruction: str, system: str) -> list[Turn]:
     """Return what a system message says beyond the instruction, as the turn that opens a context, if it says more."""
+    if system == instruction:
+        return []
     extends_it = f"{system}\n".startswith(f"{instruction}\n")
     beyond = trim(system[len(instruction) :]) if extends_it else system
     return [Turn("system", beyond)] if beyond else []
@@ -28,6 +30,8 @@ def demonstration(
 ) -> tuple[str, str, str]:
     """Return the input, output and context of the assistant's turn at `reply`. Without `details`, none is masked."""
     output, start = turns[reply].text, input_start(turns, reply)
+    if reply == 1 and turns[0].role == "user" and not (system or (details and details.kinds)):
+        return turns[0].text, output, column
     shown = [*system, *(turns[at] for at in _explaining(turns, start, reply)), *turns[start:reply]]
     texts = [pruned(text, output) if details and role == "tool" else text for role, text in shown]
     column, *texts, output = details.masked([column, *texts, output]) if details else [column, *texts, output]

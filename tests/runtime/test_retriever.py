@@ -74,7 +74,7 @@ def test_examples_added_from_many_threads_are_all_found_and_saved(retriever, tmp
 
 def test_an_added_example_scores_as_it_would_in_a_fresh_index(finished):
     run = finished.pipeline()
-    searcher = run.artifact("epr/faiss_index").searcher(run.artifact("examples").pool, load=None)
+    searcher = run.artifact("epr/faiss_index").searcher(run.artifact("examples").pool)
     grown = searcher.over(run.artifact("examples").pool[:50]).over(run.artifact("examples").pool)
     expected = dict(searcher.search(run.artifact("examples").holdout[:1], 1000)[0])
     assert dict(grown.search(run.artifact("examples").holdout[:1], 1000)[0]) == pytest.approx(expected, abs=1e-3)
