@@ -19,7 +19,7 @@ _NOTHING_TO_FOLLOW = "A folder or a copy has no alias to follow. Load the retrie
 
 
 class PromptRetriever(AnyRetriever):
-    """This chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
+    """Chooses few-shot examples for an input and writes the prompt. Get one from `load`; threads may share it."""
 
     _follower: "Follower | None" = None
 
@@ -35,7 +35,7 @@ class PromptRetriever(AnyRetriever):
         if not (uri := os.fspath(source)).startswith("models:/"):
             if follow:
                 raise EprError(_NOTHING_TO_FOLLOW)
-            with upgraded_retriever(Path(source)) as folder:
+            with upgraded_retriever(Path(source).expanduser()) as folder:
                 return super().load(folder)
         from epr_assets.tracking.loading import Follower, find_version, load_version
         from epr_assets.tracking.server import TrackingServer

@@ -235,7 +235,7 @@ def without_context(query: Example) -> Example:
     return replace(query, input=next(asked, ""), context="", origin="")
 
 
-def _instructs(message: Message) -> bool:
+def _instructs(message: object) -> bool:
     return isinstance(message, dict) and message.get("role") in INSTRUCTING_ROLES
 
 
