@@ -117,7 +117,7 @@ def test_no_prompt_of_feedback_evaluation_or_promotion_mixes_two_scopes(customer
 
 
 def test_naming_a_scope_column_later_replaces_the_champion_that_mixed_the_scopes(customers):
-    customers.configure({"registry.method": "bm25"}, own={"train": "own.csv"})
+    customers.configure({"registry.method": "bm25", "registry.all_rows": False}, own={"train": "own.csv"})
     run, _ = customers.compute("own", "promotion")
     before = PromptRetriever.load("models:/epr-own@champion")
     assert len(owners(before.prompt("job1", 50, scope="a"))) > 1
