@@ -13,7 +13,7 @@ from benchmarks.measure import Options, Row
 from epr_assets.console import quiet_libraries
 
 PARTS = "scoring answering retrieval runtime editing training batches sharing serving first_result adding".split()
-LARGE_PARTS = ("index", "scale")
+LARGE_PARTS = ("index", "scale", "sensor")
 
 
 @click.command()
@@ -23,7 +23,7 @@ LARGE_PARTS = ("index", "scale")
 @click.option("--model", default=Options.model)
 @click.option("--paper-size", is_flag=True, help="Also score with random weights in GPT-Neo 2.7B's shape.")
 def main(parts: tuple[str, ...], toy: bool, device: str, model: str, paper_size: bool) -> None:
-    """Measure PARTS beside their peers. Default: all but index and scale."""
+    """Measure PARTS beside their peers. Default: all but index, scale and sensor."""
     quiet_libraries()
     options = Options(toy, device, model, paper_size)
     rows = [row for part in parts or PARTS for row in importlib.import_module(f"benchmarks.{part}").rows(options)]
