@@ -136,7 +136,7 @@ def _read_json(name: str, text: str, one_a_line: bool) -> Table:
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Yield each top-level value with the line on which it starts. pandas writes NaN for a missing value."""
     decoder = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_json_object)
-    line, start, end, count = 1, 0, 0, 0
+    line, start, end, count, tools = 1, 0, 0, 0, list[object]()
     while content := _CONTENT.search(text, end):
         line, start = line + text.count("\n", start, content.start()), content.start()
         check_size(rows=(count := count + 1))
@@ -152,6 +152,9 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         except KeyError as error:
             twice = listed(error.args)
             raise EprError(f"the JSON that starts on line {line} has the key {twice} twice. Remove one.") from error
+        # A log repeats its tools in every row, where their copies would take most of the memory.
+        if isinstance(value, dict) and isinstance(value.get("tools"), list):
+            tools = value["tools"] = tools if value["tools"] == tools else value["tools"]
         yield line, value
 
 
