@@ -164,7 +164,7 @@ def method_of_version(tag: str, method_of: Callable[[int], str]) -> str:
 @contextmanager
 def upgraded_retriever(folder: Path) -> Iterator[Path]:
     """Yield a saved retriever's folder in today's format: itself, or a converted copy that lasts for the block."""
-    folder = files.surviving(folder)
+    folder = files.surviving(folder.expanduser())
     # A damaged retriever is left for its reader to refuse, since converting it would renew its checksums.
     path = folder / "retriever.json"
     if not _is_old(path) or files.first_damaged(folder, (manifest := json.loads(path.read_bytes()))["checksums"]):

@@ -14,7 +14,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, Field
 
 from epr_assets import files
-from epr_assets.files import read_rows
+
+log = logging.getLogger(__name__)
 
 MANIFEST = "manifest.json"
 SAMPLE_ROWS = 5
@@ -23,7 +24,7 @@ Values = dict[str, int | float | str]
 
 
 class Summary(BaseModel):
-    """This is what a person wants to know of an artifact. Dagster shows it, with the PNG files in the folder."""
+    """An artifact's figures, for Dagster, MLflow and the report. `values` never quote a row; `tables` may."""
 
     values: Values = {}
     tables: dict[str, list[dict[str, Any]]] = {}
@@ -35,11 +36,11 @@ class Manifest(BaseModel):
     key: str
     fingerprint: str
     reads: dict[str, Any]
-    """These are the identities of the settings and services that the step was handed."""
+    """The settings and resolved values that the step declared, as its fingerprint records them."""
     needs: dict[str, str]
-    """These are the fingerprints of the artifacts directly upstream."""
+    """The fingerprints of the artifacts directly upstream."""
     upstream: dict[str, Any] = {}
-    """This is what all upstream steps read, so that an artifact still says what it is once they are cleaned away."""
+    """The `reads` of all upstream steps, so that an artifact still says how it was made once they are cleaned away."""
     summary: Summary = Field(default_factory=Summary, alias="facts")
     checksums: dict[str, str] = {}
     seconds: float = 0.0
@@ -51,9 +52,9 @@ class Artifact:
     """Each kind of asset has a subclass, which reads its files. A step asks for an upstream asset by that class."""
 
     key: ClassVar[str]
-    """This names the asset. `{method}` stands for the method of the step that asks."""
+    """The asset's key. `{method}` stands for the method of the step that asks."""
     table: ClassVar[str | None] = None
-    """This names the Parquet file that holds the asset's rows, if it has one."""
+    """The Parquet file that holds the asset's rows, if it has one."""
 
     path: Path
     manifest: Manifest
@@ -67,18 +68,15 @@ class Artifact:
         return sorted(self.path.glob("*.png"))
 
     def rows(self) -> list[dict[str, Any]]:
-        return read_rows(self.path / str(self.table))
+        return files.read_rows(self.path / str(self.table))
 
     def is_whole(self) -> bool:
         return files.first_damaged(self.path, self.manifest.checksums) is None
 
 
 def png_uri(plot: Path) -> str:
-    """Give the plot itself as an address, for pages that cannot reach its file."""
+    """Return a plot as a data URI, for pages that cannot reach its file."""
     return f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
-
-
-log = logging.getLogger(__name__)
 
 
 class Store:
@@ -90,7 +88,7 @@ class Store:
         return self._root / dataset / key.replace("/", ".") / fingerprint
 
     def find(self, dataset: str, key: str, fingerprint: str) -> Artifact | None:
-        """Give the artifact, unless it is absent or damaged."""
+        """Return the artifact, unless it is absent or damaged."""
         path = self.path(dataset, key, fingerprint)
         if path not in self._whole and path.exists():
             artifact = _open(path)
@@ -110,7 +108,7 @@ class Store:
         return self._root.glob(f"{dataset}/{key.replace('/', '.')}/*")
 
     def write(self, manifest: Manifest, build: Callable[[Path], Summary]) -> Artifact:
-        """The caller holds this artifact's lock, so any draft of it is that of a killed run."""
+        """Build an artifact and store it. The caller holds its lock, so any draft of it is that of a killed run."""
         path = self.path(manifest.dataset, manifest.key, manifest.fingerprint)
         files.remove_drafts(path)
         started = time.monotonic()
@@ -122,12 +120,6 @@ class Store:
             files.write_json(draft / MANIFEST, manifest.model_dump(mode="json", by_alias=True))
         self._whole[path] = Artifact(path, manifest)
         return self._whole[path]
-
-
-def upstream_of(artifact: Artifact, key: str) -> Artifact | None:
-    """Give an artifact directly upstream of another, unless it has been removed or damaged."""
-    manifest, store = artifact.manifest, Store(artifact.path.parents[2])
-    return store.find(manifest.dataset, key, manifest.needs[key]) if key in manifest.needs else None
 
 
 def _open(path: Path) -> Artifact | None:

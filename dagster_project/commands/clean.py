@@ -1,6 +1,7 @@
 """`epr clean` lists what it would remove, and asks first."""
 
 import sys
+from functools import partial
 
 import click
 
@@ -28,14 +29,11 @@ def clean(yes: bool, reports: bool, lm_cache: bool, purge: bool) -> None:
         removals = []
         if forgetting:
             paths, removals = paths | forgetting.paths, forgetting.removals
-            if home.dagster.exists():
-                flag = home.dagster / ROWS_IN_HISTORY
-                what = (
-                    "all of Dagster's history" if flag.exists() else "the runs in Dagster's history that met an error"
-                )
-                removals.append(
-                    Removal(what, lambda: (forget_errors(home, flag.exists()), flag.unlink(missing_ok=True)))
-                )
+        if forgetting and home.dagster.exists():
+            everything = (flag := home.dagster / ROWS_IN_HISTORY).exists()
+            what = "all of Dagster's history" if everything else "Dagster's logs, and its runs that met an error"
+            removals.append(Removal(what, partial(forget_errors, home, everything)))
+            paths |= {flag} if everything else set()
         removals += [Removal.of_path(path, home) for path in sorted(paths)]
 
         for one in removals:

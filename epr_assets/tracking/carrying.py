@@ -44,9 +44,8 @@ def retriever_import(retriever: Path) -> str:
 
 def sources(entry: str, main: str = "") -> dict[Path, str]:
     """Return a package's files: `entry` as `__init__.py`, any `main` as `__main__.py`, and all of ours they import."""
-    found = {Path("__init__.py"): entry, Path("_runtime/__init__.py"): ""} | (
-        {Path("__main__.py"): main} if main else {}
-    )
+    found = {Path("__init__.py"): entry, Path("_runtime/__init__.py"): ""}
+    found |= {Path("__main__.py"): main} if main else {}
     waiting = [entry, main]
     while waiting:
         for module in _imported(waiting.pop()):

@@ -1,4 +1,4 @@
-"""A retriever is wrapped as an MLflow model, which asks only for the libraries that serve it."""
+"""Wraps a saved retriever as an MLflow model, which requires only the libraries that serve it."""
 
 import tempfile
 import warnings

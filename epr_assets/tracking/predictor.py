@@ -1,4 +1,4 @@
-"""MLflow's `pyfunc` and its model server ask a retriever for prompts through this class."""
+"""Adapts a retriever to MLflow's `pyfunc`, and so to its model server. Each registered version carries a copy."""
 
 from typing import TYPE_CHECKING, Any
 

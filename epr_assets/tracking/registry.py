@@ -52,6 +52,8 @@ class Model:
 
 
 class Registry:
+    """A dataset's registered model: its versions, their tags, and the alias `champion`."""
+
     def __init__(self, server: TrackingServer, dataset: str) -> None:
         self._server, self.name = server, model_name(dataset)
         self._whole: dict[int, bool] = {}
@@ -81,9 +83,9 @@ class Registry:
         return self._whole[version]
 
     def rows(self, version: int) -> list[Example]:
-        """Return all rows that a whole version serves, without loading its encoder."""
-        with downloaded(self._server, source_of(self._server, self._get(version))) as folder:
-            return read_pool(folder)
+        """Return all rows that a version serves, without loading its encoder."""
+        contents = self.contents(source_of(self._server, self._get(version)))
+        return contents[0] if contents else []
 
     def load(self, version: int) -> Model:
         found = find_version(self._server, self.uri(version))
@@ -120,15 +122,13 @@ class Registry:
 
     def sources(self) -> list[tuple[str, int | None]]:
         """List the URI of every logged model's files, with its version. MLflow keeps those of a deleted version too."""
-        known: list[tuple[str, int | None]] = [
-            (source_of(self._server, one), int(one.version)) for one in self._search()
-        ]
+        known = [(source_of(self._server, one), int(one.version)) for one in self._search()]
         logged = {path.as_uri() for path in self._server.artifacts.glob(f"{self.name}/models/*/artifacts")}
         if self._server.is_remote:
             with self._server.connected() as client:
                 if experiment := client.get_experiment_by_name(self.name):
                     logged |= {one.artifact_location for one in client.search_logged_models([experiment.experiment_id])}
-        return known + [(source, None) for source in sorted(logged - dict(known).keys())]
+        return [*known, *((source, None) for source in sorted(logged - dict(known).keys()))]
 
     def contents(self, source: str) -> tuple[list[Example], dict[str, Any]] | None:
         """Return a logged model's rows and its template as JSON, or None if its files are damaged."""

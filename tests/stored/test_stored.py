@@ -104,10 +104,9 @@ def test_a_home_opens_whole_for_its_owner_alone_and_its_scores_are_not_bought_ag
     project.home.root.chmod(0o750)
     assert Project.load().settings("own").registry.method == "epr"
     assert stat.S_IMODE(project.home.root.stat().st_mode) == 0o700
-    assert [found.is_whole() for found in Store(project.home.artifacts).stored()] == [True] * project.expected[
-        "artifacts"
-    ]
-    tables = collect(Store(project.home.artifacts))
+    store = Store(project.home.artifacts)
+    assert [found.is_whole() for found in store.stored()] == [True] * project.expected["artifacts"]
+    tables = collect(store)
     assert [result.row for table in tables for result in table.results] == project.expected["results"]
     pipeline, _ = project.compute("own", "lm_scores", "bm25/predictions")
     assert pipeline.artifact("lm_scores").summary.values["pairs"] > 100
