@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import sys
 
 import pytest
 
@@ -12,8 +13,8 @@ from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.example import Example
 from epr_assets.tracking.server import TrackingServer
 from tests.searching import holders
-from tests.servers import fault, mock_server, strict_tool_caller
-from tests.workspace import copycat_lm
+from tests.servers import fault, free_port, mock_server, strict_tool_caller
+from tests.workspace import answers_http, copycat_lm, wait_for
 
 CHAMPION = "models:/epr-own@champion"
 
@@ -146,3 +147,26 @@ def test_a_dataset_that_has_left_epr_toml_is_named_and_goes_once_its_model_is_de
         client.delete_registered_model("epr-own")
     project.epr("clean", "--yes", "--purge")
     assert holders(project.home.root, [marker(n, *part) for n in range(120) for part in [(), ("output",)]]) == {}
+
+
+@pytest.mark.slow
+def test_an_mlflow_server_loses_the_files_of_live_and_of_deleted_versions(project, monkeypatch):
+    port, served = free_port(), project.folder / "served"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    # The home's empty database spares the server its migrations.
+    options = f"--backend-store-uri sqlite:///.epr/mlflow/mlflow.db --host 127.0.0.1 --port {port} --workers 1".split()
+    with project.started("-m", "mlflow", "server", *options, "--artifacts-destination", served, program=sys.executable):
+        wait_for(lambda: answers_http(f"http://127.0.0.1:{port}/health"), "MLflow")
+        project.configure({"registry.method": "bm25"})
+        for count in (119, 120):
+            project.own(rows(count))
+            pipeline, _ = project.compute("own", "promotion")
+        with TrackingServer(project.home).connected() as client:
+            client.delete_model_version("epr-own", "1")
+        assert len(holders(served, [marker(0)])) == 2
+        project.own(rows(120)[1:])
+        project.epr("clean", "--purge", "--yes")
+        assert holders(served, [marker(0)]) == {}
+        assert pipeline.registry.versions() == [pipeline.registry.champion()] == [3]
+        assert "Nothing to remove" in project.epr("clean", "--purge", "--yes").stdout
