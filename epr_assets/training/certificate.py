@@ -22,7 +22,7 @@ _MOST_ROWS = 5000
 _FIRST_SHARE = 0.5
 """The first test takes this share of the votes. With fewer, a wrong label or two would end the search at once."""
 
-_LAST_SHARE = 0.97
+_LAST_SHARE = 0.95
 """The least confident votes always go to the LM. Inputs unlike any in the pool score among them, or lower."""
 
 _STEP_SHARE = 0.01

@@ -91,7 +91,7 @@ def test_the_turn_before_the_input_decides_which_tool_the_top_hit_calls():
 
 
 def test_a_saved_classifier_gives_the_indexed_vectors_and_holds_no_text(tmp_path):
-    pool = labelled(60)
+    pool = labelled(200)
     searcher_over(pool).save(tmp_path)
     loaded = DenseSearcher.load(pool, tmp_path, lambda _: Noise())
     np.testing.assert_allclose(loaded.embed_examples(pool), all_vectors(read_index(tmp_path)), atol=1e-6)
