@@ -17,7 +17,8 @@ from epr_assets import hashing
 from epr_assets.runtime.example import Example, number_repeats
 
 DEV_SHARE = 0.1
-CALIBRATION_SHARE = 0.15
+CALIBRATION_SHARE = 0.25
+"""With 10,000 rows, a smaller share often leaves too few to certify an error of 2%."""
 MAX_HOLDOUT_SHARE = 0.1
 MAX_COPIES = 3
 """An input gives a holdout or an evaluation set no more rows than this."""
