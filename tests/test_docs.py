@@ -24,11 +24,11 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     monkeypatch.syspath_prepend(SCRIPTS)
     import results_page
 
-    both = "epr run demo --method epr --method epr_plus"
-    absent = "<!-- epr run demo --method cbr -->\nas it was\n<!-- end -->"
-    page = workspace.folder / "results.md"
-    by_pattern = "<!-- by pattern\nepr run demo --method bm25 --method epr_plus -->\n<!-- end -->"
-    page.write_text(f"{absent}\n<!-- plot pairs.png\n{both} -->\n<!-- end -->\n{by_pattern}\n")
+    def block(kind, methods):
+        return f"<!-- {kind} -->\n```sh\nepr run demo --method {methods}\n```\n\nas it was\n<!-- end -->\n"
+
+    absent, page = block("table", "cbr"), workspace.folder / "results.md"
+    page.write_text(absent + block("table", "epr --method epr_plus") + block("by pattern", "bm25 --method epr_plus"))
     with copycat_lm() as server:
         workspace.configure(
             {"lm.inference": "completions:copycat", "server.url": server.url, "evaluation.metric": "f1"}
@@ -41,7 +41,6 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     (result,) = run.artifact("epr_plus/evaluation").summary.tables["results"]
     assert ["epr_plus", f"{100 * result['value']:.1f}"] in rows
     assert sum(int(row[1]) for row in rows if row[:1] in (["in the pool"], ["new"])) == result["n"]
-    assert page.with_name("pairs.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_manuals_commands_name_only_flags_methods_and_settings_that_exist():

@@ -1,7 +1,7 @@
-"""This fills the tables and the plot of docs/results.md from the evaluations in `EPR_HOME`. `make results` runs it.
+"""Fills the tables of docs/results.md from the evaluations in `EPR_HOME`. `make results` runs it.
 
-Each stands between two comments, and the first of them holds the commands that it reports, one a line. Where they have
-not all been run in this home, it stays as it is.
+A table stands between two comments, below the commands that it reports. Where they have not all been run in this home,
+it stays as it is.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pairs_plot import plot_pairs
 from tabulate import tabulate
 
 from dagster_project.commands.run import run as run_command
@@ -25,14 +24,11 @@ from epr_assets.report.results import Result, results_of
 from epr_assets.report.tables import table_rows
 
 HEADERS = ("95% interval", "n", "against bm25")
-BLOCK = re.compile(
-    r"<!-- (?:plot (?P<plot>\S+)\n|(?P<patterns>by pattern)\n)?(?P<commands>epr run .+?) -->\n.*?<!-- end -->",
-    re.DOTALL,
-)
+BLOCK = re.compile(r"(<!-- (?P<kind>table|by pattern) -->\n```sh\n(?P<commands>.+?)\n```\n).*?<!-- end -->", re.DOTALL)
 
 
 def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
-    """Give each result, with the settings that its command adds to the first, and its pipeline."""
+    """Yield each result, with the settings that its command adds to the first, and its pipeline."""
     first = shlex.split(commands[0])
     for command in commands:
         arguments = shlex.split(command)[2:]
@@ -55,26 +51,11 @@ def verdict(result: Result, rival: Result) -> str:
 
 
 def methods_table(commands: Sequence[str]) -> str:
-    results, added, _ = zip(*read(commands), strict=True)
-    methods = [result.row["method"] for result in results]
-    rows = [
-        [name + more if methods.count(name) > 1 else name, *rest]
-        for (name, *rest), more in zip(
-            ([row[name] for name in ("method", "accuracy %", *HEADERS)] for row in table_rows(results)),
-            added,
-            strict=True,
-        )
-    ]
-    headers = ["method", f"{results[0].row['metric']} %", *HEADERS]
-    if {"epr", "epr_plus"} <= set(methods):
-        headers.append("against epr")
-        rivals = {more: result for result, more in zip(results, added, strict=True) if result.row["method"] == "epr"}
-        for row, result, method, more in zip(rows, results, methods, added, strict=True):
-            row.append(verdict(result, rivals.get(more, rivals[""])) if method == "epr_plus" else "")
-    if "zero_shot" in methods:
-        headers.append("prompt tokens")
-        for row, result in zip(rows, results, strict=True):
-            row.append(table_rows([result])[0]["prompt tokens"])
+    results = [result for result, _, _ in read(commands)]
+    names = ["method", "accuracy %", *HEADERS]
+    names += ["prompt tokens"] if any(result.method == "zero_shot" for result in results) else []
+    rows = [[row[name] for name in names] for row in table_rows(results)]
+    headers = [name.replace("accuracy", results[0].row["metric"]) for name in names]
     return tabulate(rows, headers, "github", floatfmt=".1f")
 
 
@@ -134,15 +115,11 @@ def fill(page: Path) -> None:
     def filled(found: re.Match[str]) -> str:
         commands = found["commands"].splitlines()
         try:
-            body = (patterns_table if found["patterns"] else table)(commands)
+            body = (patterns_table if found["kind"] == "by pattern" else table)(commands)
         except EprError as error:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]
-        if found["plot"]:
-            plot_pairs([(result, pipeline) for result, _, pipeline in read(commands)], page.with_name(found["plot"]))
-            body += f"\n\n![Accuracy against the LM pairs scored]({found['plot']})"
-        opening = found[0].partition(" -->\n")[0]
-        return f"{opening} -->\n```sh\n{found['commands']}\n```\n\n{body}\n<!-- end -->"
+        return f"{found[1]}\n{body}\n<!-- end -->"
 
     page.write_text(BLOCK.sub(filled, page.read_text()))
 

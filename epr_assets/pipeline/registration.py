@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from epr_assets.data.outputs import are_labels
 from epr_assets.pipeline.examples import Examples
 from epr_assets.pipeline.index import searcher_of
 from epr_assets.pipeline.step import StepContext, step
@@ -60,7 +61,9 @@ def assemble(ctx: Context, method: str, searcher: Searcher, certify: bool = True
 
     Pass `certify=False` for an encoder that may have learned from today's calibration rows. Its vote then skips no LM.
     """
+    from epr_assets.runtime.dense import DenseSearcher
     from epr_assets.training.certificate import calibrate
+    from epr_assets.training.classes import find_suspects
 
     data, max_error = ctx[TRAINING_DATA], ctx.settings.vote.max_error
     packer = packer_for(ctx, ctx[FIRST_TOKENIZER], data.pool)
@@ -69,6 +72,9 @@ def assemble(ctx: Context, method: str, searcher: Searcher, certify: bool = True
         calibration = calibrate(searcher, data.calibration, max_error)
         log.log(logging.WARNING if calibration.certificate.threshold is None else logging.INFO, "%s", calibration)
         packer = replace(packer, certificate=calibration.certificate)
+    if method == "epr_plus" and isinstance(searcher, DenseSearcher) and ctx[SET_ASIDE] and are_labels(data.pool):
+        # The index step checked the pool's labels, but never saw the rows set aside.
+        searcher = searcher.suspecting({suspect.example for suspect in find_suspects(data.pool + ctx[SET_ASIDE])})
     return Model(method, searcher, packer, ctx[SET_ASIDE])
 
 

@@ -5,7 +5,7 @@ scores a shortlist exactly. So only which hits are found is approximate, and nev
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epr_assets.runtime.classifier import CLASSIFIER_FILE, Classifier
+from epr_assets.runtime.classifier import Vectors as Vectors
 from epr_assets.runtime.example import Example, Scopes
 from epr_assets.runtime.searcher import Hits, Searcher, Vector
-
-Vectors = NDArray[np.float32]
 
 _TRAINING_VECTORS = 2048
 _HITS, _RECALL = 8, 0.995
@@ -69,7 +68,7 @@ def nearest(index: faiss.Index, vector: Vectors, k: int, visible: NDArray[np.boo
 
 
 def _shortlist(index: faiss.IndexRefine, k: int) -> float:
-    """The length was found for eight hits. Many more hits need a longer list, but not in proportion."""
+    """Return the shortlist's length. It was tuned for eight hits, and grows less than in proportion for more."""
     return float(index.k_factor * _HITS + 32 * max(0, k - _HITS))
 
 
@@ -79,7 +78,7 @@ def _scans(index: faiss.IndexRefine, k: int, visible: int) -> bool:
 
 
 def _mean_apart(sample: Vectors) -> faiss.LinearTransform:
-    """Give the vectors' common direction a code of its own, in a way that changes no inner product.
+    """Return a transform that gives the vectors' common direction a code of its own, and keeps inner products.
 
     Many encoders put all texts in a narrow cone. Spread over all codes, its axis would drown their differences.
     """
@@ -99,12 +98,15 @@ APPROXIMATE_FROM = 50_000
 
 _TRIAL_QUERIES = 200
 
+SUSPECT_SCALE = 0.5
+"""The vector of a row whose label looks wrong is shortened to this, so it ranks below any sound row that is near."""
+
 
 class Embedder(Protocol):
     kind: str
 
-    def embed_queries(self, queries: Sequence[Example]) -> NDArray[np.float32]: ...
-    def embed_pool(self, examples: Sequence[Example]) -> NDArray[np.float32]: ...
+    def embed_queries(self, queries: Sequence[Example]) -> Vectors: ...
+    def embed_pool(self, examples: Sequence[Example]) -> Vectors: ...
     def save(self, folder: Path) -> None: ...
 
 
@@ -126,12 +128,14 @@ class ClassifiedEmbedder:
 
 
 class DenseSearcher(Searcher):
-    def __init__(self, pool: Sequence[Example], embedder: Embedder, index: faiss.Index) -> None:
+    def __init__(
+        self, pool: Sequence[Example], embedder: Embedder, index: faiss.Index, suspects: Collection[Example] = ()
+    ) -> None:
         self.pool, self._embedder, self._index, self.kind = pool, embedder, index, embedder.kind
-        self._scopes = Scopes(pool)
+        self._scopes, self._suspects = Scopes(pool), suspects
 
     @classmethod
-    def build(cls, pool: Sequence[Example], embedder: Embedder, vectors: NDArray[np.float32] | None = None) -> Self:
+    def build(cls, pool: Sequence[Example], embedder: Embedder, vectors: Vectors | None = None) -> Self:
         """Encode the pool, unless its vectors are given, and index it."""
         vectors = embedder.embed_pool(pool) if vectors is None else vectors
         return cls(pool, embedder, build_index(pool, embedder, vectors))
@@ -153,13 +157,19 @@ class DenseSearcher(Searcher):
     def rank(self, query: Example, vector: Vector, k: int) -> Hits:
         return nearest(self._index, vector, k, self._scopes.visible(query.scope))
 
+    def suspecting(self, suspects: Collection[Example]) -> Self:
+        """Return this searcher, set to rank these rows low when `over` adds them."""
+        return type(self)(self.pool, self._embedder, self._index, suspects)
+
     def over(self, pool: Sequence[Example]) -> Searcher:
         """Return a searcher over another pool, encoding only the examples that are new."""
         rows = {example: row for row, example in enumerate(self.pool)}
         vectors = all_vectors(self._index)
         if new := [example for example in pool if example not in rows]:
             rows |= {example: row for row, example in enumerate(new, len(self.pool))}
-            vectors = np.concatenate([vectors, self._embedder.embed_pool(new)])
+            added = self._embedder.embed_pool(new)
+            added[[example in self._suspects for example in new]] *= SUSPECT_SCALE
+            vectors = np.concatenate([vectors, added])
         return DenseSearcher.build(pool, self._embedder, vectors[[rows[example] for example in pool]])
 
     def save(self, folder: Path) -> dict[str, object]:
@@ -177,12 +187,12 @@ def read_index(folder: Path) -> faiss.Index:
     return faiss.read_index(os.fspath(folder / INDEX_FILE))
 
 
-def all_vectors(index: faiss.Index) -> NDArray[np.float32]:
-    vectors: NDArray[np.float32] = index.reconstruct_n(0, index.ntotal)
+def all_vectors(index: faiss.Index) -> Vectors:
+    vectors: Vectors = index.reconstruct_n(0, index.ntotal)
     return vectors
 
 
-def build_index(pool: Sequence[Example], embedder: Embedder, vectors: NDArray[np.float32]) -> faiss.Index:
+def build_index(pool: Sequence[Example], embedder: Embedder, vectors: Vectors) -> faiss.Index:
     if len(pool) < APPROXIMATE_FROM:
         return flat_index(vectors)
     return approximate_index(vectors, embedder.embed_queries(pool[:: len(pool) // _TRIAL_QUERIES]))

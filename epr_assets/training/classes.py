@@ -13,7 +13,7 @@ from epr_assets import hashing
 from epr_assets.data.outputs import MOST_LABELS, are_labels, outputs_repeat
 from epr_assets.runtime.chat import read_calls
 from epr_assets.runtime.classifier import Classifier, Vectors, Vocabulary, hashed_terms, softmax
-from epr_assets.runtime.dense import ClassifiedEmbedder, DenseSearcher, Embedder
+from epr_assets.runtime.dense import SUSPECT_SCALE, ClassifiedEmbedder, DenseSearcher, Embedder
 from epr_assets.runtime.example import Example
 
 Rows = NDArray[np.intp]
@@ -32,9 +32,6 @@ _SET_ASIDE_BELOW, _LISTED_BELOW = 0.05, 0.2
 
 _FEW_CLASSES_MARGIN = 0.8
 """Divided by the number of classes, this is added to both: among few classes, errors make each wrong label common."""
-
-_SUSPECT_SCALE = 0.5
-"""A suspect's vector is shortened to this, so it ranks below any sound row that is about as near."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ def build_searcher(pool: Sequence[Example], encoder: Embedder, vectors: Vectors)
     suspects = list(data.suspects(_SET_ASIDE_BELOW)) if labelled else []
     classifier = data.fit(np.setdiff1d(np.arange(len(pool)), suspects), epochs=10)
     vectors = classifier.extend(pool, vectors)
-    vectors[suspects] *= _SUSPECT_SCALE
+    vectors[suspects] *= SUSPECT_SCALE
     return DenseSearcher.build(pool, ClassifiedEmbedder(encoder, classifier), vectors), len(suspects)
 
 

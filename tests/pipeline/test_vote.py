@@ -54,6 +54,18 @@ def test_the_registered_retriever_answers_exactly_the_inputs_that_evaluation_say
     assert retriever.answer(text) == "t_other"
 
 
+def test_no_suspect_is_served_even_from_the_rows_that_were_set_aside_and_a_second_run_can_be_planned(workspace):
+    rows, truth = with_wrong_labels(labelled(400), every=10)
+    add(workspace, rows)
+    run, _ = workspace.compute("own", "registered_model", overrides={"registry.method": "epr_plus"})
+    retriever = PromptRetriever.load(run.artifact("registered_model").summary.values["model_uri"])
+    planted = {row.input for row in rows if row.line in truth}
+    set_aside = planted - {row.input for row in run.artifact("examples").pool}
+    assert len(set_aside) > 3
+    assert not set_aside & {hit.input for text in planted for hit in retriever.select(text)}
+    workspace.epr("plan", "own", "--method", "epr_plus", "--set", "training.seed=1")
+
+
 def test_too_few_rows_skip_nothing_and_say_how_many_are_needed(workspace):
     add(workspace, labelled(200))
     workspace.configure({"registry.method": "bm25", "vote.max_error": 0.01})
