@@ -6,8 +6,7 @@ from contextlib import closing, suppress
 
 import dagster as dg
 
-from dagster_project.assets import REPORT, Graph, asset_key
-from dagster_project.checks import check_keys
+from dagster_project.assets import REPORT, Graph, asset_key, check_keys
 from dagster_project.instance import fail_dead_runs
 from dagster_project.jobs import COMPARE
 from dagster_project.runner import name_for, plain_pipeline

@@ -2,9 +2,8 @@
 
 import dagster as dg
 
-from dagster_project.assets import Graph, build_assets
+from dagster_project.assets import Graph, build_assets, build_checks
 from dagster_project.automation import build_schedules, build_watches
-from dagster_project.checks import build_checks
 from dagster_project.freshness import build_freshness_checks, freshness
 from dagster_project.jobs import build_jobs
 from dagster_project.resources import build_resources

@@ -24,9 +24,6 @@ from epr_assets.home import Home
 from epr_assets.store import Store
 
 _READABLE = "readable"
-_ABOUT = (
-    "What {dataset} shows follows from today's files and epr.toml. If not, [launch {job}](/guess/{job}/playground)."
-)
 _ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _SETTLED = timedelta(seconds=1)
 """The UI hides a check's result that is no later than the asset's materialization, and it counts whole seconds."""
@@ -46,11 +43,11 @@ def datasets_in_use(project: Project) -> list[str]:
 
 def build_freshness_checks(project: Project, graph: Graph) -> dg.AssetsDefinition:
     specs = [dg.AssetCheckSpec(_READABLE, asset=SOURCE, description="epr.toml and the datasets' files can be read.")]
+    keys = list(map(asset_key, [SOURCE, *graph.offered, REPORT]))
     for dataset in datasets_in_use(project):
-        name, about = name_for(dataset, "up_to_date"), _ABOUT.format(dataset=dataset, job=name_for(dataset, "update"))
-        specs += [
-            dg.AssetCheckSpec(name, asset=asset_key(key), description=about) for key in [SOURCE, *graph.offered, REPORT]
-        ]
+        name, job = name_for(dataset, "up_to_date"), name_for(dataset, "update")
+        about = f"{dataset} shows today's files and settings. If not, [launch {job}](/guess/{job}/playground)."
+        specs += [dg.AssetCheckSpec(name, asset=key, description=about) for key in keys]
 
     @dg.multi_asset_check(specs=specs, can_subset=True, op_tags={"dagster/priority": "-3"})
     def freshness_checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
@@ -102,6 +99,8 @@ def _evaluate(instance: dg.DagsterInstance, surveys: dict[str, Survey]) -> Itera
                 with closing(plain_pipeline(project, dataset)) as pipeline:
                     yield from _up_to_date(dataset, statuses(pipeline, instance, surveys.setdefault(dataset, Survey())))
             except EprError as error:
+                name, about = name_for(dataset, "up_to_date"), f"Unknown: see the check {_READABLE}."
+                yield dg.AssetCheckEvaluation(asset_key(SOURCE), name, False, description=about)
                 # Dagster cannot delete the result of a sensor's check, so it must not quote a row.
                 told = _QUOTED.sub("'...'", str(error))
                 mistakes.append(told if told == str(error) else f"{told} `epr plan {dataset}` shows what is left out.")

@@ -7,8 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_project.assets import REPORT, Graph, asset_key, build_assets
-from dagster_project.checks import build_checks, check_keys
+from dagster_project.assets import REPORT, Graph, asset_key, build_assets, build_checks, check_keys
 from dagster_project.instance import claiming
 from dagster_project.resources import METHODS_TAG, build_resources
 from dagster_project.runner import failing_plainly, name_for, plain_pipeline

@@ -39,7 +39,7 @@ class Survey(BaseModel):
         """Read the dataset again if its files or settings have changed, or if some of the keys are new."""
         keys, now = {"examples", "evaluation_set", *keys}, stamp_of(pipeline.project, pipeline.dataset)
         if now != self.stamp or not keys <= self.fingerprints.keys():
-            self.taken = time.time()
+            self.stamp, self.taken = "", time.time()
             self.plain = steps_for(pipeline.settings, usual_methods(pipeline))
             self.fingerprints = {key: pipeline.fingerprint(key) for key in sorted(keys)}
             self.reasons = {key: why_stale(pipeline, key) for key in sorted(keys) if not pipeline.current(key)}

@@ -108,9 +108,11 @@ def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _definitions_stamp(configuration: Path) -> object:
-    """Changes when epr.toml is saved, or a dataset runs for the first time and so needs its checks defined."""
+    """Changes when epr.toml is saved, or a built-in dataset first runs and so needs its checks defined."""
+    from epr_assets.data.built_in import BUILT_IN
+
     saved = configuration.stat().st_mtime_ns if configuration.exists() else None
-    return saved, sorted(Home.from_environment().artifacts.glob("*"))
+    return saved, [(Home.from_environment().artifacts / name).exists() for name in BUILT_IN]
 
 
 def _reload(port: int) -> bool:
