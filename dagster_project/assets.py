@@ -26,7 +26,6 @@ _SHARED_GROUPS = {
     "registered_model": "serving",
     "promotion": "serving",
 }
-_RETRY_SERVED_LM = dg.RetryPolicy(max_retries=2, delay=5, backoff=dg.Backoff.EXPONENTIAL)
 
 
 def asset_key(key: str) -> dg.AssetKey:
@@ -120,7 +119,6 @@ def _step_asset(graph: Graph, key: str) -> dg.AssetsDefinition:
         name=key.replace("/", "__"),
         specs=[_spec(graph, key)],
         pool="models" if step.uses_models else None,
-        retry_policy=_RETRY_SERVED_LM if step.estimate_cost else None,
         op_tags={"dagster/priority": "-1"} if waits else None,
     )
     def compute(context: dg.AssetExecutionContext, runner: dg.ResourceParam[Runner]) -> dg.MaterializeResult[None]:

@@ -25,6 +25,8 @@ from epr_assets.store import Artifact
 OVERRIDDEN = "overridden_settings"
 """The metadata that names the settings in which a run differs from epr.toml."""
 
+_RETRY_SECONDS = (5, 15)
+
 log = logging.getLogger("epr_assets")
 
 
@@ -41,7 +43,7 @@ class Runner:
         return self._open_pipeline()
 
     def materialize(self, context: dg.AssetExecutionContext, key: str) -> dg.MaterializeResult[None]:
-        with failing_plainly():
+        with failing_plainly(), _retrying(context.retry_number):
             pipeline = self.pipeline
             if not self._has_plan:
                 self._log_plan(context)
@@ -113,11 +115,20 @@ def name_for(dataset: str, purpose: str) -> str:
 
 @contextmanager
 def failing_plainly() -> Iterator[None]:
-    """Fail the step with an `EprError`'s message. Only a served LM's transient errors are left to the retry policy."""
+    """Fail the step with an `EprError`'s message."""
+    try:
+        yield
+    except EprError as error:
+        raise dg.Failure(str(error)) from error
+
+
+@contextmanager
+def _retrying(retries: int) -> Iterator[None]:
+    """Have Dagster retry a served LM's transient error. A `RetryPolicy` would also retry a bug, or Ctrl-C."""
     try:
         yield
     except TransientError as error:
+        if retries == len(_RETRY_SECONDS):
+            raise
         log.warning("%s", error)
-        raise dg.Failure(str(error)) from error
-    except EprError as error:
-        raise dg.Failure(str(error), allow_retries=False) from error
+        raise dg.RetryRequested(len(_RETRY_SECONDS), _RETRY_SECONDS[retries]) from error

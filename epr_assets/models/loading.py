@@ -5,7 +5,7 @@ No code that comes with a model is ever run.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,15 +63,19 @@ def load_model(architecture: Any, name: str, revision: str | None, **options: An
 
 
 def read_model_json(name: str, revision: str | None, file: str) -> Any:
-    """Return the content of one of a model's JSON files, or None if the model has no such file."""
-    from transformers.utils.hub import cached_file
+    """Return the content of one of a model's JSON files, or None if the model has no such file.
 
-    with loading(name):
-        try:
-            path = cached_file(name, file, revision=revision)
-        except OSError:
-            return None
-        return json.loads(Path(path).read_bytes()) if path else None
+    Fingerprints call this, so it does not import transformers, and asks the Hub only what its cache cannot tell.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with loading(name), suppress(OSError, EntryNotFoundError):
+        known = str(Path(name, file)) if Path(name).is_dir() else try_to_load_from_cache(name, file, revision=revision)
+        # The cache marks a file that is known not to exist by an object that is no path.
+        if isinstance(path := known or hf_hub_download(name, file, revision=revision), str):
+            return json.loads(Path(path).read_bytes())
+    return None
 
 
 def context_limit(config: Any) -> int | None:

@@ -124,6 +124,29 @@ def test_a_correction_starts_the_watch(project):
     assert watch().run_requests
 
 
+@pytest.mark.slow
+def test_a_new_trace_starts_the_watch_of_an_mlflow_source(project, monkeypatch):
+    import mlflow
+
+    def log(rows):
+        for text, output in rows:
+            span = client.start_trace("answer", inputs={"question": text}, experiment_id=experiment)
+            client.end_trace(span.trace_id, outputs=output)
+        mlflow.flush_trace_async_logging()
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.home.mlflow}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
+    client = mlflow.MlflowClient()
+    experiment = client.create_experiment("shop")
+    log(demo_rows(30))
+    project.configure({}, own={"train": "mlflow:shop", "watch": True})
+    project.epr("run")
+    watch = ticking(project, "own_watch")
+    assert watch().skip_message.startswith("Nothing has changed")
+    log(demo_rows(31)[30:])
+    assert watch().run_requests
+
+
 def test_refused_rows_fail_the_run_in_dagster_and_stay_out_of_date(project):
     rows = [(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(250)]
     with copycat_lm() as server:

@@ -15,9 +15,9 @@ FIELDS = "dataset method lm scoring_lm max_examples profile split metric value l
 FIELDS += "difference_to_bm25 difference_to_bm25_low difference_to_bm25_high p prompt_tokens".split()
 
 
-def test_run_gives_three_results_and_counts_the_pairs_that_it_sent(finished):
+def test_run_gives_the_default_results_and_counts_the_pairs_that_it_sent(finished):
     results = finished.first_run["results"]
-    assert [row["method"] for row in results] == ["random", "bm25", "epr"]
+    assert [row["method"] for row in results] == ["random", "sbert", "bm25", "epr"]
     assert all(
         list(row) == FIELDS and row["n"] == 8 and 0 <= row["low"] <= row["value"] < row["high"] for row in results
     )
@@ -25,7 +25,7 @@ def test_run_gives_three_results_and_counts_the_pairs_that_it_sent(finished):
 
 
 def test_mlflow_holds_the_settings_fingerprint_loss_curve_and_metrics(finished):
-    result = finished.first_run["results"][2]
+    result = finished.first_run["results"][-1]
     with TrackingServer(finished.home).connected() as client:
         data = client.get_run(result["run_id"]).data
         assert len(client.get_metric_history(result["run_id"], "loss")) == 2
@@ -86,6 +86,16 @@ def test_a_mistake_exits_2_with_its_remedy(workspace, arguments, message):
     assert message in told
     assert "Traceback" not in told
     assert not list(workspace.home.artifacts.glob("*/*/.*"))
+
+
+def test_a_plan_can_time_training_by_an_encoder_that_trained_on_no_query(workspace):
+    rows = [(f"please do job{n % 4} number {n * 7919:x}z", f"label{n % 4}") for n in range(90)]
+    workspace.own(rows[:80])
+    pipeline, _ = workspace.compute("own", "epr_plus/encoders")
+    assert pipeline.artifact("epr_plus/encoders").summary.values["training_queries"] == 0
+    workspace.own(rows)
+    planned = {row["asset"]: row for row in workspace.json("plan", "--method", "epr_plus")["assets"]}
+    assert planned["epr_plus/encoders"]["timed"]
 
 
 def test_a_bad_row_fails_the_run_and_leaves_the_champion_serving(workspace):

@@ -178,11 +178,13 @@ def test_history_holds_a_users_row_only_in_an_error_and_a_purge_deletes_that(rea
     assert (is_in_history("sesame"), is_in_history("promotion")) == (False, True)
 
 
-@pytest.mark.parametrize(("status", "succeeds"), [(503, True), (401, False)])
-def test_only_a_served_lms_passing_errors_are_retried(ready, monkeypatch, status, succeeds):
-    monkeypatch.setattr("dagster_project.assets._RETRY_SERVED_LM", dg.RetryPolicy(max_retries=2))
-    with mock_server(lambda request: fault(status, "no") if len(server.requests) <= 2 else answer("x")) as server:
+@pytest.mark.parametrize(
+    ("status", "faults", "code", "requests"), [(503, 2, 0, 2 + 8), (503, 9, 2, 3 * 2), (401, 9, 2, 1)]
+)
+def test_only_a_served_lms_passing_errors_are_retried(ready, monkeypatch, status, faults, code, requests):
+    monkeypatch.setattr("dagster_project.runner._RETRY_SECONDS", (0, 0))
+    with mock_server(lambda request: fault(status, "no") if len(server.requests) <= faults else answer("x")) as server:
         served = {"lm.inference": "chat:x", "server.url": server.url, "server.retries": 1, "server.concurrency": 1}
         ready.configure(served)
-        ready.epr("run", "--method", "random", code=0 if succeeds else 2)
-    assert len(server.requests) == (2 + 8 if succeeds else 1)
+        ready.epr("run", "--method", "random", code=code)
+    assert len(server.requests) == requests
