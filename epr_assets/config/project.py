@@ -15,7 +15,7 @@ from epr_assets.data.dataset import Dataset
 from epr_assets.data.own import OwnDataset, OwnFiles
 from epr_assets.errors import EprError, unknown
 from epr_assets.home import Home
-from epr_assets.methods.table import METHODS
+from epr_assets.methods.table import METHODS, default_methods
 from epr_assets.migrate import upgrade_project
 from epr_assets.settings import FIELDS, Settings
 from epr_assets.tracking.server import TrackingServer
@@ -96,8 +96,9 @@ class Project:
         chosen, own = {**self.configured(dataset), **(overrides or {})}, self.is_own(dataset)
         defaults = profile_values(build_settings(chosen).profile, dataset, own)
         settings = build_settings(defaults | chosen)
-        searched = [settings.registry.method if name == "vote" else name for name in methods]
-        recipes = {METHODS[name].recipe for name in searched or [settings.registry.method] if name in METHODS}
+        names = methods or default_methods(settings)
+        searched = [settings.registry.method if name == "vote" else name for name in names]
+        recipes = {METHODS[name].recipe for name in searched if name in METHODS}
         scores_are_dear = own or settings.labels.feedback == "answer"
         if scores_are_dear and settings.profile == "quick" and "contrastive" not in recipes:
             return build_settings(defaults | {"labels.queries": FEW_QUERIES} | chosen)

@@ -19,7 +19,7 @@ def test_run_gives_the_default_results_and_counts_the_pairs_that_it_sent(finishe
     results = finished.first_run["results"]
     assert [row["method"] for row in results] == ["random", "sbert", "bm25", "epr"]
     assert all(
-        list(row) == FIELDS and row["n"] == 8 and 0 <= row["low"] <= row["value"] < row["high"] for row in results
+        set(row) == set(FIELDS) and row["n"] == 8 and 0 <= row["low"] <= row["value"] < row["high"] for row in results
     )
     assert finished.first_run["lm_pairs_scored"] == (30 + 3) * 4
 

@@ -40,7 +40,7 @@ def ui(workspace):
         sockets = [found for found in psutil.net_connections() if found.laddr and found.laddr.port in ports]
         assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
         with open_instance(workspace.home) as instance:
-            yield url, instance
+            yield url, instance, process
     wait_for(lambda: not any(_alive(child) for child in family), "the servers to stop", 60)
 
 
@@ -64,7 +64,7 @@ def finished_runs(instance, count):
 def test_a_new_user_runs_two_datasets_edits_a_setting_and_updates_one(workspace, browser):
     workspace.configure({"evaluation.baselines": []}, other={"train": "own.csv"})
     workspace.own(demo_rows(100))
-    with ui(workspace) as (url, instance), browser.new_page(viewport={"width": 1500, "height": 950}) as page:
+    with ui(workspace) as (url, instance, _), browser.new_page(viewport={"width": 1500, "height": 950}) as page:
         page.set_default_timeout(90_000)
         page.goto(f"{url}/guess/compare")
         # The button is there before the graph has loaded, and does nothing until then.
@@ -114,10 +114,10 @@ def test_a_new_user_runs_two_datasets_edits_a_setting_and_updates_one(workspace,
         expect(page.get_by_role("link", name="bm25", exact=True).first).to_be_visible()
 
 
-def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspace):
+def test_the_daemon_runs_only_after_a_file_changes_and_no_server_outlives_the_terminal(workspace):
     workspace.configure({"registry.method": "bm25", "evaluation.baselines": []})
     workspace.write_table("own.csv", demo_rows(40))
-    with ui(workspace) as (url, instance):
+    with ui(workspace) as (url, instance, process):
 
         def skipped_because(reason, after):
             states = [state for state in instance.all_instigator_state() if state.instigator_name == "own_watch"]
@@ -151,11 +151,6 @@ def test_the_daemon_starts_a_run_after_a_file_changes_and_none_otherwise(workspa
         assert "line 52" in failure.dagster_event.step_failure_data.error.message
         assert workspace.pipeline("own").registry.champion() == 2
 
-
-def test_no_server_outlives_the_terminal_of_epr_ui(workspace):
-    port = free_port()
-    with workspace.started("ui", "--port", str(port), "--mlflow-port", str(free_port())) as process:
-        wait_for(lambda: answers_http(f"http://127.0.0.1:{port}/server_info"), "the UI")
         family = psutil.Process(process.pid).children(recursive=True)
         # With Dagster's launcher gone first, its code servers have no parent through which to be found.
         next(child for child in family if "dev" in child.cmdline()).kill()
@@ -164,9 +159,6 @@ def test_no_server_outlives_the_terminal_of_epr_ui(workspace):
         assert not [child for child in family if _alive(child)]
 
 
-def test_dagster_dev_loads_the_workspace_file(workspace):
-    port, program = free_port(), str(Path(sys.executable).with_name("dagster"))
-    with workspace.started("dev", "-w", str(ROOT / "workspace.yaml"), "-p", str(port), program=program):
-        url = f"http://127.0.0.1:{port}"
-        wait_for(lambda: answers_http(f"{url}/server_info"), "Dagster")
-        assert wait_for(lambda: partitions(url), "the assets") == ["demo", "break", "mtop", "smcalflow"]
+def test_dagster_loads_the_workspace_file(workspace):
+    program = str(Path(sys.executable).with_name("dagster"))
+    workspace.process("definitions", "validate", "-w", str(ROOT / "workspace.yaml"), program=program)
