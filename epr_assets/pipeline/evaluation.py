@@ -75,10 +75,9 @@ def evaluation(
 
 
 def count_in_pool(asked: Sequence[Example], pool: Sequence[Example]) -> int:
-    """Count the inputs that are also in the part of the pool that they see."""
-    inputs = {one.input for one in asked}
-    known = {(one.input_text, one.scope) for one in pool if one.input in inputs}
-    return sum(any((one.input_text, scope) in known for scope in ("", one.scope)) for one in asked)
+    """Count the inputs that are also, with their context, in the part of the pool that they see."""
+    known = {(one.input, one.context, one.scope) for one in pool}
+    return sum(any((one.input, one.context, scope) in known for scope in ("", one.scope)) for one in asked)
 
 
 def _subject(ctx: StepContext, lm: str) -> dict[str, Any]:
