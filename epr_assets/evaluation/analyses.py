@@ -1,6 +1,7 @@
 """Analyses of answers: why one is wrong, which copy an example, and a map of the embeddings.
 
-A pattern is an output with the words of its own input masked.
+A pattern is an output with the words of its own input masked. For a tool call, it is the names of the tool and of its
+arguments, since their values often come from much earlier turns.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from epr_assets.data.outputs import pattern
+from epr_assets.data import outputs
 from epr_assets.evaluation.json_values import is_call
+from epr_assets.runtime.chat import read_calls
 from epr_assets.runtime.example import Example
+
+
+def pattern(text: str, output: str) -> tuple[str | None, ...]:
+    calls = [call for call in read_calls(output) if isinstance(call["arguments"], dict)]
+    return tuple(f"{call['name']}{sorted(call['arguments'])}" for call in calls) or outputs.pattern(text, output)
 
 
 class PoolPatterns:

@@ -63,7 +63,7 @@ class Advice:
 
 def advise(results: Sequence[Result]) -> Advice | None:
     """Advise on one command's results for one LM. Without two that an application can use, there is no advice."""
-    if len(usable := list(filter(_is_usable, results))) < 2:
+    if len(usable := list(filter(is_usable, results))) < 2:
         return None
     choice = Choice(usable)
     opening = f"For {choice.best.row['dataset']} with {choice.best.row['lm']}, "
@@ -85,7 +85,7 @@ def advise(results: Sequence[Result]) -> Advice | None:
     return Advice(results, paragraphs, choice.chosen, tied, [own.tied[0] for own in counts])
 
 
-def _is_usable(result: Result) -> bool:
+def is_usable(result: Result) -> bool:
     """An application can use a baseline or a served method. A lookup writes no reply, though `calls` takes any text."""
     if result.kind.looks_up:
         return result.row.get("false_calls") is None
@@ -201,7 +201,7 @@ def _misses(result: Result, results: Sequence[Result]) -> Iterator[str]:
     causes = causes_of(result, vote_beside(result, results)).values()
     for count, what, remedy in count_causes(causes)[:1]:
         yield f"In {count:,} of the {len(causes):,} misses of {_name(result)}, {what}. {remedy}"
-    by_lm = [one for one in results if _is_usable(one) and not one.kind.looks_up]
+    by_lm = [one for one in results if is_usable(one) and not one.kind.looks_up]
     if by_lm and (faults := fault_warning(top := _best_of(by_lm))):
         yield f"With {_name(top)}, {faults}"
 

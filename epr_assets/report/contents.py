@@ -7,6 +7,7 @@ from typing import Any
 from epr_assets import hashing
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.methods.table import METHODS
+from epr_assets.report.advice import is_usable
 from epr_assets.report.conditions import (
     SHOTS,
     Conditions,
@@ -182,13 +183,13 @@ def mark_served(champion: Champion, tables: Sequence[Table], preferred: Collecti
     entry, table = min(own, key=lambda one: one[0].result.artifact.manifest.fingerprint not in preferred)
     entry.served, result = champion, entry.result
     entry.warnings += champion.warnings
-    alike = (one for one in table.results if one.kind.servable and not conflicts(one.conditions, result.conditions))
+    alike = (one for one in table.results if is_usable(one) and not conflicts(one.conditions, result.conditions))
     best = max(alike, key=lambda one: one.row["value"], default=result)
     if (test := result.against(best)) and test.clearly_worse:
+        remedy = f' To serve `{best.method}`, set `registry.method = "{best.method}"`.' if best.kind.servable else ""
         entry.warnings.append(
             f"The champion is clearly worse than `{best.method}` here ({test.figures}). Promotion judges only "
-            f"`registry.method` and `{BASELINE}`, and on the holdout, not on these examples. {champion.reason} "
-            f'To serve `{best.method}`, set `registry.method = "{best.method}"` in epr.toml.'
+            f"`registry.method` and `{BASELINE}`, and on the holdout, not on these examples. {champion.reason}{remedy}"
         )
 
 

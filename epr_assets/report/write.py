@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -101,8 +101,8 @@ def _code_version(code: Path) -> str:
     return hashing.fingerprint([hashing.file_digest(source) for source in sources], methods)
 
 
-def _advice(store: Store, dataset: str, asked: Mapping[str, list[str]]) -> Iterator[tuple[Advice, str]]:
-    """Yield the advice of each of a dataset's commands, the later first, with a note on which command that was."""
+def _advice(store: Store, dataset: str, asked: Mapping[str, list[str]]) -> list[tuple[Advice, str]]:
+    """Return the advice of each of a dataset's commands, with a note on which command that was."""
     stored = [one for one in store.stored(dataset, "*/evaluation") if one.is_whole()]
     other, plain = (
         [result for one in stored if one.path.name in asked.get(kind, ()) for result in results_of(one)]
@@ -110,10 +110,10 @@ def _advice(store: Store, dataset: str, asked: Mapping[str, list[str]]) -> Itera
     )
     ours, usual = ({key: value for one in found for key, value in one.conditions.items()} for found in (other, plain))
     changed = spelled_out(ours, [name for name in conflicts(ours, usual) if name != SHOTS])
-    last = f"From the last command, which had {changed or 'settings, methods or counts of its own'}."
-    for results, note in ((other, last), (plain, "From the last plain run, with the settings of epr.toml.")):
-        if results is plain or asked.get("other") != asked.get("plain"):
-            yield from ((advice, note) for advice in map(advise, by_lm(results)) if advice)
+    found = [(plain, "The last plain run, with the settings of epr.toml:")]
+    if asked.get("other") != asked.get("plain"):
+        found.append((other, f"The last command, with {changed or 'settings, methods or counts of its own'}:"))
+    return [(advice, note) for results, note in found for advice in map(advise, by_lm(results)) if advice]
 
 
 def _render(store: Store, tables: Sequence[Table], commands: Commands, champions: Mapping[str, Champion]) -> str:

@@ -91,6 +91,15 @@ def test_a_miss_gets_the_first_cause_that_fits(changed, cause):
     assert cause_of_miss(verdict | hits | changed, looks_up=False) == cause
 
 
+def test_under_calls_a_pattern_is_a_tool_with_its_arguments_names_and_text_is_missed_by_a_false_call():
+    def cause(gold):
+        verdict = {"input": "yes", "gold": gold, "score": 0, "fault": "", "pattern_in_pool": True, "hit_inputs": ["ok"]}
+        return cause_of_miss(verdict | {"hit_outputs": ['{"name": "ring", "arguments": {"at": 7}}']}, False, True)
+
+    golds = ['{"name": "ring", "arguments": {"at": 9}}', '{"name": "ring", "arguments": {"in": 7}}', "When?"]
+    assert list(map(cause, golds)) == ["not_followed", "not_shown", "false_call"]
+
+
 @pytest.mark.parametrize(("metric", "verdicts"), [("em", [True, False, False]), ("lf_em", [True, True, False])])
 def test_a_file_is_scored_row_by_row(workspace, metric, verdicts):
     gold = "return flights ;return #1 from denver ;return #2 to boston"

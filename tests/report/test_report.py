@@ -169,15 +169,15 @@ def test_the_advice_follows_the_command_and_an_experiment_leaves_that_of_the_pla
 
     def advised(**options):
         opening = shelf.page(**options).partition('id="results"')[0]
-        return re.findall(r"(?s)For (\S+) with (\S+), use <code>(\w+).*?From the last ([^<]*)", opening)
+        return re.findall(r"(?s)The last ([^<]*).*?For (\S+) with (\S+), use <code>(\w+)", opening)
 
     shelf.page(command=run("fixed", {"lm.inference": [LM | {"model": "<b>lm"}]}, "faq"))
     plain = run("bm25")
     usual = advised(command=plain)
-    assert [found[:3] for found in usual] == [("own", "lm", "bm25"), ("faq", "&lt;b&gt;lm", "fixed")]
+    assert [found[1:] for found in usual] == [("own", "lm", "bm25"), ("faq", "&lt;b&gt;lm", "fixed")]
     assert advised(command=[shelf.add("bm25", [0] * 20, {"retrieval.lowercase": False})], plain=False) == usual
-    tried = ("own", "lm", "fixed", "command, which had prompt.answer_tokens=6.")
-    assert advised(command=run("fixed", {"prompt.answer_tokens": 6}), plain=False) == [tried, *usual]
+    tried = ("command, with prompt.answer_tokens=6:", "own", "lm", "fixed")
+    assert advised(command=run("fixed", {"prompt.answer_tokens": 6}), plain=False) == [usual[0], tried, usual[1]]
     assert advised(command=plain) == advised() == usual
 
 
