@@ -9,7 +9,7 @@ from epr_assets.pipeline.request import parse_shots, sweep
 from epr_assets.tracking.server import TrackingServer
 from tests.servers import answer, mock_server
 
-ROWS = [(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(200)]
+ROWS = [(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(300)]
 
 
 def needs_two_examples(request):
@@ -22,7 +22,7 @@ def server(ready):
     ready.own(ROWS)
     with mock_server(needs_two_examples) as started:
         served = {"lm.inference": "chat:x", "server.url": started.url, "registry.method": "bm25"}
-        ready.configure(served | {"evaluation.size": 12, "evaluation.baselines": ["zero_shot", "nearest"]})
+        ready.configure(served | {"evaluation.size": 20, "evaluation.baselines": ["zero_shot", "nearest"]})
         yield started
 
 
@@ -68,10 +68,12 @@ def test_each_count_has_its_result_and_tokens_everywhere_and_the_champion_keeps_
     assert [row["value"] for row in results.values()] == [0, 1, 0, 1, 1]
     assert [row["difference_to_bm25"] for row in results.values()] == [-1, 0, None, None, None]
     none, lookup, one, two, four = (row["prompt_tokens"] for row in results.values())
-    assert lookup == 0 < none < one < two < four
-    assert len(server.requests) == 4 * 12
+    assert lookup == 0 < one < two < four
+    assert none > one, "zero_shot is told all ten labels"
+    assert len(server.requests) == 4 * 20
     (advice,) = printed["advice"]
-    assert (advice["method"], advice["fewest_shots"]) == ("nearest", {"bm25": 2})
+    assert (advice["method"], advice["fewest_shots"]) == (None, {"bm25": 2})
+    assert [tuple(one.values()) for one in advice["tied"]] == [("nearest", 1), ("bm25", 2), ("bm25", 4)]
 
     assert [(one["version"], one["promoted"]) for one in printed["promotions"]] == [(1, True)]
     assert len(PromptRetriever.load("models:/epr-own@champion").demonstrations("job3")) == 3
@@ -86,10 +88,10 @@ def test_each_count_has_its_result_and_tokens_everywhere_and_the_champion_keeps_
 
 
 def test_the_cap_on_calls_holds_for_all_counts_together_and_finished_results_are_shown(ready, server):
-    failed = ready.epr("run", "--method", "random", "--shots", "1,2", "--set", "server.max_calls=20", code=2)
-    assert "needs 12 calls to 'x', but 8 of the 20 allowed are left" in failed.stderr
-    assert len(server.requests) == 12
-    assert re.search(r"(?m)^random +0\.0 .* 12 +1 +\d+$", failed.stdout)
+    failed = ready.epr("run", "--method", "random", "--shots", "1,2", "--set", "server.max_calls=28", code=2)
+    assert "needs 20 calls to 'x', but 8 of the 28 allowed are left" in failed.stderr
+    assert len(server.requests) == 20
+    assert re.search(r"(?m)^random +0\.0 .* 20 +1 +\d+$", failed.stdout)
 
 
 @pytest.mark.slow

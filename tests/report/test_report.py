@@ -1,15 +1,21 @@
+import json
 import re
 import shutil
 from statistics import fmean
 
 import pytest
 
+from epr_assets.pipeline import checks
+from epr_assets.pipeline.encoders import Encoders
+from epr_assets.pipeline.pipeline import Resources
+from epr_assets.pipeline.reporting import publish_report
 from epr_assets.report import write
 from epr_assets.report.contents import Champion, collect
 from epr_assets.report.results import results_of
 from epr_assets.report.tables import results_text, write_csv
 from epr_assets.report.write import PAGE, report_is_current, write_report
 from epr_assets.store import Store, Summary
+from epr_assets.tracking.registry import Registry
 from tests.report.shelf import LM, read_results, verdict
 
 
@@ -36,6 +42,17 @@ def test_results_of_a_real_project_are_paired_like_with_like(project):
     for rival in ("bm25", "epr"):
         difference = fmean(scores(project, "epr_plus")) - fmean(scores(project, rival))
         assert float(rows[-1][f"difference_to_{rival}"]) == pytest.approx(difference)
+
+
+def test_the_real_champion_is_marked_and_a_failed_check_stands_beside_the_figure_that_it_affects(project, monkeypatch):
+    monkeypatch.setattr(checks, "loss_fell", lambda ctx: checks.Finding(False, ctx.artifact(Encoders).manifest.key))
+    resources = Resources.at(project.home)
+    shutil.rmtree(project.home.report)
+    publish_report(resources)
+    page = (project.home.report / PAGE).read_text().partition("<section>")[2]
+    served = Registry(resources.mlflow, "own")
+    assert re.findall(r">(\w+)</button>\s*<span class=.tag served", page) == [served.method(served.champion())]
+    assert re.findall(r"Training: (\w+)/encoders", page) == ["epr", "epr_plus"]
 
 
 def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm25(project):
@@ -215,6 +232,26 @@ def test_accuracy_is_split_by_whether_the_pool_has_the_pattern_and_no_input_is_t
     assert (sorted(entry.causes.values()), entry.result.prompt_tokens) == (["new_pattern", "not_shown", "outvoted"], 0)
     write_report(workspace.home)
     assert entry.by_pattern(True) in (workspace.home.report / PAGE).read_text()
+
+
+def test_a_conversation_counts_once_and_calls_have_their_own_figures(workspace):
+    def chat(number, town):
+        call = {"id": "c", "type": "function", "function": {"name": "book", "arguments": json.dumps({"in": town})}}
+        return [
+            *({"role": "user", "content": f"hello from guest {'x' * number}"}, {"role": "assistant", "content": "Hi."}),
+            *({"role": "user", "content": f"book a room in {town}"}, {"role": "assistant", "tool_calls": [call]}),
+        ]
+
+    for name, towns in (("train", dict.fromkeys(range(1, 13), "Oslo")), ("dev", {20: "Oslo", 21: "Rome"})):
+        lines = (json.dumps({"messages": chat(*one)}) for one in towns.items())
+        (workspace.folder / f"{name}.jsonl").write_text("\n".join(lines))
+    workspace.configure({"holdout.size": 0}, own={"train": "train.jsonl", "dev": "dev.jsonl"})
+    run, _ = workspace.compute("own", "nearest/evaluation")
+    (result,) = run.artifact("nearest/evaluation").results
+    figures = [result.row[name] for name in ("metric", "value", "n", "calls_right", "false_calls")]
+    assert figures == ["calls", 0.75, 4, 0.5, 0]
+    # Wilson's interval for 75% of two independent trials.
+    assert (result.row["low"], result.row["high"]) == pytest.approx((0.198, 0.973), abs=0.001)
 
 
 def test_a_home_without_results_has_a_page_that_says_so(shelf):
