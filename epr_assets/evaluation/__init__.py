@@ -1,1 +1,1 @@
-"""This package judges predictions, compares methods, and decides which model is served."""
+"""Metrics, statistics and analyses: judges predictions, and compares methods."""
