@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import psutil
@@ -144,7 +144,7 @@ class WorkerLM(LM):
         try:
             while True:
                 try:
-                    return cast(Outcome, future.result(timeout=CONNECT_SECONDS))
+                    return future.result(timeout=CONNECT_SECONDS)
                 except TimeoutError:
                     if future.status == "error":
                         raise

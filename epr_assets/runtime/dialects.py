@@ -86,12 +86,10 @@ def one_call_a_turn(request: Request) -> Request:
 
 def with_descriptions(request: Request) -> Request:
     """Give an empty description to each tool that has none. gpt-oss's template fails without one."""
-    tools = [
-        tool | {"function": function | {"description": function.get("description") or ""}}
-        if (function := tool.get("function"))
-        else tool
-        for tool in request.get("tools") or ()
-    ]
+    tools = [dict(tool) for tool in request.get("tools") or ()]
+    for tool in tools:
+        if "function" in tool:
+            tool["function"] = tool["function"] | {"description": tool["function"].get("description") or ""}
     return request | {"tools": tools} if tools else request
 
 
