@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from epr_assets.data.logs.tools import derive_tools, merge_tools
+from epr_assets.data.tools import derive_tools, merge_tools
 from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, Turn, read_calls, read_chat, write_turns
 from epr_assets.runtime.demonstrations import demonstration, own_system
 from epr_assets.runtime.example import Example, Request, origins

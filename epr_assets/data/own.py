@@ -15,11 +15,11 @@ from epr_assets.data.dataset import Dataset, Rows, Split
 from epr_assets.data.logs import mlflow
 from epr_assets.data.logs.shapes import find_log_columns
 from epr_assets.data.logs.sources import load_sources
-from epr_assets.data.logs.tools import read_tools_file
 from epr_assets.data.reading import LISTED_LINES, ExampleFile, Reading, read_examples
 from epr_assets.data.splits import cut_dev
 from epr_assets.data.tables.columns import Column, example_columns, match_columns
 from epr_assets.data.tables.table import Table
+from epr_assets.data.tools import read_tools_file
 from epr_assets.data.verdicts import REJECTED, find_verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Turn

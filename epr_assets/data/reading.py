@@ -13,7 +13,8 @@ from epr_assets.data.tables.table import Record, Table
 from epr_assets.data.verdicts import REJECTED, Verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Tool, read_calls
-from epr_assets.runtime.example import Example, trim
+from epr_assets.runtime.example import Example
+from epr_assets.runtime.words import trim
 
 LISTED_LINES = 10
 STRAY_SHARE = 0.05

@@ -16,7 +16,6 @@ from epr_assets import hashing
 from epr_assets.files import read_rows, write_rows
 from epr_assets.runtime.chat import Message, Tool, Turn, read_chat, searched_turns, split_context, write_turns
 from epr_assets.runtime.words import normalised
-from epr_assets.runtime.words import trim as trim
 
 COLUMNS = ("input", "output", "context", "occurrence", "scope", "group", "line", "origin")
 """The fields that are stored."""

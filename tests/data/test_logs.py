@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets.data import own
-from epr_assets.data.logs.tools import read_tools_file
+from epr_assets.data.tools import read_tools_file
 from epr_assets.errors import EprError
 from epr_assets.runtime.example import Example
 from tests.data.logs import ASKED, CALL, FUNCTION, RING, SCHEMA, TOOL, called, chat, dataset, pairs, said, write

@@ -6,10 +6,10 @@ from typing import Any
 
 from epr_assets.data.conversations import Conversation
 from epr_assets.data.logs import shapes
-from epr_assets.data.logs.tools import read_tools
 from epr_assets.data.logs.turns import ATTACHMENT, SHAPE, link_results, read_turns
 from epr_assets.data.tables.columns import words_of
 from epr_assets.data.tables.table import Record, Table, as_text, has_half_character
+from epr_assets.data.tools import read_tools
 from epr_assets.data.verdicts import REJECTED, Verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Message, Tool
