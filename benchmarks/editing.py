@@ -59,18 +59,20 @@ def _measure(
     plain._state.pool.follow(CorrectionsFile(file.with_suffix(".none")))
     for retriever in (writer, reader):
         retriever._state.pool.follow(CorrectionsFile(file))
-    waits = []
+    waits, work = [], []
     for example in wrong:
-        start = time.perf_counter()
+        start, busy = time.perf_counter(), time.process_time()
         made = Editor(writer).correct(example.input, "corrected")
         if reader.select(example.input)[0].id != made.id:
             raise AssertionError(f"The correction of {example.input!r} was not served.")
         waits.append((time.perf_counter() - start) * 1e3)
+        work.append((time.process_time() - busy) * 1e3)
     # The two take turns at each query and keep their fastest try, so that other load falls on both alike.
     tries = [[[_select_ms(one, text) for one in (reader, plain)] for text in queries] for _ in range(REPEATS)]
     ours, theirs = np.min(tries, axis=0).mean(axis=0).tolist()
     last, where = sorted(waits[-100:]), f"{kind}, pool of {len(searcher.pool):,}"
     note = f"median of the last {len(last)}; 95th percentile {last[int(0.95 * len(last))]:.1f} ms"
+    note += f"; CPU time {statistics.median(work[-100:]):.1f} ms"
     return [
         Row(
             f"a correction, until another retriever serves it: {where}",

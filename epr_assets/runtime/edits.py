@@ -4,13 +4,13 @@ The searcher's index is never changed. A search drops the hits that an edit hide
 """
 
 import copy
-import heapq
 import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -217,23 +217,30 @@ class _Added:
             words, weights = map(np.concatenate, zip(*vectors, strict=True))
             order = np.argsort(words)
             holders = np.arange(len(vectors)).repeat([len(own) for own, _ in vectors])
-            self._words, self._weights, self._holders = words[order], weights[order], holders[order]
+            self._weights, self._holders = weights[order], holders[order]
+            distinct, starts = np.unique(words[order], return_index=True)
+            self._spans = dict(
+                zip(distinct.tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None]), strict=False)
+            )
 
     def best(self, scope: str, vector: Vector, k: int, floor: float) -> list[tuple[Example, float]]:
         """Return the k best that a scope sees and that score at least `floor`. The latest wins a tie."""
         if not self.examples:
             return []
-        if self._matrix is not None:
-            scores = self._matrix @ vector
-        else:
-            scores = np.zeros(len(self.examples))
-            words, counts = _as_arrays(vector)
-            spans = map(slice, self._words.searchsorted(words), self._words.searchsorted(words, "right"))
-            for span, count in zip(spans, counts, strict=True):
-                scores[self._holders[span]] += count * self._weights[span]
-        kept = np.flatnonzero(scores >= floor)[::-1]
+        scores = self._word_scores(vector) if self._matrix is None else self._matrix @ vector
+        if not len(kept := (scores >= floor).nonzero()[0][::-1]):
+            return []
         kept = kept[(self._owners[kept] == 0) | (self._owners[kept] == self.scopes.get(scope, 0))]
         return [(self.examples[at], float(scores[at])) for at in kept[np.argsort(-scores[kept], kind="stable")[:k]]]
+
+    def _word_scores(self, counts: Mapping[str, int]) -> NDArray[Any]:
+        spans = [span for word, count in counts.items() if (span := self._spans.get(hash(word))) for _ in range(count)]
+        if not spans:
+            return np.zeros(len(self.examples))
+        holders, weights = (
+            np.concatenate([column[span] for span in spans]) for column in (self._holders, self._weights)
+        )
+        return np.bincount(holders, weights, len(self.examples))
 
 
 @dataclass(frozen=True)
@@ -281,7 +288,7 @@ class _View:
         """An added example wins a tie, and the correction of this very input comes first, with the best score."""
         left = self._left(query, vector, k)
         added = self.added.best(query.scope, vector, k, left[k - 1][1] if len(left) >= k else -np.inf)
-        hits = heapq.nlargest(k, [*added, *left], key=lambda hit: hit[1])
+        hits = sorted([*added, *left], key=lambda hit: -hit[1])[:k]
         if self.corrections and (correction := self.correction_for(query)):
             hits = [(correction, hits[0][1]), *(hit for hit in hits if hit[0] != correction)][:k]
         return hits

@@ -178,6 +178,7 @@ class Responses(Api):
 
 def _events(response: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the events that build up a response, with each text or call in one piece."""
+    empty: dict[str, Any]
     yield "created", {"response": response | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(response["output"]):
         at, empty = (

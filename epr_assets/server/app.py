@@ -22,6 +22,7 @@ from starlette.exceptions import HTTPException
 from epr_assets.errors import EprError, unknown
 from epr_assets.runtime.corrections import WriteFailed
 from epr_assets.runtime.endpoint import read_key
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.server import bodies
 from epr_assets.server.apis import Api, ChatCompletions, Responses
@@ -123,7 +124,8 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
         editor, body = find(name).editor, await read_json(request)
         given = checked(bodies.ChatCorrection if "messages" in body else bodies.Correction, body)
         fields = dict(given) | {"scope": read_scope(request, given.scope)}
-        example = await run_in_threadpool(editor.correct_chat if "messages" in body else editor.correct, **fields)
+        record: Callable[..., Example] = editor.correct_chat if "messages" in body else editor.correct
+        example = await run_in_threadpool(record, **fields)
         return JSONResponse({"id": example.id})
 
     @app.delete("/{name}/examples/{example_id}")
