@@ -26,7 +26,7 @@ from epr_assets.runtime.dense import DenseSearcher, Vectors
 from epr_assets.runtime.edits import EditedPool
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher
-from epr_assets.runtime.vote import VOTERS, Certificate, Vote, count_votes
+from epr_assets.runtime.vote import DEPTH, VOTERS, Certificate, Vote, count_votes
 from epr_assets.settings import Settings
 from epr_assets.training.certificate import calibrate
 from epr_assets.training.classes import build_searcher, find_suspects
@@ -69,12 +69,12 @@ def epr_plus(pool: list[Example], encoder: CachedEncoder) -> Searcher:
     return build_searcher(pool, encoder, encoder.embed_pool(pool))[0]
 
 
-def votes(searcher: Searcher, rows: Sequence[Example]) -> list[Vote | None]:
-    return [count_votes(row.as_query(), searcher.top(row.as_query(), VOTERS)) for row in rows]
+def votes(searcher: Searcher, rows: Sequence[Example], depth: int = DEPTH) -> list[Vote | None]:
+    return [count_votes(row.as_query(), searcher.top(row.as_query(), depth)) for row in rows]
 
 
 def voted(searcher: Searcher, rows: Sequence[Example]) -> list[str]:
-    return [vote.output if vote else "" for vote in votes(searcher, rows)]
+    return [vote.output if vote else "" for vote in votes(searcher, rows, VOTERS)]
 
 
 def share(marks: Sequence[bool], rows: Sequence[Example]) -> str:
@@ -165,7 +165,7 @@ def skip(train: Path, dev: Path, max_error: float, unlike: Path | None) -> None:
 @click.option("--max-error", default=0.05)
 @click.option("--plot", type=click.Path(path_type=Path), default="docs/stream.png")
 def stream(train: Path, dev: Path, max_error: float, plot: Path) -> None:
-    """Replay TRAIN as a stream: start from 5 rows a label, correct each wrong vote, and retrain every 1,000 requests.
+    """Replay TRAIN as a stream: start from 5 rows a label, correct each wrong vote, and retrain every 2,000 requests.
 
     The threshold is certified on the calibration rows, which stay out of the stream. They stand for requests that were
     checked at random: the corrections alone are all hard cases, and would certify nothing.
@@ -178,7 +178,7 @@ def stream(train: Path, dev: Path, max_error: float, plot: Path) -> None:
     requests, table = [row for row in arriving if row not in start], []
     for name, build in (("epr_plus", epr_plus), ("sbert", DenseSearcher.build)):
         pool = list(start)
-        for seen in [*range(0, len(requests), 1000), len(requests)]:
+        for seen in [*range(0, len(requests), 2000), len(requests)]:
             searcher = build(list(pool), encoder)
             certificate: Certificate = calibrate(searcher, held_out, max_error).certificate
             cast = votes(searcher, asked)
@@ -186,7 +186,7 @@ def stream(train: Path, dev: Path, max_error: float, plot: Path) -> None:
             calls = [not certificate.accepts(vote) for vote in cast]
             table.append([name, seen, len(pool) - len(start), share(right, asked), share(calls, asked)])
             served = EditedPool(searcher)
-            for row in requests[seen : seen + 1000]:
+            for row in requests[seen : seen + 2000]:
                 vote = count_votes(row.as_query(), served.search([row.as_query()], VOTERS, 0)[0])
                 if not vote or vote.output != row.output:
                     pool.append(replace(row, line=0))

@@ -12,7 +12,7 @@ from epr_assets.pipeline.prompts import Prompts
 from epr_assets.pipeline.step import StepContext, step
 from epr_assets.reads.data import TRAINING_DATA, TRAINING_FILE
 from epr_assets.reads.models import INFERENCE_LMS
-from epr_assets.runtime.vote import VOTERS, count_votes
+from epr_assets.runtime.vote import DEPTH, count_votes
 from epr_assets.store import Summary, Values
 
 _SHOWN_SUSPECTS = 20
@@ -37,7 +37,7 @@ def voted(ctx: StepContext, folder: Path, examples: Examples, asked: EvaluationS
     answers: dict[str, dict[str, Any]] = {}
     for example in progress(asked.examples, "Voting", len(asked.examples), " inputs"):
         query = example.as_query()
-        vote = count_votes(query, searcher.top(query, VOTERS))
+        vote = count_votes(query, searcher.top(query, DEPTH))
         answers[example.id] = {
             "prediction": vote.output if vote else "",
             "confidence": vote.confidence if vote and vote.eligible else 0.0,

@@ -36,7 +36,7 @@ from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.runtime.saved import read_retriever, read_version, write_retriever
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.template import without_context
-from epr_assets.runtime.vote import VOTERS, certified_answer
+from epr_assets.runtime.vote import DEPTH, certified_answer
 
 if TYPE_CHECKING:
     from epr_assets.runtime.dense import Embedder
@@ -137,7 +137,7 @@ class State:
     def answer(self, query: Example) -> str | None:
         if not (self.packer.certificate and query.input):
             return None
-        template, hits = self.packer.template, self.pool.search([query], VOTERS, -math.inf)[0]
+        template, hits = self.packer.template, self.pool.search([query], DEPTH, -math.inf)[0]
         offered = tool_names(template.offered(query)) if template.for_scope(query.scope).tools else None
         return certified_answer(query, hits, self.packer.certificate, offered, self.pool.correction_for(query))
 

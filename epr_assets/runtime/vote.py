@@ -12,6 +12,9 @@ from epr_assets.runtime.words import normalised, split_words
 VOTERS = 10
 """How many of the top hits vote."""
 
+DEPTH = 256
+"""How many hits a vote is given, so that it can find the best one with another output."""
+
 _SHARPNESS = 20
 """A hit weighs its share of the best score to this power, so one that scores 3.5% less has half the weight."""
 
@@ -26,7 +29,8 @@ _STAND_IN = re.compile(r"user\d+@example\.com|\b1900\b|5\W*5\W*5\W*0\W*\d|4(?:\W
 class Vote:
     output: str
     confidence: float
-    """The winner's share of the weight times its voters' mean score: low if the hits disagree or are all far off."""
+    """The mean of two scores: the voters' mean, times the winner's share of their weight, and the winner's lead over
+    the best hit with another output. It is low if the hits disagree, are all far off, or have a close rival."""
     eligible: bool
     """Whether the output may be sent without the LM, given enough confidence."""
 
@@ -49,9 +53,9 @@ def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
     Hits that have the query's own input and context, such as a correction, decide alone. Otherwise a winner is
     eligible only if the top hit and a second input vote for it, and it holds nothing of their inputs.
     """
-    hits = [hit for hit in hits[:VOTERS] if hit.score > 0]
-    same = [hit for hit in hits if hit.question_keys[0][:2] == query.question_keys[0][:2]]
-    if not (voters := [hit for hit in same if hit.scope == query.scope] or same or hits):
+    top = [hit for hit in hits[:VOTERS] if hit.score > 0]
+    same = [hit for hit in top if hit.question_keys[0][:2] == query.question_keys[0][:2]]
+    if not (voters := [hit for hit in same if hit.scope == query.scope] or same or top):
         return None
     weights, weighted_scores = defaultdict[str, float](float), defaultdict[str, float](float)
     for hit in voters:
@@ -62,7 +66,9 @@ def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
     backers = [hit for hit in voters if hit.output == output]
     supported = backers[0] is voters[0] and len({hit.input for hit in backers}) > 1
     eligible = len(weights) == 1 if same else supported and not _holds_foreign_words(query, backers)
-    return Vote(output, weighted_scores[output] / sum(weights.values()), eligible and not _STAND_IN.search(output))
+    rival = 0.0 if same else next((hit for hit in hits if hit.output != output), hits[-1]).score
+    confidence = (weighted_scores[output] / sum(weights.values()) + backers[0].score - rival) / 2
+    return Vote(output, max(confidence, 0.0), eligible and not _STAND_IN.search(output))
 
 
 def certified_answer(

@@ -14,7 +14,7 @@ from scipy.special import bdtr
 from epr_assets import hashing
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher
-from epr_assets.runtime.vote import VOTERS, Certificate, count_votes
+from epr_assets.runtime.vote import DEPTH, Certificate, count_votes
 
 _RISK = 0.05
 _MOST_ROWS = 5000
@@ -73,7 +73,7 @@ def calibrate(searcher: Searcher, held_out: Sequence[Example], max_error: float)
     for row in sorted(held_out, key=lambda row: hashing.number("calibration", row.id)):
         drawn.setdefault(row.group or row.input, row)
     rows = list(drawn.values())[:_MOST_ROWS]
-    votes = [count_votes(row.as_query(), searcher.top(row.as_query(), VOTERS)) for row in rows]
+    votes = [count_votes(row.as_query(), searcher.top(row.as_query(), DEPTH)) for row in rows]
     outcomes = [
         (vote.confidence, vote.output == row.output)
         for vote, row in zip(votes, rows, strict=True)

@@ -28,13 +28,15 @@ def test_near_hits_outweigh_more_that_are_far_and_a_majority_wins_among_equals()
     assert count_votes(Example("q"), hits(*near, *((text, "y", 0.9) for text in "cde"))).output == "y"
 
 
-def test_confidence_is_the_winners_share_times_its_score():
+def test_confidence_is_the_mean_of_the_winners_share_of_the_score_and_its_lead_over_any_rival():
     split = hits(("a", "x", 0.8), ("b", "x", 0.8), ("c", "x", 0.8), ("d", "y", 0.8))
-    assert count_votes(Example("q"), split).confidence == pytest.approx(0.75 * 0.8)
+    assert count_votes(Example("q"), split).confidence == pytest.approx((0.75 * 0.8 + 0) / 2)
+    unanimous = hits(*[(str(at), "x", 0.8) for at in range(50)], ("far", "y", 0.5))
+    assert count_votes(Example("q"), unanimous).confidence == pytest.approx((0.8 + 0.3) / 2)
     assert count_votes(Example("q"), hits(("a", "x", 0.0), ("b", "x", -0.1))) is None
 
 
-@pytest.mark.parametrize(("threshold", "expected"), [(0.89, "x"), (0.91, None), (None, None)])
+@pytest.mark.parametrize(("threshold", "expected"), [(0.44, "x"), (0.46, None), (None, None)])
 def test_only_a_vote_at_the_certified_threshold_answers(threshold, expected):
     agreeing = hits(("a", "x"), ("b", "x"))
     assert certified_answer(Example("q"), agreeing, Certificate(0.02, threshold)) == expected
