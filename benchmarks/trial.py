@@ -15,19 +15,23 @@ from epr_assets.config.keys import parse_assignments
 from epr_assets.config.project import Project
 from epr_assets.console import quiet_libraries
 from epr_assets.data.outputs import pattern
+from epr_assets.data.splits import group_of
 from epr_assets.evaluation.analyses import PoolPatterns
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.home import Home
 from epr_assets.models.hardware import Precision, pick_device, pick_dtype
 from epr_assets.pipeline.pipeline import Pipeline, Resources
+from epr_assets.runtime.chat import read_calls
 from epr_assets.runtime.example import Example
 
 TOP, SOME, FORCED = "top hit has the pattern", "some example has it", "teacher-forced"
+TOOL = "top hit calls the same tools, or none"
 
 
 def signs(gold: Example, shown: Sequence[Example]) -> dict[str, float]:
     same = [pattern(one.input_text, one.output) == pattern(gold.input_text, gold.output) for one in shown]
-    return {TOP: float(any(same[:1])), SOME: float(any(same))}
+    tools = [[call["name"] for call in read_calls(one.output)] for one in (gold, *shown[:1])]
+    return {TOP: float(any(same[:1])), SOME: float(any(same)), TOOL: float(tools[1:] == tools[:1])}
 
 
 def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targets: Sequence[str]) -> list[float]:
@@ -46,14 +50,15 @@ def teacher_forced(name: str, precision: Precision, prompts: Sequence[str], targ
 
 
 def try_method(pipeline: Pipeline, method: str, forced: bool) -> list[dict[str, Any]]:
-    """Return each evaluation example's signs, its input, and whether its pattern is new to the pool."""
+    """Return each evaluation example's signs, its group, and whether it is a call or has a new pattern."""
     for key in pipeline.lineage([f"{method}/prompts"]):
         pipeline.materialize(key)
     made, pool, asked = (pipeline.artifact(key) for key in (f"{method}/prompts", "examples", "evaluation_set"))
     rows, known = made.prompts()[: len(asked.examples)], PoolPatterns(pool.pool)
     found = [
         signs(gold, [pool.pool[at] for at in row["demonstrations"]])
-        | {"input": gold.input_text, "new": not known.has(gold.input_text, gold.output)}
+        | {"group": group_of(gold), "new pattern": not known.has(gold.input_text, gold.output)}
+        | {"all": True, "calls": bool(read_calls(gold.output))}
         for gold, row in zip(asked.examples, rows, strict=True)
     ]
     if forced:
@@ -77,10 +82,12 @@ def main(dataset: str, methods: Sequence[str], assignments: Sequence[str], force
     with closing(Pipeline(project, dataset, Resources.at(Home.from_environment()), overrides, methods)) as pipeline:
         for method in methods:
             every = try_method(pipeline, method, forced)
-            for inputs, rows in (("all", every), ("new pattern", [row for row in every if row["new"]])):
-                names = [name for name in (TOP, SOME, FORCED) if rows and name in rows[0]]
-                texts = [row["input"] for row in rows]
-                figures = {f"{name} %": in_percent([row[name] for row in rows], texts) for name in names}
+            tools = [TOOL] if any(row["calls"] for row in every) else []
+            for inputs in ("all", "new pattern", *(["calls"] if tools else [])):
+                rows = [row for row in every if row[inputs]]
+                names = [name for name in (TOP, SOME, *tools, FORCED) if rows and name in rows[0]]
+                groups = [row["group"] for row in rows]
+                figures = {f"{name} %": in_percent([row[name] for row in rows], groups) for name in names}
                 table.append({"method": method, "inputs": inputs, "n": len(rows)} | figures)
     click.echo(tabulate(table, "keys", "github"))
 
