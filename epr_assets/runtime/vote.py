@@ -31,20 +31,26 @@ class Vote:
     confidence: float
     """The mean of two scores: the voters' mean, times the winner's share of their weight, and the winner's lead over
     the best hit with another output. It is low if the hits disagree, are all far off, or have a close rival."""
+    score: float
+    """That of the winner's best hit."""
     eligible: bool
     """Whether the output may be sent without the LM, given enough confidence."""
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """With 95% confidence, under `max_error` of the eligible votes at or above `threshold` are wrong."""
+    """With 95% confidence, under `max_error` of the votes that it accepts are wrong."""
 
     max_error: float
     threshold: float | None = None
-    """None if the held-out rows certified nothing. Every input then goes to the LM."""
+    """The lowest confidence. None if the held-out rows certified nothing, so that every input goes to the LM."""
+    min_score: float = 0.0
+    """Among a few labels, an input unlike any in the pool can give one a clear lead. Only its low score shows it."""
 
     def accepts(self, vote: Vote | None) -> bool:
-        return vote is not None and vote.eligible and self.threshold is not None and vote.confidence >= self.threshold
+        if vote is None or self.threshold is None:
+            return False
+        return vote.eligible and vote.score >= self.min_score and vote.confidence >= self.threshold
 
 
 def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
@@ -68,7 +74,7 @@ def count_votes(query: Example, hits: Sequence[Example]) -> Vote | None:
     eligible = len(weights) == 1 if same else supported and not _holds_foreign_words(query, backers)
     rival = 0.0 if same else next((hit for hit in hits if hit.output != output), hits[-1]).score
     confidence = (weighted_scores[output] / sum(weights.values()) + backers[0].score - rival) / 2
-    return Vote(output, max(confidence, 0.0), eligible and not _STAND_IN.search(output))
+    return Vote(output, max(confidence, 0.0), backers[0].score, eligible and not _STAND_IN.search(output))
 
 
 def certified_answer(

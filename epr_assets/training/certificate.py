@@ -6,7 +6,7 @@ stops at the first that fails, so all the tests together keep the 95% confidence
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import bdtr
@@ -24,6 +24,9 @@ _FIRST_SHARE = 0.5
 
 _LAST_SHARE = 0.95
 """The least confident votes always go to the LM. Inputs unlike any in the pool score among them, or lower."""
+
+_FAR_SHARE = 0.02
+"""The votes whose best hit scores lowest count as the least confident."""
 
 _STEP_SHARE = 0.01
 
@@ -74,12 +77,12 @@ def calibrate(searcher: Searcher, held_out: Sequence[Example], max_error: float)
         drawn.setdefault(row.group or row.input, row)
     rows = list(drawn.values())[:_MOST_ROWS]
     votes = [count_votes(row.as_query(), searcher.top(row.as_query(), DEPTH)) for row in rows]
-    outcomes = [
-        (vote.confidence, vote.output == row.output)
-        for vote, row in zip(votes, rows, strict=True)
-        if vote and vote.eligible
-    ]
-    return certify(outcomes, max_error, len(rows))
+    cast = [(vote, row) for vote, row in zip(votes, rows, strict=True) if vote and vote.eligible]
+    min_score = float(np.quantile([vote.score for vote, _ in cast], _FAR_SHARE, method="lower")) if cast else 0.0
+    # The far votes come last, where no threshold reaches them.
+    outcomes = [(vote.confidence if vote.score >= min_score else -1, vote.output == row.output) for vote, row in cast]
+    found = certify(outcomes, max_error, len(rows))
+    return replace(found, certificate=replace(found.certificate, min_score=min_score))
 
 
 def certify(outcomes: Sequence[tuple[float, bool]], max_error: float, rows: int) -> Calibration:
@@ -96,7 +99,7 @@ def certify(outcomes: Sequence[tuple[float, bool]], max_error: float, rows: int)
     first = max(needed, math.ceil(_FIRST_SHARE * count))
     for size in range(first, max(first, int(_LAST_SHARE * count)) + 1, math.ceil(_STEP_SHARE * count)):
         threshold = float(descending[size - 1])
-        taken = right[confidences >= threshold]
+        taken = right[confidences >= max(threshold, 0)]
         wrong = int(np.count_nonzero(~taken))
         if bdtr(wrong, len(taken), max_error) > _RISK:
             return passed if size > first else Calibration(passed.certificate, rows, count, len(taken), wrong)

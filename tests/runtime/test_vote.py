@@ -41,6 +41,7 @@ def test_only_a_vote_at_the_certified_threshold_answers(threshold, expected):
     agreeing = hits(("a", "x"), ("b", "x"))
     assert certified_answer(Example("q"), agreeing, Certificate(0.02, threshold)) == expected
     assert certified_answer(Example("q"), agreeing, None) is None
+    assert certified_answer(Example("q"), agreeing, Certificate(0.02, threshold, min_score=0.91)) is None
 
 
 @pytest.mark.parametrize(
