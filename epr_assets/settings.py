@@ -199,7 +199,7 @@ class PromptSettings(Section):
     max_examples: Size = 8
     """Most examples in a prompt: 1 is the one-shot setting, and `all` takes as many as fit."""
     context_tokens: PositiveInt = 2048
-    """Tokens for prompt and answer together, or the LM's own limit where that is smaller."""
+    """Tokens for prompt and answer together, at most the LM's own limit. In a chat, only the examples count."""
     answer_tokens: PositiveInt | None = None
     """Room for the answer. Unset: enough for the longest pool output, up to a quarter of the context."""
     tokenizer: str | None = None
@@ -208,7 +208,7 @@ class PromptSettings(Section):
 
 class RegistrySettings(Section):
     method: str = "epr"
-    """The method that is registered and served: `epr`, `epr_plus`, `bm25`, `sbert`, `dr_bm25` or `cbr`."""
+    """The method that is served: `epr`, `epr_plus` (for your own data), `bm25`, `sbert`, `dr_bm25` or `cbr`."""
     all_rows: bool = False
     """Also serve the rows of the training file that are set aside as holdout or dev. Judging still leaves them out."""
     margin: Share = 0.05

@@ -32,7 +32,7 @@ class NamedLM:
     models: Models
     settings: LMSettings
     server: ServerSettings
-    context: PromptSettings
+    prompt: PromptSettings
 
     @property
     def api(self) -> Literal["chat", "completions"] | None:
@@ -63,7 +63,7 @@ class NamedLM:
     def tokenizer_name(self) -> str:
         """The model whose tokenizer counts its prompts. A served LM borrows one."""
         local = LMSettings().scoring if _served_api(self.settings.scoring) else self.settings.scoring
-        chosen = (self.context.tokenizer or local) if self.api else self.name
+        chosen = (self.prompt.tokenizer or local) if self.api else self.name
         if _served_api(chosen):
             raise EprError(f"No tokenizer counts the prompt of {self.name}. Name a Hub model's in prompt.tokenizer.")
         return chosen.removeprefix("instruct:")
@@ -74,7 +74,7 @@ class NamedLM:
 
     @property
     def context_size(self) -> int:
-        return self._own_context or self.context.context_tokens
+        return self._own_context or self.prompt.context_tokens
 
     @property
     def _own_context(self) -> int | None:
@@ -97,7 +97,7 @@ class NamedLM:
     def context_beside(self, tools: Sequence[Tool]) -> int:
         """Return the tokens that the definitions leave of the LM's context, where its limit is known."""
         if not (own := self._own_context):
-            return self.context.context_tokens
+            return self.prompt.context_tokens
         if (taken := self.tool_tokens(tools)) >= own:
             raise EprError(
                 f"The definitions of the tools take {taken:,} tokens, and {self.name} reads no more than {own:,}. "

@@ -26,6 +26,8 @@ class Ranker(ABC):
 
     reads: Sequence[Read] = ()
     """Joins the `reads` of the steps that use the ranker."""
+    version = 0
+    """Raise it when a change to the code changes the ranking."""
 
     @abstractmethod
     def rank(self, ctx: Context, pool: Sequence[Example], queries: Sequence[Example], lm: NamedLM) -> Iterable[Top]:

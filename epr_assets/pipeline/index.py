@@ -4,6 +4,7 @@ Beside the index it keeps the encoder as that is served, so that evaluation runs
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,9 @@ def pretrained_index(ctx: StepContext, folder: Path, examples: Examples) -> Summ
 
 def retrieving(one: Step, method: Method) -> Step:
     """Return a step that retrieves by a method. It reads what the method's ranker reads, or else needs its index."""
-    return one.of(method, reads=method.ranker.reads) if method.ranker else one.of(method, needs=[FaissIndex])
+    if ranker := method.ranker:
+        return replace(one, version=one.version + ranker.version).of(method, reads=ranker.reads)
+    return one.of(method, needs=[FaissIndex])
 
 
 def searcher_of(ctx: StepContext, pool: Sequence[Example]) -> Searcher:

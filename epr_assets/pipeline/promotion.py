@@ -3,11 +3,13 @@
 1. An experiment, a run with overrides or extra methods, never replaces a champion unless it sets `registry.method`.
 2. A decision stands until the data or the settings change. So does a rollback that was made after it.
 3. The champion serves today's rows with today's prompt settings. The holdout only chooses the encoder: the new one
-   wins if a loss of more than `registry.margin` is ruled out. Otherwise the champion's is re-indexed over today's rows.
-   A champion that came from an experiment, or that `vote.max_error` cannot certify, gives way unless clearly better.
-4. Only if new rows do clear harm, with either encoder, do the old rows stay. The run then fails.
+   wins if a loss of more than `registry.margin` is ruled out, or if there is no holdout. Otherwise the champion's is
+   re-indexed over today's rows. A provisional champion (see `Standing`) gives way unless it is clearly better.
+4. Only if new rows do clear harm, with either encoder, do the old rows stay. The run then fails. Rows that have left
+   the file leave the champion even so.
 5. A winner that is clearly worse than `bm25` is replaced by `bm25`, unless `registry.method` is set.
-6. Rows that have left the file always leave the champion. A loss of over `registry.max_removed` stops the run instead.
+6. A file that looks damaged fails the run, and changes nothing: over `registry.max_removed` of the champion's inputs
+   have left it, or nearly all of its outputs have changed.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -41,10 +43,14 @@ Contender = Literal["challenger", "reindexed", "champion", "bm25"]
 """The new version; the champion's encoder over today's pool; the champion over its own pool; BM25 over today's."""
 
 Standing = Literal["earned", "provisional", "fallback"]
-"""A champion won its place, or came from an experiment, or is BM25 in place of a method that did worse."""
+"""How the champion got its place. A fallback is BM25 in place of a method that did worse.
+
+A provisional champion came from an experiment, or has an encoder that `vote.max_error` cannot certify.
+"""
 
 CONFIDENCE = 0.9
 HARM_SIGNIFICANCE = 0.01
+NEARLY_ALL = 0.8
 FIRST_LOOK, SMALLEST_LOOK = 50, 25
 """The comparison with `bm25` stops early when the first 50 examples, or half of a small holdout, decide it."""
 
@@ -143,7 +149,8 @@ def _intent(ctx: Context, environment: Environment) -> Intent:
     launch = environment.launch
     experiment = bool(launch.changed - {"registry.margin"} or set(launch.methods) - set(default_methods(ctx.settings)))
     named = "registry.method" in launch.overridden
-    return Intent(experiment, named or not experiment, named or "registry.method" in launch.configured)
+    method_is_set = named or "registry.method" in launch.configured
+    return Intent(experiment, may_replace=named or not experiment, method_is_set=method_is_set)
 
 
 INTENT = Resolved(["registry.method"], _intent, asdict)
@@ -223,14 +230,16 @@ def promotion(ctx: StepContext, folder: Path, examples: Examples, registered: Re
         return champion.searcher if set(pool) == set(champion.searcher.pool) else champion.searcher.over(pool)
 
     judge = Judge(ctx, examples, searcher, seen=champion.searcher.pool if champion else [])
-    standing = cast(Standing, registry.tags(before).get("standing", "earned")) if before else None
-    # An encoder that was trained before `vote.max_error` was set has learned from the rows that would certify it.
-    certifiable = not (champion and METHODS[champion.method].trained and champion.packer.certificate is None)
-    if ctx.settings.vote.max_error and not certifiable:
-        standing = "provisional"
-    rows_added = bool(old_pool and set(examples.pool) - set(old_pool))
-    margin, is_bm25 = ctx.settings.registry.margin, ctx.method.name == "bm25"
-    decision = decide(Contest(judge.score, judge.groups, margin, standing, rows_added, intent.method_is_set, is_bm25))
+    contest = Contest(
+        judge.score,
+        judge.groups,
+        ctx.settings.registry.margin,
+        champion=_standing(ctx, before, champion) if before and champion else None,
+        rows_added=bool(old_pool and set(examples.pool) - set(old_pool)),
+        method_is_set=intent.method_is_set,
+        challenger_is_bm25=ctx.method.name == "bm25",
+    )
+    decision = decide(contest)
     if decision.winner == "champion":
         remove_rows_from_champion(ctx)
         raise EprError(
@@ -238,32 +247,51 @@ def promotion(ctx: StepContext, folder: Path, examples: Examples, registered: Re
             "`epr suspects` lists likely mistakes. To serve them anyway, run once with --set registry.margin=1."
         )
 
-    if decision.winner == "challenger":
-        after = version
-    elif decision.winner == "reindexed" and before and registry.tags(before).get("contents") == ctx[CONTENTS]:
-        decision, after = replace(decision, winner="champion"), before
-    else:
-        method = champion.method if champion and decision.winner == "reindexed" else "bm25"
+    after = version
+    if decision.winner == "reindexed" and before and registry.tags(before).get("contents") == ctx[CONTENTS]:
+        after = before  # It holds today's rows and prompt settings already.
+    elif decision.winner != "challenger":
+        earlier = champion if decision.winner == "reindexed" else None
+        method, certify = (earlier.method, _is_certifiable(earlier)) if earlier else ("bm25", True)
         fingerprint = hashing.fingerprint(ctx.manifest.fingerprint, decision.winner, before)
         run_id = ctx.mlflow_run(method, (fingerprint, examples.manifest.fingerprint))
-        make = partial(assemble, ctx, method, searcher(decision.winner), certify=certifiable or method == "bm25")
-        after = registry.register(fingerprint, run_id, make)
+        after = registry.register(
+            fingerprint, run_id, partial(assemble, ctx, method, searcher(decision.winner), certify)
+        )
+
     sentence = _describe(decision.reason, before, after, removed)
-    for number in {version, after} - ({before} - {version}):
-        registry.tag("promotion", sentence, number)
-    stands_in = decision.winner == "bm25" or (standing == "fallback" and decision.winner != "challenger")
-    provisional = intent.experiment and (after != before or standing == "provisional")
-    registry.tag("standing", "fallback" if stands_in else "provisional" if provisional else "earned", after)
+    registry.tag("promotion", sentence, version)
+    if after != before:
+        registry.tag("promotion", sentence, after)
+    registry.tag("standing", _new_standing(decision, contest.champion, intent, replaced=after != before), after)
     registry.tag("contents", ctx[CONTENTS], after)
     registry.promote(after)
     registry.tag("judged", ctx.manifest.fingerprint)
+    outcome = "champion" if after == before != version else decision.winner
     values: Values = {"version": version, "winner": after, "promoted": int(after != before)}
-    values |= {"outcome": decision.winner, "decision": sentence}
+    values |= {"outcome": outcome, "decision": sentence}
     return judge.summary(values | ({"warning": decision.warning} if decision.warning else {}))
 
 
+def _is_certifiable(model: Model) -> bool:
+    """An encoder that was trained before `vote.max_error` was set has learned from the rows that would certify it."""
+    return not METHODS[model.method].trained or model.packer.certificate is not None
+
+
+def _standing(ctx: StepContext, version: int, champion: Model) -> Standing:
+    if ctx.settings.vote.max_error and not _is_certifiable(champion):
+        return "provisional"
+    return cast(Standing, ctx.registry.tags(version).get("standing", "earned"))
+
+
+def _new_standing(decision: Decision, before: Standing | None, intent: Intent, replaced: bool) -> Standing:
+    if decision.winner == "bm25" or (decision.winner == "reindexed" and before == "fallback"):
+        return "fallback"
+    return "provisional" if intent.experiment and (replaced or before == "provisional") else "earned"
+
+
 def remove_rows_from_champion(ctx: StepContext) -> None:
-    """Apply rule 6 alone, which needs no LM and no stored asset. `epr clean --purge` calls this too.
+    """Take rows that have left the file out of the champion, with no LM. `epr clean --purge` calls this too.
 
     The tools and instructions become today's, so that those of a removed customer go with its rows.
     """
@@ -280,7 +308,11 @@ def remove_rows_from_champion(ctx: StepContext) -> None:
     fingerprint = hashing.fingerprint(before, rows, template.as_json())
     pruned = replace(champion, searcher=champion.searcher.over(pool), packer=packer, set_aside=set_aside)
     after = ctx.registry.register(fingerprint, ctx.mlflow_run(champion.method, (fingerprint, rows)), lambda: pruned)
-    ctx.registry.tag("promotion", _describe("only removals were applied", before, after, removed), after)
+    ctx.registry.tag(
+        "promotion",
+        _describe("it kept the rows that are still in the file, with today's tools", before, after, removed),
+        after,
+    )
     ctx.registry.tag("standing", ctx.registry.tags(before).get("standing", "earned"), after)
     ctx.registry.promote(after)
     # The last decision was about other rows. It must not stand if they are put back in the file.
@@ -288,14 +320,19 @@ def remove_rows_from_champion(ctx: StepContext) -> None:
 
 
 def _count_removed(ctx: StepContext, champion: Model) -> int:
-    """Count the champion's rows that have left the file or changed. Raise if the file looks cut short."""
+    """Apply rule 6, and count the champion's rows that have left the file or changed."""
     rows, file = [*champion.searcher.pool, *champion.set_aside], ctx[TRAINING_FILE]
-    if (lost := file.count_lost(rows)) > ctx.settings.registry.max_removed * len(rows):
-        raise EprError(
-            f"{lost:,} of the champion's {len(rows):,} rows ({lost / len(rows):.0%}) are no longer in the training "
-            "file, so the champion is left as it is. If the file was cut short, restore it. If the rows are meant "
-            "to go, run once with --set registry.max_removed=1."
-        )
+    (lost, changed), most = file.count_lost_and_changed(rows), ctx.settings.registry.max_removed
+    for count, share, fate in (
+        (lost, most, "are no longer in the training file"),
+        (changed, max(most, NEARLY_ALL), "have another output in the training file"),
+    ):
+        if count > share * len(rows):
+            raise EprError(
+                f"{count:,} of the champion's {len(rows):,} rows ({count / len(rows):.0%}) {fate}, so the champion is "
+                "left as it is. If the file was cut short or its columns slipped, restore it. If that is meant, run "
+                "once with --set registry.max_removed=1."
+            )
     return len(rows) - len(file.kept(rows))
 
 

@@ -88,10 +88,12 @@ class TrainingFile:
         """Return the rows that are in the file unchanged."""
         return [row for row in rows if not self._own or replace(row, occurrence=0) in self.rows]
 
-    def count_lost(self, rows: Iterable[Example]) -> int:
-        """Count the rows whose input has left the file, other than by `epr correct`. A changed row is not lost."""
-        inputs = {row.input for row in self.rows}
-        return sum(self._own and row.input not in inputs and not self._corrections.hides(row) for row in rows)
+    def count_lost_and_changed(self, rows: Iterable[Example]) -> tuple[int, int]:
+        """Count the rows whose input has left the file, and those whose output differs. `epr correct` does neither."""
+        inputs, pairs = {row.input for row in self.rows}, {(row.input, row.output) for row in self.rows}
+        gone = [row for row in rows if self._own and (row.input, row.output) not in pairs]
+        still_asked = [row.input in inputs for row in gone if not self._corrections.hides(row)]
+        return still_asked.count(False), still_asked.count(True)
 
 
 TRAINING_FILE = Resolved(

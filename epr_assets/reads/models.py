@@ -43,8 +43,8 @@ def _record_scoring_lm(lm: NamedLM) -> dict[str, object]:
     """A local LM brings its own context and tokenizer, which decide what is too long to score. A served LM does not."""
     record: dict[str, object] = {"lm.scoring": lm.identity()}
     if lm.api:
-        record["prompt.context_tokens"] = lm.context.context_tokens
-        record["prompt.tokenizer"] = lm.context.tokenizer and lm.models.pinned(lm.context.tokenizer)
+        record["prompt.context_tokens"] = lm.prompt.context_tokens
+        record["prompt.tokenizer"] = lm.prompt.tokenizer and lm.models.pinned(lm.prompt.tokenizer)
     return record
 
 
@@ -79,7 +79,7 @@ INFERENCE_LMS = Resolved([*_LM_KEYS, "lm.inference"], _inference_lms, _record_lm
 FIRST_LM = Resolved([INFERENCE_LMS], _first_lm, lambda lm: _record_lms([lm]))
 """The first inference LM. A registered model is made for it, and judged with it."""
 FEEDBACK_LM = Resolved([INFERENCE_LMS], _first_lm, lambda lm: {"lm.scoring": lm.identity()})
-"""The first inference LM, where its answers score the candidates."""
+"""The first inference LM, where its answers score the candidates. Results then name it as their scoring LM."""
 TOKENIZERS = Resolved([*_LM_KEYS, "lm.inference"], _inference_lms, _record_tokenizers)
 """The inference LMs, for a step that only counts their tokens. Another precision or server then changes no prompt."""
 FIRST_TOKENIZER = Resolved([INFERENCE_LMS], _first_lm, lambda lm: _record_tokenizers([lm]))

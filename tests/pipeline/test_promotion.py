@@ -85,6 +85,14 @@ def test_corrected_answers_are_served_however_many_they_are(project):
     assert served() == set(corrected)
 
 
+def test_a_file_whose_outputs_slipped_by_a_row_stops_the_run(project):
+    decide(project)
+    project.own([(text, output) for (text, _), (_, output) in zip(rows(150), rows(151)[1:], strict=True)])
+    with pytest.raises(EprError, match=r"100%\) have another output"):
+        decide(project)
+    assert served() == set(rows(150))
+
+
 def test_rows_that_do_clear_harm_fail_the_run_until_they_are_accepted_but_removed_rows_leave(project):
     project.own(rows(250))
     decide(project)
