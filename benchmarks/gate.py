@@ -17,7 +17,7 @@ DISAGREEMENT = 0.2
 """Two contenders of equal accuracy get different verdicts on this share of all inputs."""
 
 
-def outcomes(n: int, encoder_gain: float = 0, rows_gain: float = 0, trials: int = 4000) -> dict[str, float]:
+def outcomes(n: int, encoder_gain: float = 0, rows_gain: float = 0, trials: int = 2000) -> dict[str, float]:
     """Return how often each contender wins on a holdout of n, given the true gains of the new rows and encoder."""
     rng, keys, wins = np.random.default_rng(0), [str(at) for at in range(n)], Counter[str]()
 
