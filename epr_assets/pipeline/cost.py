@@ -1,5 +1,7 @@
 """Estimates what a step would cost: the tokens that a server would bill, local LM work, and time."""
 
+import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from statistics import fmean
@@ -8,8 +10,10 @@ from typing import Any
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.reads.data import TEMPLATE, TRAINING_DATA
-from epr_assets.runtime.chat import Tool, describe_tools, turn_text
+from epr_assets.runtime.chat import Message, describe_tools, turn_text
+from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import TOKENS_A_TURN
+from epr_assets.runtime.template import Template
 from epr_assets.store import Manifest
 
 # Until a speed has been measured, it is taken to be that of two CPU cores with the default models.
@@ -54,15 +58,20 @@ def cost_of(pipeline: Pipeline, key: str) -> Cost:
 
 def _lm_cost(work: Work, pipeline: Pipeline) -> Cost:
     lm, template, answers = work.lm, pipeline.resolver[TEMPLATE], work.kind == "answers"
-    like, tools = work.like[:: max(1, len(work.like) // _SAMPLE)], template.tools if answers else ()
+    pool, like = pipeline.resolver[TRAINING_DATA].pool, _sample(work.like)
+    if isinstance(like[0], list):
+        each, definitions = _chat_tokens(lm, like), _tool_tokens(lm, template, _sample(pool))
+    else:
+        text = describe_tools(template.tools) if answers and template.tools and not lm.api else ""
+        each = fmean(lm.tokens.counts(["".join(item).replace(text, "", 1) for item in like]))
+        definitions = lm.tokens.count(text) if text else 0
     # Each request to a server carries the definitions. A local LM reads what all prompts start with only once.
-    definitions = lm.tool_tokens(tools) * (work.count if lm.api else 1)
-    tokens = round(work.count * _mean_tokens(lm, like, tools)) + definitions
+    tokens = round(work.count * each + definitions * (work.count if lm.api else 1))
     with lm.opened() as opened:
         speed = opened.characters_a_second(work.kind)
     characters = work.count * fmean(len(str(item)) for item in like)
     # A server that scores a pair also writes one token.
-    outputs = [template.show(example.output) for example in pipeline.resolver[TRAINING_DATA].pool[:_SAMPLE]]
+    outputs = [template.show(example.output) for example in pool[:_SAMPLE]]
     written = fmean(lm.tokens.counts(outputs)) + 1 if answers and lm.api else 1
     return Cost(
         pairs=0 if answers else work.count,
@@ -78,13 +87,20 @@ def _lm_cost(work: Work, pipeline: Pipeline) -> Cost:
     )
 
 
-def _mean_tokens(lm: NamedLM, items: Sequence[Any], tools: Sequence[Tool]) -> float:
-    """Count a typical pair, text or chat, without the definitions of tools."""
-    if isinstance(items[0], list):
-        texts = ["".join(f"{turn_text(turn)}\n" for turn in turns) for turns in items]
-        return fmean(lm.tokens.counts(texts)) + TOKENS_A_TURN * fmean(len(turns) + 2 for turns in items)
-    definitions = describe_tools(tools) if tools else ""
-    return fmean(lm.tokens.counts(["".join(item).replace(definitions, "", 1) for item in items]))
+def _sample(items: Sequence[Any]) -> Sequence[Any]:
+    return items[:: max(1, len(items) // _SAMPLE)]
+
+
+def _chat_tokens(lm: NamedLM, chats: Sequence[Sequence[Message]]) -> float:
+    """Count a typical chat, without the definitions of tools."""
+    texts = ["".join(f"{turn_text(turn)}\n" for turn in turns) for turns in chats]
+    return fmean(lm.tokens.counts(texts)) + TOKENS_A_TURN * fmean(len(turns) + 2 for turns in chats)
+
+
+def _tool_tokens(lm: NamedLM, template: Template, examples: Sequence[Example]) -> float:
+    """Count the definitions that go with a typical example: its logged request's, or else its scope's."""
+    offered = Counter(json.dumps(list(template.offered(example))) for example in examples)
+    return fmean([lm.tool_tokens(json.loads(tools)) for tools in offered], list(offered.values()))
 
 
 def _training_cost(pipeline: Pipeline, key: str) -> Cost:

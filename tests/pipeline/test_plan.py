@@ -1,10 +1,12 @@
 import json
+from itertools import cycle
 
 import pytest
 
 from epr_assets.pipeline.plan import make_plan, summarize
 from epr_assets.runtime.chat import describe_tools
 from epr_assets.store import MANIFEST
+from tests.chats import called, said
 from tests.servers import answer, mock_server
 from tests.workspace import demo_rows
 
@@ -49,6 +51,25 @@ def test_the_bill_is_about_what_is_then_sent_with_the_definitions_in_each_reques
         run.artifact("examples").pool[0].output
     )
     assert counted.billed_output_tokens == pytest.approx(len(server.requests) * output, rel=0.1)
+
+
+def test_the_bill_counts_the_tools_that_only_a_scope_has(workspace, served):
+    def billed(description):
+        chats = [
+            {
+                "customer": name,
+                "messages": [said("user", text), called(name)],
+                "tools": [{"type": "function", "function": {"name": name, "description": description}}],
+            }
+            for name, (text, _) in zip(cycle(["alder", "birch"]), demo_rows(100))
+        ]
+        (workspace.folder / "own.jsonl").write_text("".join(f"{json.dumps(chat)}\n" for chat in chats))
+        workspace.configure({}, own={"train": "own.jsonl", "scope": "customer"})
+        return cost(workspace, "bm25/predictions", "own", **served)
+
+    short, long = billed("a"), billed("a" + " bell" * 100)
+    added = workspace.pipeline().resources.models.tokens(workspace.settings["lm.scoring"]).count(" bell" * 100)
+    assert long.billed_input_tokens - short.billed_input_tokens == pytest.approx(added * long.answers, rel=0.05)
 
 
 def test_a_local_lm_reads_the_definitions_once(workspace):
