@@ -16,12 +16,14 @@ from dagster_project.assets import REPORT, SOURCE, Graph, asset_key
 from dagster_project.automation import SENSOR_SECONDS, check_schedule
 from dagster_project.metadata import table
 from dagster_project.runner import name_for, plain_pipeline
-from dagster_project.staleness import Survey, stamp_of, statuses
+from dagster_project.staleness import Survey, served, stamp_of, statuses
 from epr_assets import hashing
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.store import Store
+from epr_assets.tracking.registry import Registry
+from epr_assets.tracking.server import TrackingServer
 
 _READABLE = "readable"
 _ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
@@ -86,7 +88,10 @@ def _glance(instance: dg.DagsterInstance) -> str:
         project = Project.load()
     except EprError as error:
         return hashing.fingerprint(str(error))
-    return hashing.fingerprint(runs, [stamp_of(project, name) for name in datasets_in_use(project)])
+    datasets, mlflow = datasets_in_use(project), TrackingServer(Home.from_environment())
+    # A remote MLflow could stall every tick, so a rollback there shows only with the next run or edit.
+    champions = [] if mlflow.is_remote else [served(Registry(mlflow, name)) for name in datasets]
+    return hashing.fingerprint(runs, [stamp_of(project, name) for name in datasets], champions)
 
 
 def _evaluate(instance: dg.DagsterInstance, surveys: dict[str, Survey]) -> Iterator[dg.AssetCheckEvaluation]:

@@ -15,7 +15,7 @@ from epr_assets.home import Home
 from epr_assets.methods.table import METHODS
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.plan import make_plan, summarize
-from epr_assets.pipeline.reporting import publish_report
+from epr_assets.pipeline.reporting import note_removed_rows, publish_report
 from epr_assets.pipeline.request import Request
 from epr_assets.report.results import results_of
 from epr_assets.report.write import PAGE
@@ -65,6 +65,7 @@ class Runner:
             pipeline, resources = self.pipeline, self.pipeline.resources
             evaluations = self._command.evaluations() if self._command else list(self._stored_evaluations())
             is_plain = self._command.is_plain if self._command else not self._overridden
+            note_removed_rows(pipeline)
             fingerprint, page = publish_report(resources, evaluations, is_plain)
             results = [result for evaluation in evaluations for result in results_of(evaluation)]
             links = {"report": page, "mlflow_runs": resources.mlflow.experiment_links().get(pipeline.dataset)}

@@ -6,6 +6,7 @@ materialization shows that very result. Dagster's own status cannot tell, since 
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import dagster as dg
 from pydantic import BaseModel
@@ -20,6 +21,7 @@ from epr_assets.pipeline.pipeline import Pipeline
 from epr_assets.pipeline.plan import why_stale
 from epr_assets.pipeline.request import steps_for, usual_methods
 from epr_assets.report.write import report_is_current
+from epr_assets.tracking.registry import Registry
 
 _NAMING_FILES = ("evaluation.metric", "lm.scoring", "lm.inference", "training.encoder", "retrieval.sbert_model")
 
@@ -89,8 +91,15 @@ def statuses(pipeline: Pipeline, instance: dg.DagsterInstance, survey: Survey | 
         return found | {REPORT: "never materialized"}
     results = [survey.fingerprints.get(key, "") for key in survey.plain if key.endswith("/evaluation")]
     is_current = REPORT in plainly_made and not any(found.values())
-    is_current = is_current and report_is_current(pipeline.home, pipeline.dataset, results)
+    is_current = is_current and report_is_current(pipeline.home, pipeline.dataset, results, served(pipeline.registry))
     return found | {REPORT: "" if is_current else "it does not show today's results and champion"}
+
+
+def served(registry: Registry) -> int | None:
+    """Return the champion's version, which a rollback changes with no run, or None if MLflow is away."""
+    with suppress(EprError):
+        return registry.champion()
+    return None
 
 
 def out_of_date(pipeline: Pipeline, instance: dg.DagsterInstance) -> dict[str, str]:

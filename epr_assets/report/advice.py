@@ -1,6 +1,7 @@
 """Says what to use, how sure that is, what it costs, and how to serve it."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ MARGIN = 0.03
 """A method is recommended only if the data rule out that it is this much worse than the best."""
 FEWEST_GROUPS = 20
 LOWEST_USEFUL = 0.10
+_TYPICAL_SAVING = 0.75
 
 
 class Choice:
@@ -26,7 +28,7 @@ class Choice:
 
     @cached_property
     def bounds(self) -> dict[Result, float]:
-        """How far each result may lie below the truly best one."""
+        """For each result, an upper bound on how far its true accuracy lies below the truly best one's."""
         return dict(zip(self.results, loss_bounds([one.scores for one in self.results], self.best.groups), strict=True))
 
     @cached_property
@@ -40,21 +42,35 @@ class Choice:
         within = (one for one in self.tied if self.bounds[one] <= MARGIN)
         return next(within, self.best if len(self.tied) == 1 else None)
 
+    @cached_property
+    def pick(self) -> Result:
+        """The result to use: the chosen one, or in a tie the cheapest that scores within the margin of the highest."""
+        return self.chosen or next(one for one in self.tied if round(self.best.value - one.value, 9) < MARGIN)
+
 
 @dataclass(frozen=True)
 class Advice:
-    results: Sequence[Result]
+    dataset: str
+    lm: str
     paragraphs: list[str]
     """The first gives the answer. Code stands between backticks."""
     chosen: Result | None = None
-    """None in a tie, and where the results show nothing."""
+    """The result that the data show to be near the best. None in a tie, and where the results show nothing."""
     tied: Sequence[Result] = ()
+    """Where several are not clearly worse than the highest: the one to use, then the others from the cheapest."""
     fewest_shots: Sequence[Result] = ()
+
+    @property
+    def pick(self) -> Result | None:
+        """The result that the advice says to use."""
+        return self.tied[0] if self.tied else self.chosen
 
     def as_json(self) -> dict[str, Any]:
         return {
-            **{name: self.results[0].row[name] for name in ("dataset", "lm")},
-            **{name: self.chosen and self.chosen.row[name] for name in ("method", "max_examples")},
+            "dataset": self.dataset,
+            "lm": self.lm,
+            "method": self.chosen.method if self.chosen else None,
+            "max_examples": self.chosen.shots if self.chosen else None,
             "tied": [{"method": one.method, "max_examples": one.shots} for one in self.tied],
             "fewest_shots": {one.method: one.shots for one in self.fewest_shots},
             "text": "\n".join(self.paragraphs),
@@ -63,43 +79,55 @@ class Advice:
 
 def advise(results: Sequence[Result]) -> Advice | None:
     """Advise on one command's results for one LM. Without two that an application can use, there is no advice."""
-    if len(usable := list(filter(is_usable, results))) < 2:
+    usable = [one for one in results if is_usable(one)]
+    if len(usable) < 2:
         return None
     choice = Choice(usable)
-    opening = f"For {choice.best.row['dataset']} with {choice.best.row['lm']}, "
+    dataset, lm = choice.best.row["dataset"], choice.best.row["lm"]
     if obstacle := _obstacle(choice.best, results):
-        return Advice(results, [f"{opening}nothing can be recommended.", obstacle])
-    pick = choice.chosen or choice.tied[0]
-    sweeps = ([one for one in usable if one.method == name] for name in dict.fromkeys(one.method for one in usable))
-    counts = [own for own in (Choice(one) for one in sweeps if len(one) > 1) if own.best.row["value"] >= LOWEST_USEFUL]
-    parts = (
-        [opening + _answer(choice)],
-        _sureness(choice, pick),
-        _lessons(usable + [one for one in results if one.method == "random"], counts),
+        return Advice(dataset, lm, [f"For {dataset} with {lm}, nothing can be recommended.", obstacle])
+    pick, sweeps = choice.pick, _sweeps(usable)
+    paragraphs = (
+        [f"For {dataset} with {lm},", _answer(choice)],
+        _sureness(choice),
+        [*_what_pays([*usable, *(one for one in results if one.method == "random")]), *_fewest_shots(sweeps)],
         [_trade(results)],
         _misses(pick, results),
-        [*_tokens(pick, choice), _serving(pick)],
+        [*_tokens(choice), _serving(pick)],
     )
-    paragraphs = list(filter(None, map(" ".join, parts)))
-    tied = choice.tied if len(choice.tied) > 1 else []
-    return Advice(results, paragraphs, choice.chosen, tied, [own.tied[0] for own in counts])
+    texts = [" ".join(sentences) for sentences in paragraphs]
+    tied = sorted(choice.tied, key=lambda one: one is not pick) if len(choice.tied) > 1 else []
+    return Advice(dataset, lm, list(filter(None, texts)), choice.chosen, tied, [sweep.tied[0] for sweep in sweeps])
 
 
 def is_usable(result: Result) -> bool:
-    """An application can use a baseline or a served method. A lookup writes no reply, though `calls` takes any text."""
+    """Tell whether an application can use the method. A lookup cannot where `calls` takes any text as a reply."""
     if result.kind.looks_up:
         return result.row.get("false_calls") is None
     return result.method in ("zero_shot", "fixed") or (result.method in METHODS and result.kind.servable)
 
 
-def _cost(result: Result) -> tuple[bool, float, bool, float, bool]:
+def _sweeps(results: Sequence[Result]) -> list[Choice]:
+    """Return a choice among its counts of examples for each method that was run with several, and that works."""
+    by_method = defaultdict(list)
+    for result in results:
+        by_method[result.method].append(result)
+    return [Choice(own) for own in by_method.values() if len(own) > 1 and _best_of(own).value >= LOWEST_USEFUL]
+
+
+def _price(result: Result) -> tuple[bool, float, bool]:
     """No LM is cheapest, then few examples, then examples that a provider can cache. Retrievers all cost the same."""
-    kind, shots = result.kind, 0 if result.kind.looks_up else shots_order(result.shots)
-    return not kind.looks_up, shots, kind.servable, -result.row["value"], kind.trained
+    looks_up = result.kind.looks_up
+    return not looks_up, 0 if looks_up else shots_order(result.shots), result.kind.servable
+
+
+def _cost(result: Result) -> tuple[tuple[bool, float, bool], float, bool]:
+    """Order by price. At one price the higher score comes first, and then a method that needs no training."""
+    return _price(result), -result.value, result.kind.trained
 
 
 def _best_of(results: Sequence[Result]) -> Result:
-    return min(results, key=lambda result: (-result.row["value"], _cost(result)))
+    return min(results, key=lambda result: (-result.value, _cost(result)))
 
 
 def _test(one: Result, other: Result) -> Comparison:
@@ -115,12 +143,13 @@ def _obstacle(best: Result, results: Sequence[Result]) -> str:
         return f"The evaluation needs {FEWEST_GROUPS} independent examples or more, and has {groups}. {_more(best)}"
     if int(best.about.get("inputs_in_pool", 0)) * 2 > row["n"]:
         return f"Most {row['split']} inputs are in the pool, so the figures flatter. Evaluate on new inputs."
+    most_common_share = max(Counter(best.column("gold").values()).values()) / row["n"]
     if row.get("calls_right") is not None and row["calls_right"] < LOWEST_USEFUL:
         failing = f"makes only {row['calls_right']:.1%} of the calls correctly"
-    elif row["value"] < LOWEST_USEFUL:
-        failing = f"scores only {row['value']:.1%}"
-    elif row["value"] <= max(Counter(best.column("gold").values()).values()) / row["n"] < 1:
-        failing = f"scores {row['value']:.1%}, no more than always giving the most common output"
+    elif best.value < LOWEST_USEFUL:
+        failing = f"scores only {best.value:.1%}"
+    elif best.value <= most_common_share < 1:
+        failing = f"scores {best.value:.1%}, no more than always giving the most common output"
     else:
         return ""
     look = "Read the predictions in the report, and check the metric, the instruction and the LM."
@@ -130,39 +159,60 @@ def _obstacle(best: Result, results: Sequence[Result]) -> str:
 def _more(result: Result) -> str:
     split, available = result.row["split"], int(result.about.get("inputs_available", 0))
     if available > result.row["n"]:
-        return f"Raise `evaluation.size`: there are {available:,} {split} examples."
+        return f"To learn more, raise `evaluation.size`: there are {available:,} {split} examples."
     return f"All {split} examples are in use, so only more rows can tell more."
 
 
 def _answer(choice: Choice) -> str:
-    if not (chosen := choice.chosen):
-        return f"it is a tie between {_listed(choice.tied)}."
-    what = ", which needs no LM" if chosen.kind.looks_up else "" if chosen.shots else ", which sends no examples"
-    return f"use {_name(chosen)}{what}."
+    pick, best = choice.pick, choice.best
+    if pick.kind.looks_up:
+        saving = "needs no LM"
+    elif not pick.shots:
+        saving = "sends no examples"
+    elif choice.chosen:
+        return f"use {_name(pick)}."
+    else:
+        saving = "costs less"
+    if choice.chosen:
+        return f"use {_name(pick)}, which {saving}."
+    if pick is best:
+        why = "it scores highest" + (", and none of the others costs less" if pick is choice.tied[0] else "")
+    else:
+        why = f"it {saving}, and scores within {MARGIN * 100:g} points of the highest"
+    return f"it is a tie between {_listed(choice.tied)}. Use {_name(pick)} for now: {why}."
 
 
-def _sureness(choice: Choice, pick: Result) -> Iterator[str]:
-    row, best = pick.row, choice.best
-    loss = f"more than {choice.bounds[pick] * 100:.1f} points below the true best"
-    subject = "It" if choice.chosen else f"None of them costs less than {_name(pick)}, which"
+def _sureness(choice: Choice) -> Iterator[str]:
+    """Give the pick's figure, what may be lost by using it, and the same for a cheaper result that was passed over."""
+    pick, best, cheapest = choice.pick, choice.best, choice.tied[0]
+    row = pick.row
     yield (
-        f"{subject} scores {row['value']:.1%} by {row['metric']} on {row['n']:,} {row['split']} examples "
+        f"It scores {pick.value:.1%} by {row['metric']} on {row['n']:,} {row['split']} examples "
         f"(95% interval {row['low'] * 100:.1f} to {row['high'] * 100:.1f})."
     )
     if len(choice.tied) == 1:
         yield "Every other method is clearly worse."
         return
-    if pick is not best:
-        yield f"{_name(best)} scores highest, at {best.row['value']:.1%}."
     if choice.chosen:
         others = _listed([one for one in choice.tied if one is not pick])
-        yield f"{_name(pick)} ties with {others}, and the data rule out that it is {loss}."
+        yield f"It ties with {others}, and is at most {_loss(choice, pick)} below the true best."
     else:
-        yield f"The data rule out only that {_name(pick)} is {loss}. {_more(best)}"
+        yield f"These examples leave open that it is up to {_loss(choice, pick)} below the true best."
+    if pick is not best:
+        alternative = "" if choice.chosen else ": use that if accuracy matters more than cost"
+        yield f"{_name(best)} scores highest, at {best.value:.1%}{alternative}."
+    if _price(cheapest) < _price(pick):
+        yield f"{_name(cheapest)} costs less, but scores {cheapest.value:.1%} and may lose {_loss(choice, cheapest)}."
+    if not choice.chosen:
+        yield _more(best)
 
 
-def _lessons(results: Sequence[Result], counts: Sequence[Choice]) -> Iterator[str]:
-    """Say whether the LM, retrieval and training each pay, and how few shots will do."""
+def _loss(choice: Choice, result: Result) -> str:
+    return f"{choice.bounds[result] * 100:.1f} points"
+
+
+def _what_pays(results: Sequence[Result]) -> Iterator[str]:
+    """Say whether the LM, retrieval and training each pay, by the best result with it against the best without."""
     retrievers = [one for one in results if one.kind.servable]
     trained = [one for one in retrievers if one.kind.trained]
     untrained = [one for one in retrievers if trained and not one.kind.trained and one.shots == _best_of(trained).shots]
@@ -173,26 +223,30 @@ def _lessons(results: Sequence[Result], counts: Sequence[Choice]) -> Iterator[st
         ("Training", trained, untrained),
     ):
         if having and lacking:
-            test = _test(one := _best_of(having), other := _best_of(lacking))
+            ours, theirs = _best_of(having), _best_of(lacking)
+            test = _test(ours, theirs)
             pays = "is not shown to pay" if test.p >= SIGNIFICANCE else "does not pay" if test.clearly_worse else "pays"
-            yield f"{what} {pays}: {_name(one)} against {_name(other)}, {test.figures}."
-    for own in counts:
-        if (fewest := own.tied[0]) is not own.best:
-            bound = f"{own.bounds[fewest] * 100:.1f} points"
-            yield f"{_name(fewest)} ties with that method's best count, and is at most {bound} below it."
+            yield f"{what} {pays}: {_name(ours)} against {_name(theirs)}, {test.figures}."
+
+
+def _fewest_shots(sweeps: Sequence[Choice]) -> Iterator[str]:
+    for sweep in sweeps:
+        if (fewest := sweep.tied[0]) is not sweep.best:
+            yield f"{_name(fewest)} ties with that method's best count, and is at most {_loss(sweep, fewest)} below it."
 
 
 def _trade(results: Sequence[Result]) -> str:
     """Say what letting the vote answer saves, where the method whose hits vote answers the rest."""
-    vote = next((one for one in results if one.method == "vote"), None)
-    certificate = str(vote.about.get("certificate", "")) if vote else ""
-    if not (vote and (partner := partner_of(vote, results)) and (found := trades(vote, partner))):
+    if not (vote := next((one for one in results if one.method == "vote"), None)):
+        return ""
+    certificate, partner = str(vote.about.get("certificate", "")), partner_of(vote, results)
+    if not partner or not (found := trades(vote, partner)):
         return certificate
-    shown = next((one for one in found if one.certified), min(found, key=lambda one: abs(one.saved - 0.75)))
+    shown = min(found, key=lambda one: (not one.certified, abs(one.saved - _TYPICAL_SAVING)))
     return (
         f"Skipping the LM where `vote` is {'certified' if shown.certified else 'surest'} saves {shown.saved:.0%} of "
         f"the LM calls, at an error of {shown.error.replace(' ', '% ', 1)}. With {_name(partner)} for the rest, "
-        f"the two together score {shown.together}, against {partner.row['value'] * 100:.1f} for it alone. "
+        f"the two together score {shown.together}, against {partner.value * 100:.1f} for the LM alone. "
         f"{certificate or 'Set `vote.max_error` to skip it at a certified error.'}"
     )
 
@@ -202,11 +256,12 @@ def _misses(result: Result, results: Sequence[Result]) -> Iterator[str]:
     for count, what, remedy in count_causes(causes)[:1]:
         yield f"In {count:,} of the {len(causes):,} misses of {_name(result)}, {what}. {remedy}"
     by_lm = [one for one in results if is_usable(one) and not one.kind.looks_up]
-    if by_lm and (faults := fault_warning(top := _best_of(by_lm))):
-        yield f"With {_name(top)}, {faults}"
+    if by_lm and (faults := fault_warning(_best_of(by_lm))):
+        yield f"For {_name(_best_of(by_lm))}, {faults}"
 
 
-def _tokens(pick: Result, choice: Choice) -> Iterator[str]:
+def _tokens(choice: Choice) -> Iterator[str]:
+    pick = choice.pick
     if pick.prompt_tokens:
         others = [one for one in choice.results if one is not pick and (one is choice.best or not one.shots)]
         beside = " and ".join(f"{one.prompt_tokens:,.0f} for {_name(one)}" for one in others if one.prompt_tokens)
@@ -221,14 +276,15 @@ def _serving(pick: Result) -> str:
         return "With `zero_shot` there is nothing to serve: send the prompt that the report shows."
     if method == "fixed":
         return "With `fixed` there is nothing to serve: copy the examples from any of its prompts in the report."
-    count, then = '"all"' if pick.shots == "all" else pick.shots, ""
-    settings = f'`registry.method = "{method}"` and `prompt.max_examples = {count}`'
     if method == "vote":
         settings = "a `vote.max_error`, such as 0.02,"
-        then = " `retriever.answer` and `epr serve` then answer with no LM wherever the vote is sure enough."
+        then = " `retriever.answer` and `epr serve` then skip the LM wherever the vote is sure enough, and only there."
     elif method == "nearest":
         settings = f'`registry.method = "{BASELINE}"`'
         then = " The answer is then `retriever.select(text, k=1)[0].output`."
+    else:
+        settings = f'`registry.method = "{method}"` and `prompt.max_examples = {json.dumps(pick.shots)}`'
+        then = ""
     return (
         f"To serve `{method}`, have {settings} under `[datasets.{dataset}]` in epr.toml, with any setting that this "
         f"run changed, and run `epr run {dataset}`. Applications load `models:/epr-{dataset}@champion`.{then}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from epr_assets import hashing
@@ -37,6 +38,11 @@ class Champion:
     conditions: Conditions | None
     """The data and settings that it was made from, if a run has evaluated the like."""
     warnings: Sequence[str] = ()
+
+    def is_measured_by(self, result: Result) -> bool:
+        if self.conditions is None or result.method != self.method:
+            return False
+        return not conflicts(result.conditions, self.conditions)
 
 
 @dataclass(eq=False)
@@ -85,7 +91,8 @@ class Table:
     @property
     def newest(self) -> list[Result]:
         """The newest result of each method and count."""
-        return list({(result.method, result.shots): result for result in reversed(self.results)}.values())[::-1]
+        by_method_and_count = groupby(self.results, key=lambda result: (result.method, result.shots))
+        return [next(same) for _, same in by_method_and_count]
 
     @property
     def title(self) -> str:
@@ -136,13 +143,14 @@ def collect(store: Store) -> list[Table]:
     index = {artifact.manifest.fingerprint: artifact for artifact in store.stored()}
     for table in tables:
         namesakes = [common(other.fullest.conditions) for other in tables if other.title == table.title]
-        table.variant, results = telling_apart(common(table.fullest.conditions), namesakes), table.results
+        table.variant = telling_apart(common(table.fullest.conditions), namesakes)
+        results = table.results
         for entry, result in zip(table.entries, results, strict=True):
             alike = [one.conditions for one in results if (one.method, one.shots) == (result.method, result.shots)]
             entry.variant = telling_apart(result.conditions, alike)
-            rivals = [BASELINE] + ["epr"] * (
-                result.method == "epr_plus" and any(one.method == "epr" for one in results)
-            )
+            rivals = [BASELINE]
+            if result.method == "epr_plus" and any(one.method == "epr" for one in results):
+                rivals.append("epr")
             entry.pairings = {name: pair(result, results, name) for name in rivals if name != result.method}
             entry.lineage = _lineage(result.artifact, index)
             entry.analyses = _analyses(entry, analyses)
@@ -176,15 +184,15 @@ def mark_served(champion: Champion, tables: Sequence[Table], preferred: Collecti
 
     Of several such rows, that of a `preferred` evaluation is marked, or else the newest.
     """
-    served = champion.conditions
-    own = [(entry, table) for table in tables for entry in table.entries if entry.result.method == champion.method]
-    if not (own := [one for one in own if served is not None and not conflicts(one[0].result.conditions, served)]):
+    table_of = {entry: table for table in tables for entry in table.entries if champion.is_measured_by(entry.result)}
+    if not table_of:
         return
-    entry, table = min(own, key=lambda one: one[0].result.artifact.manifest.fingerprint not in preferred)
-    entry.served, result = champion, entry.result
+    entry = min(table_of, key=lambda one: one.result.artifact.manifest.fingerprint not in preferred)
+    entry.served = champion
     entry.warnings += champion.warnings
-    alike = (one for one in table.results if is_usable(one) and not conflicts(one.conditions, result.conditions))
-    best = max(alike, key=lambda one: one.row["value"], default=result)
+    result, results = entry.result, table_of[entry].results
+    alike = (one for one in results if is_usable(one) and not conflicts(one.conditions, result.conditions))
+    best = max(alike, key=lambda one: one.value, default=result)
     if (test := result.against(best)) and test.clearly_worse:
         remedy = f' To serve `{best.method}`, set `registry.method = "{best.method}"`.' if best.kind.servable else ""
         entry.warnings.append(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.report.conditions import conflicts
@@ -21,7 +20,10 @@ CAUSES = {
     "suspect": ("the gold output is a suspect", "Check those gold outputs: the rows most like them have another."),
     "false_call": ("a tool was called where the reply was text", "Say in the instruction when not to call a tool."),
     "new_pattern": ("the pool has no example with the right pattern", "Add rows like those inputs."),
-    "not_shown": ("no example with the right pattern was shown", "Try more shots, or a trained retriever."),
+    "not_shown": (
+        "no example with the right pattern was shown",
+        "Add rows that are worded like those inputs, or try more shots or another retriever.",
+    ),
     "not_followed": ("an example with the right pattern was shown and not followed", "Try a stronger LM."),
     "outvoted": (
         "a hit had the right pattern, but another output was given",
@@ -46,7 +48,7 @@ def partner_of(vote: Result, results: Sequence[Result]) -> Result | None:
     """For a result of `vote`, find the best one in which the LM answers with the same retriever's examples."""
     own = (one for one in results if one.method == vote.about.get("retriever"))
     alike = (one for one in own if not conflicts(one.conditions, vote.conditions))
-    return max(alike, key=lambda one: (one.row["value"], shots_order(one.shots)), default=None)
+    return max(alike, key=lambda one: (one.value, shots_order(one.shots)), default=None)
 
 
 def causes_of(result: Result, vote: Result | None) -> dict[str, str]:
@@ -55,10 +57,13 @@ def causes_of(result: Result, vote: Result | None) -> dict[str, str]:
     A gold output is a suspect where none of the vote's hits has it, and most have the output that this method gave.
     """
     causes = {key: cause for key, cause in result.column("cause").items() if cause}
-    given, gold, voters = result.column("prediction"), result.column("gold"), vote.column("hit_outputs") if vote else {}
+    if not vote:
+        return causes
+    given, gold, voters = result.column("prediction"), result.column("gold"), vote.column("hit_outputs")
     for key in causes.keys() & voters.keys():
         outvoted = gold[key] not in voters[key] and voters[key].count(given[key]) >= _SUSPECT_VOTERS
-        causes[key] = "suspect" if outvoted and causes[key] not in _FAULTS else causes[key]
+        if outvoted and causes[key] not in _FAULTS:
+            causes[key] = "suspect"
     return causes
 
 
@@ -105,13 +110,13 @@ def trades(vote: Result, by_lm: Result) -> list[Trade]:
     surest = sorted((key for key in ids if confidence[key] > 0), key=lambda key: -confidence[key])
     # Where any text counts as right, the vote's error would flatter it.
     shares = _SHARES if vote.row.get("false_calls") is None else ()
-    skipped = {frozenset(surest[: round(share * len(ids))]): False for share in shares}
-    skipped[frozenset(key for key in ids if answered[key])] = True
+    certified = frozenset(key for key in ids if answered[key])
+    skipped = {certified, *(frozenset(surest[: round(share * len(ids))]) for share in shares)}
 
     def measure(keys: frozenset[str]) -> Trade:
         error = in_percent([1 - vote.scores[key] for key in keys], [vote.groups[key] for key in keys])
         mixed = [(vote if key in keys else by_lm).scores[key] for key in ids]
         together = in_percent(mixed, [vote.groups[key] for key in ids])
-        return Trade(fmean(key in keys for key in ids), error, together, skipped[keys])
+        return Trade(len(keys) / len(ids), error, together, keys == certified)
 
-    return [measure(keys) for keys in sorted(skipped, key=len) if keys]
+    return [measure(keys) for keys in sorted(skipped, key=lambda keys: (len(keys), keys == certified)) if keys]

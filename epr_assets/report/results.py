@@ -35,7 +35,14 @@ class Result:
 
     @property
     def kind(self) -> Method:
-        return method_named(self.method)
+        """The method's row of the table. A stored result may be of a method that has since been taken out."""
+        name = self.method
+        return METHODS.get(name) or Method(name, "a method that is no longer offered", oracle=name.endswith("_oracle"))
+
+    @property
+    def value(self) -> float:
+        """The mean score, from 0 to 1."""
+        return float(self.row["value"])
 
     @property
     def shots(self) -> Shots:
@@ -88,11 +95,6 @@ def results_of(evaluation: Artifact) -> list[Result]:
     return [Result(row, evaluation) for row in evaluation.summary.tables["results"]]
 
 
-def method_named(name: str) -> Method:
-    """Look a method up. A stored result may be of one that has since been taken out of the table."""
-    return METHODS.get(name) or Method(name, "a method that is no longer offered", oracle=name.endswith("_oracle"))
-
-
 @dataclass(frozen=True)
 class Pairing:
     """The test of a result against another method, or the reason why there is none."""
@@ -107,7 +109,9 @@ def pair(result: Result, results: Sequence[Result], method: str = BASELINE) -> P
 
     A method without a count, such as `zero_shot`, meets the highest.
     """
-    rivals = [one for one in results if one.method == method != result.method and one.row["lm"] == result.row["lm"]]
+    if result.method == method:
+        return Pairing(None)
+    rivals = [one for one in results if one.method == method and one.row["lm"] == result.row["lm"]]
     counts = {one.shots for one in rivals}
     shots = max(counts, key=shots_order) if counts and has_no_count(result.method) else result.shots
     unlike = {one: conflicts(result.conditions, one.conditions) for one in rivals if one.shots == shots}

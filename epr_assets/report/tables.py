@@ -30,7 +30,7 @@ def table_rows(results: Sequence[Result]) -> list[dict[str, str]]:
     return [
         {
             "method": result.kind.label,
-            "accuracy %": f"{result.row['value'] * 100:.1f}",
+            "accuracy %": f"{result.value * 100:.1f}",
             "95% interval": f"{result.row['low'] * 100:.1f} to {result.row['high'] * 100:.1f}",
             "n": str(result.row["n"]),
             **blank | details(result),
@@ -72,7 +72,7 @@ def results_text(results: Sequence[Result]) -> str:
 def _plot(results: Sequence[Result]) -> list[str]:
     """Each method has a letter, which stands at the prompt tokens and the figure of each of its results."""
     letters = dict(zip(dict.fromkeys(result.method for result in results), ascii_lowercase, strict=False))
-    points = [(one.prompt_tokens or 0, one.row["value"] * 100, letters[one.method]) for one in results]
+    points = [(one.prompt_tokens or 0, one.value * 100, letters[one.method]) for one in results]
     right, top = max(1.0, *(x for x, _, _ in points)), max(1.0, *(y for _, y, _ in points))
     grid = [[" "] * _PLOT_COLUMNS for _ in range(_PLOT_ROWS)]
     for x, y, letter in points:

@@ -15,10 +15,10 @@ from epr_assets.home import Home, locked
 from epr_assets.methods.table import METHODS
 from epr_assets.report import findings
 from epr_assets.report.advice import Advice, advise
-from epr_assets.report.conditions import SHOTS, conflicts, spelled_out
+from epr_assets.report.conditions import SHOTS, Conditions, conflicts, spelled_out
 from epr_assets.report.contents import SHOWN, Champion, Table, collect, mark_served
 from epr_assets.report.predictions import Predictions
-from epr_assets.report.results import by_lm, is_sweep, results_of
+from epr_assets.report.results import Result, by_lm, is_sweep, results_of
 from epr_assets.report.tables import details, write_csv
 from epr_assets.store import MANIFEST, Artifact, Store, png_uri
 
@@ -61,17 +61,20 @@ def write_report(
                 draft.mkdir()
                 (draft / PAGE).write_text(_render(store, tables, commands, champions), encoding="utf-8")
                 write_csv(draft / "results.csv", [row for table in tables for row in table.spreadsheet_rows()])
-                made = {"fingerprint": fingerprint, "stamps": stamps, "commands": commands}
+                versions = {dataset: champion.version for dataset, champion in champions.items()}
+                made = {"fingerprint": fingerprint, "stamps": stamps, "commands": commands, "champions": versions}
                 files.write_json(draft / MANIFEST, made | {"checksums": files.checksums(draft)})
         return fingerprint
 
 
-def report_is_current(home: Home, dataset: str, evaluations: Collection[str] = ()) -> bool:
+def report_is_current(home: Home, dataset: str, evaluations: Collection[str] = (), champion: int | None = None) -> bool:
     """Tell whether the report shows all that is stored of a dataset, and has advice from the given evaluations.
 
-    `evaluations` are fingerprints. No artifact is opened, and MLflow is not asked.
+    `evaluations` are fingerprints. `champion` is the version that is served now, if known. No artifact is opened.
     """
     made = _manifest(home)
+    if champion and made.get("champions", {}).get(dataset, champion) != champion:
+        return False
     advised = {one for asked in made.get("commands", {}).get(dataset, {}).values() for one in asked}
     return made.get("stamps", {}).get(dataset) == _stamp(Store(home.artifacts), dataset) and advised >= set(evaluations)
 
@@ -104,16 +107,19 @@ def _code_version(code: Path) -> str:
 def _advice(store: Store, dataset: str, asked: Mapping[str, list[str]]) -> list[tuple[Advice, str]]:
     """Return the advice of each of a dataset's commands, with a note on which command that was."""
     stored = [one for one in store.stored(dataset, "*/evaluation") if one.is_whole()]
-    other, plain = (
-        [result for one in stored if one.path.name in asked.get(kind, ()) for result in results_of(one)]
-        for kind in ("other", "plain")
-    )
-    ours, usual = ({key: value for one in found for key, value in one.conditions.items()} for found in (other, plain))
-    changed = spelled_out(ours, [name for name in conflicts(ours, usual) if name != SHOTS])
-    found = [(plain, "The last plain run, with the settings of epr.toml:")]
+
+    def results(kind: str) -> list[Result]:
+        return [result for one in stored if one.path.name in asked.get(kind, ()) for result in results_of(one)]
+
+    def conditions(kind: str) -> Conditions:
+        return {name: value for result in results(kind) for name, value in result.conditions.items()}
+
+    notes = {"plain": "The last plain run, with the settings of epr.toml:"}
     if asked.get("other") != asked.get("plain"):
-        found.append((other, f"The last command, with {changed or 'settings, methods or counts of its own'}:"))
-    return [(advice, note) for results, note in found for advice in map(advise, by_lm(results)) if advice]
+        ours = conditions("other")
+        changed = spelled_out(ours, [name for name in conflicts(ours, conditions("plain")) if name != SHOTS])
+        notes["other"] = f"The last command, with {changed or 'settings, methods or counts of its own'}:"
+    return [(advice, note) for kind, note in notes.items() for advice in map(advise, by_lm(results(kind))) if advice]
 
 
 def _render(store: Store, tables: Sequence[Table], commands: Commands, champions: Mapping[str, Champion]) -> str:
@@ -137,5 +143,5 @@ def _tokens_plot(table: Table, advised: Sequence[tuple[Advice, str]]) -> str:
     from epr_assets.report.plots import plot_tokens
 
     image = io.BytesIO()
-    plot_tokens(table.newest, [advice.chosen for advice, _ in advised if advice.chosen], image)
+    plot_tokens(table.newest, [advice.pick for advice, _ in advised if advice.pick], image)
     return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

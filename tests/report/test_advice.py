@@ -72,14 +72,29 @@ def test_the_cheapest_method_that_is_shown_to_be_near_the_best_is_advised(ways, 
 
 
 @pytest.mark.parametrize(
-    ("available", "remedy"), [(500, "Raise evaluation.size: there are 500"), (50, "All dev examples are in use")]
+    ("available", "remedy"), [(500, "raise evaluation.size: there are 500"), (50, "All dev examples are in use")]
 )
 def test_a_tie_is_named_as_one_with_the_loss_that_it_leaves_open(available, remedy):
     told = advice("zero_shot 0 5, nearest 1 39, bm25 8 40", 50, about={"inputs_available": available})
-    assert (told.chosen, [one["method"] for one in told.as_json()["tied"]]) == (None, ["nearest", "bm25"])
-    assert "it is a tie between nearest and bm25 with 8 shots. None of them costs less than nearest," in text_of(told)
+    assert "it is a tie between nearest and bm25 with 8 shots." in text_of(told)
     # With one loss and no win in 50, Tango's bound is Wilson's for 1 of 50, here at a one-sided 5% / 3.
-    assert f"rule out only that nearest is more than 11.7 points below the true best. {remedy}" in text_of(told)
+    assert re.search(f"leave open that it is up to 11.7 points below the true best.*{remedy}", text_of(told))
+
+
+@pytest.mark.parametrize(
+    ("rival", "tied", "said"),
+    [
+        (("nearest", 1, 78), "nearest epr", "it needs no LM, and scores within 3.*use that if accuracy matters"),
+        (("fixed", 1, 79), "fixed epr", "it costs less, and scores within 3 points of the highest"),
+        (("nearest", 1, 77), "epr nearest", r"it scores highest\..*nearest costs less, but scores 77.0%"),
+        (("bm25", 8, 79), "epr bm25", "it scores highest, and none of the others costs less"),
+    ],
+)
+def test_a_tie_still_says_what_to_use_and_why(rival, tied, said):
+    method, shots, right = rival
+    told = advise([made(method, shots, np.arange(100) < right), made("epr", 8, np.arange(100) >= 20)])
+    assert (told.as_json()["method"], [one["method"] for one in told.as_json()["tied"]]) == (None, tied.split())
+    assert re.search(rf"Use {tied.split()[0]}[\w ]* for now: {said}.*(serve|With) {tied.split()[0]}", text_of(told))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +122,7 @@ def test_without_two_usable_methods_there_is_no_advice(ways):
 
 def test_a_verdict_on_the_lm_says_how_many_of_its_answers_were_lost():
     lookup, by_lm = made("nearest", 1, [1] * 100), made("bm25", 8, [0] * 100, fault=["refused"] * 42 + [""] * 58)
-    assert "With bm25 with 8 shots, 42 of 100 inputs got no whole answer" in text_of(advise([lookup, by_lm]))
+    assert "For bm25 with 8 shots, 42 of 100 inputs got no whole answer" in text_of(advise([lookup, by_lm]))
 
 
 def test_a_lookup_is_not_advised_where_any_text_counts_as_right():
@@ -156,8 +171,7 @@ def simulate(rng, n, gaps, noise, size):
     groups = np.arange(n) // size
     results = [made(*way, scores[groups], group=groups) for way, scores in zip(WAYS[-len(gaps) :], right, strict=True)]
     choice = Choice(results)
-    pick = choice.chosen or choice.tied[0]
-    return bool(choice.chosen), gaps[results.index(pick)], choice.bounds[pick]
+    return bool(choice.chosen), gaps[results.index(choice.pick)], choice.bounds[choice.pick]
 
 
 @pytest.mark.parametrize("gaps", [[0.03], [0.03] * 5, [0.1, 0.05, 0.03, 0.01]], ids=str)

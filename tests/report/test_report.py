@@ -5,7 +5,9 @@ from statistics import fmean
 
 import pytest
 
-from epr_assets.pipeline import checks
+from dagster_project.instance import open_instance
+from dagster_project.staleness import out_of_date
+from epr_assets.pipeline import checks, promotion
 from epr_assets.pipeline.encoders import Encoders
 from epr_assets.pipeline.pipeline import Resources
 from epr_assets.pipeline.reporting import publish_report
@@ -17,6 +19,7 @@ from epr_assets.report.write import PAGE, report_is_current, write_report
 from epr_assets.store import Store, Summary
 from epr_assets.tracking.registry import Registry
 from tests.report.shelf import LM, read_results, verdict
+from tests.workspace import copycat_lm, demo_rows
 
 
 def opens_on(page):
@@ -53,6 +56,37 @@ def test_the_real_champion_is_marked_and_a_failed_check_stands_beside_the_figure
     served = Registry(resources.mlflow, "own")
     assert re.findall(r">(\w+)</button>\s*<span class=.tag served", page) == [served.method(served.champion())]
     assert re.findall(r"Training: (\w+)/encoders", page) == ["epr", "epr_plus"]
+
+
+@pytest.mark.slow
+def test_the_report_follows_the_champion_through_reindexing_and_a_rollback(ready, monkeypatch):
+    def run():
+        warnings = ready.json("run")["warnings"]
+        return warnings, " ".join((ready.home.report / PAGE).read_text().split())
+
+    def stale():
+        with open_instance(ready.home) as instance:
+            return list(out_of_date(ready.pipeline("own"), instance))
+
+    with copycat_lm() as server:
+        ready.configure({"lm.inference": "chat:copycat", "server.url": server.url})
+        ready.configure({"evaluation.baselines": [], "registry.method": "sbert"})
+        ready.own(demo_rows(40))
+        ready.compute("own", "promotion")
+        ready.own(demo_rows(40)[3:])
+        monkeypatch.setattr(promotion, "decide", lambda _: promotion.Decision("reindexed", "it was better"))
+        _, page = run()
+        assert re.search("No row below measures the champion of own: version 3, .*sbert.*1: it was better", page)
+        assert 'title="Version' not in page
+        assert "have left the file" not in page
+        assert stale() == []
+        ready.pipeline("own").registry.promote(1)
+        assert stale() == ["report"]
+        warnings, page = run()
+    (removed,) = (warning.partition("promotion: ")[2] for warning in warnings if "have left the file" in warning)
+    assert removed in page
+    publish_report(Resources.at(ready.home))
+    assert removed in (ready.home.report / PAGE).read_text(), "a run of another dataset keeps the warning"
 
 
 def test_a_plain_run_of_epr_plus_shows_its_training_and_where_it_differs_from_bm25(project):
@@ -160,9 +194,9 @@ def test_causes_are_counted_and_a_gold_is_a_suspect_where_the_lm_and_the_voters_
     own = [{}, {"prediction": "a third"}, {}, {"cause": "not_followed"}, {"fault": "cut_off"}]
     shelf.add("bm25", verdicts=[verdict(at, 0, **changed) for at, changed in enumerate(own)])
     assert (
-        "bm25: 5 of 5 missed 2 : no example with the right pattern was shown. Would help most: Try more shots, or a "
-        "trained retriever. 1 : the gold output is a suspect. 1 : an example with the right pattern was shown and not "
-        "followed. 1 : the answer was cut off."
+        "bm25: 5 of 5 missed 2 : no example with the right pattern was shown. Would help most: Add rows that are "
+        "worded like those inputs, or try more shots or another retriever. 1 : the gold output is a suspect. 1 : an "
+        "example with the right pattern was shown and not followed. 1 : the answer was cut off."
     ) in shelf.tables()
     assert "Skipping the LM where vote is sure" in shelf.tables()
 
