@@ -13,7 +13,7 @@ from epr_assets.config.keys import build_settings, flatten
 from epr_assets.config.project import Project
 from epr_assets.errors import EprError
 from epr_assets.home import Home
-from epr_assets.lm.models import Models
+from epr_assets.lm.named import Models
 from epr_assets.pipeline.pipeline import Pipeline, Resources
 from epr_assets.pipeline.request import Request
 from epr_assets.settings import FIELDS

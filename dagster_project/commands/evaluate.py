@@ -25,16 +25,18 @@ def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
         Column("prediction", aliases=("prediction",)),
     ]
     rows = read_columns(file, columns)
-    decompositions = all(row["gold"].lstrip().startswith("return ") for row in rows) and any(
-        "#1" in row["gold"] for row in rows
-    )
+    golds = [row["gold"] for row in rows]
+    decompositions = all(gold.lstrip().startswith("return ") for gold in golds) and any("#1" in gold for gold in golds)
     metric = find_metric(metric_name, Path(), decompositions)
     verdicts = [metric.judge(row.get("question", ""), row["gold"], row["prediction"]) for row in rows]
     groups = [row.get("question") or f"row {number}" for number, row in enumerate(rows)]
-    value, (low, high) = fmean(verdicts), interval(verdicts, groups)
-    details = metric.details([row["gold"] for row in rows], [row["prediction"] for row in rows])
+    value = fmean(verdicts)
+    low, high = interval(verdicts, groups)
+    details = metric.details(golds, [row["prediction"] for row in rows])
     if as_json:
         click.echo(json.dumps({"metric": metric.name, "value": value, "n": len(rows), "verdicts": verdicts, **details}))
         return
     click.echo(f"{metric.name}: {value:.1%} (95% interval {low:.1%} to {high:.1%}, n = {len(rows):,})")
-    click.echo("".join(f"{name}: {share:.1%}\n" for name, share in details.items() if share is not None), nl=False)
+    for name, share in details.items():
+        if share is not None:
+            click.echo(f"{name}: {share:.1%}")

@@ -28,7 +28,8 @@ class Outcome:
         self.dataset = parts[0].pipeline.dataset
         self.run_ids: list[str] = []
         self.warnings: list[str] = []
-        self._parts, self._instance, self._table_given = parts, instance, False
+        self._parts, self._instance = parts, instance
+        self._table_given = False
         self._evaluations: list[Artifact] = []
         self._made: dict[tuple[str, str], dict[str, Any]] = {}
 
@@ -44,8 +45,7 @@ class Outcome:
                         self._evaluations.append(found)
                 elif (check := entry.asset_check_evaluation) and not check.passed:
                     key = check.asset_key.to_user_string()
-                    is_swept = part.shots and key.endswith(("/predictions", "/evaluation")) and _is_swept(key)
-                    count = f" at {SHOTS}={part.pipeline.settings[SHOTS]}" if is_swept else ""
+                    count = f" at {SHOTS}={part.pipeline.settings[SHOTS]}" if part.shots and _is_swept(key) else ""
                     warnings.append(f"{key}{count}: {check.description}")
         decided = self._metadata("promotion")
         if "warning" in decided and decided["winner"] == decided.get("champion"):
@@ -86,8 +86,7 @@ class Outcome:
 
     def advice(self) -> list[Advice]:
         """A command that failed part of the way gives none, since the missing results could change it."""
-        found = map(advise, by_lm(self.results))
-        return list(filter(None, found)) if self.has_all_results() else []
+        return list(filter(None, map(advise, by_lm(self.results)))) if self.has_all_results() else []
 
     def result_rows(self) -> list[dict[str, Any]]:
         rows, results = [], self.results
@@ -97,6 +96,7 @@ class Outcome:
         return rows
 
     def serving(self) -> dict[str, Any] | None:
+        """Return what was registered and what is served now, or None if the runs made no promotion."""
         if not (decided := self._metadata("promotion")):
             return None
         return {
@@ -124,4 +124,6 @@ def print_json(outcomes: Sequence[Outcome]) -> None:
 
 
 def _is_swept(key: str) -> bool:
-    return METHODS[key.partition("/")[0]].shots is None
+    """Tell whether `--shots` makes this asset once for each count."""
+    method, _, asset = key.partition("/")
+    return asset in ("predictions", "evaluation") and METHODS[method].shots is None

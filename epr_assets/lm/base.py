@@ -61,7 +61,8 @@ def in_threads(
 
     After a failure no task starts. Those that are running may be paid for, so their results come before it is raised.
     """
-    pool, running = ThreadPoolExecutor(threads, initializer=start), dict[Future[Result], T]()
+    pool = ThreadPoolExecutor(threads, initializer=start)
+    running: dict[Future[Result], T] = {}
     failures: list[BaseException] = []
     try:
         while True:
@@ -139,7 +140,8 @@ def check_few(faults: Counter[Fault], seen: int, total: int, with_examples: bool
 
     A weak model rambles or falls silent now and then, and may always do so without examples. That is its result.
     """
-    lost, sample = sum(faults[fault] for fault in _LOST), max(seen, min(total, _SAMPLE))
+    lost = sum(faults[fault] for fault in _LOST)
+    sample = max(seen, min(total, _SAMPLE))
     for count, share in ((lost, 0.25), (faults.total() if with_examples else 0, 0.9)):
         if count >= _LEAST and count > share * sample:
             causes = (f"{times:,} {_CAUSES[fault]}." for fault, times in faults.most_common())

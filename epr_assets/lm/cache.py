@@ -1,12 +1,14 @@
 """The LM cache keeps every score and answer, so that none is computed or paid for twice. Its keys never change."""
 
 import json
+import math
 import random
 import re
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -94,8 +96,8 @@ class CachedLM(LM):
     """
 
     def __init__(self, cache: ResultCache, identity: object, load: Callable[[], LM], tools_form: str = "") -> None:
-        self._cache, self._identity, self._load = cache, hashing.fingerprint(identity), load
-        self._tools_form = tools_form
+        self._cache, self._load, self._tools_form = cache, load, tools_form
+        self._identity = hashing.fingerprint(identity)
         self._description: dict[str, str] = {}
         self.sent: dict[Kind, int] = {"pairs": 0, "answers": 0}
         self.answers: list[str] = []
@@ -107,7 +109,7 @@ class CachedLM(LM):
     def iter_answers(
         self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> Iterator[tuple[int, str]]:
-        question = self._asking(max_new_tokens, stop, tools)
+        question = partial(self._asking, max_new_tokens, stop, tools)
         return self._cached(
             "answers", prompts, question, lambda lm, new: lm.iter_answers(new, max_new_tokens, stop, tools)
         )
@@ -115,15 +117,15 @@ class CachedLM(LM):
     def describe(self) -> dict[str, str]:
         return self._description
 
-    def missing(self, kind: Literal["pairs"], pairs: Sequence[Pair]) -> list[Pair]:
+    def missing_pairs(self, pairs: Sequence[Pair]) -> list[Pair]:
         """Return the distinct pairs that are not cached."""
-        return [pair for pair in dict.fromkeys(pairs) if self._get(_Question(kind, pair)) is None]
+        return [pair for pair in dict.fromkeys(pairs) if self._get(_Question("pairs", pair)) is None]
 
     def missing_answers(
         self, prompts: Sequence[LMPrompt], max_new_tokens: int, stop: str, tools: Sequence[Tool] = ()
     ) -> list[LMPrompt]:
         """Return the distinct prompts that are not cached."""
-        question = self._asking(max_new_tokens, stop, tools)
+        question = partial(self._asking, max_new_tokens, stop, tools)
         distinct = {self._key(question(prompt)): prompt for prompt in prompts}
         return [prompt for prompt in distinct.values() if self._get(question(prompt)) is None]
 
@@ -132,13 +134,10 @@ class CachedLM(LM):
         speed: float | None = self._cache.get(self._key(_Question("speed", kind)))
         return speed
 
-    def _asking(self, room: int, stop: str, shared: Sequence[Tool]) -> Callable[[LMPrompt], _Question]:
-        def question(prompt: LMPrompt) -> _Question:
-            item, tools = with_tools(prompt, shared)
-            shown = (hashing.fingerprint(tools) + self._tools_form,) if tools else ()
-            return _Question("answers", item, (room, stop, *shown))
-
-        return question
+    def _asking(self, room: int, stop: str, shared: Sequence[Tool], prompt: LMPrompt) -> _Question:
+        item, tools = with_tools(prompt, shared)
+        shown = (hashing.fingerprint(tools) + self._tools_form,) if tools else ()
+        return _Question("answers", item, (room, stop, *shown))
 
     def _key(self, question: _Question) -> bytes:
         return hashing.digest(self._identity, *question)
@@ -156,6 +155,7 @@ class CachedLM(LM):
         question: Callable[[Item], _Question],
         compute: Callable[[LM, list[Item]], Iterator[tuple[int, Any]]],
     ) -> Iterator[tuple[int, Any]]:
+        """Yield the cached results, and then compute each missing one once, however many items ask for it."""
         waiting: dict[bytes, list[int]] = {}
         for position, asked in enumerate(map(question, items)):
             if (value := self._get(asked)) is None:
@@ -165,10 +165,12 @@ class CachedLM(LM):
         if not waiting:
             return
         positions = list(waiting.values())
-        missing, lm, started = [items[same[0]] for same in positions], self._load(), time.monotonic()
+        missing = [items[same[0]] for same in positions]
+        lm = self._load()
+        started = time.monotonic()
         doing = "Scoring" if kind == "pairs" else "Answering"
         for index, value in progress(compute(lm, missing), doing, len(missing), f" {kind}"):
-            if value != value:
+            if isinstance(value, float) and math.isnan(value):
                 raise EprError("The LM gave a score that is not a number. Try lm.dtype=float32, or another LM.")
             self._put(question(missing[index]), value)
             self.sent[kind] += 1
@@ -216,6 +218,7 @@ class CachedServedLM(CachedLM):
         return next((text for text in smaller if text and not isinstance(text, Faulty) and is_json(text)), None)
 
     def _stored(self, question: _Question) -> Any:
+        """Read a reply with its fault, or else a bare answer, which an earlier release may have paid for."""
         if question.kind == "answers" and (reply := super()._get(question._replace(kind="replies"))):
             fault, text = json.loads(reply)
             return Faulty.of(fault, text) if fault else text

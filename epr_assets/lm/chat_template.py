@@ -56,12 +56,13 @@ class ChatTemplate:
         native = request if self._parallel_calls else dialects.one_call_a_turn(request)
         for form in [*([native] if self.native_tools else []), dialects.tools_as_text(request)]:
             yield form
-            yield (form := dialects.with_descriptions(dialects.short_call_ids(form)))
-            yield dialects.alternating(form)
+            strict = dialects.with_descriptions(dialects.short_call_ids(form))
+            yield strict
+            yield dialects.alternating(strict)
             # Some templates, such as Gemma's, have no system role.
-            first, *rest = form["messages"]
+            first, *rest = strict["messages"]
             if first["role"] == "system":
-                yield dialects.alternating(form | {"messages": [first | {"role": "user"}, *rest]})
+                yield dialects.alternating(strict | {"messages": [first | {"role": "user"}, *rest]})
 
     def _round_trips(self, calls: int) -> bool:
         """Tell whether a turn with this many calls is rendered with its results, and in a form that we can read."""

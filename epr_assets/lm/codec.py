@@ -88,5 +88,5 @@ class ChatCodec(Codec):
     def finished(self, answer: list[int], room: int, stop: str) -> str | None:
         text, ended = self._decode(answer, room)
         if self._native_calls:
-            return calls_in(without_reasoning(text)) or read_answer(text, stop) if ended else None
+            return (calls_in(without_reasoning(text)) or read_answer(text, stop)) if ended else None
         return read_answer(text, stop) if ended or is_complete(text, stop) else None

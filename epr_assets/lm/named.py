@@ -1,23 +1,62 @@
 """Resolves an LM's name in the settings to its back end, its tokenizer and its identity in the cache."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import compress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from epr_assets.errors import EprError
+from epr_assets.home import Home
 from epr_assets.lm.base import LM
-from epr_assets.lm.cache import CachedLM, CachedServedLM, Kind
-from epr_assets.lm.models import Models
-from epr_assets.models.loading import context_size
+from epr_assets.lm.cache import CachedLM, CachedServedLM, Kind, ResultCache
+from epr_assets.lm.chat_template import ChatTemplate
+from epr_assets.models.loading import context_size, load_tokenizer
+from epr_assets.models.pins import pinned_revision
 from epr_assets.runtime.chat import Tool, describe_tools
 from epr_assets.runtime.endpoint import checked_url
 from epr_assets.runtime.packing import Tokens
 from epr_assets.runtime.template import Pair
 from epr_assets.settings import LMSettings, PromptSettings, ServerSettings
+
+if TYPE_CHECKING:
+    from epr_assets.lm.served.lm import ServedLM
+
+
+class Models:
+    """What a run's steps share: pinned revisions, tokenizers, the LM cache and connections to servers.
+
+    Each is loaded at its first use, and kept until `close`.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._open = ExitStack()
+        self._clients: dict[str, ServedLM] = {}
+        self.tokens = cache(lambda name: Tokens.from_model(name, self.revision(name)))
+        self.chat_template = cache(lambda name: ChatTemplate(name, load_tokenizer(name, self.revision(name))))
+        self.pairs_scored = 0
+
+    def revision(self, name: str) -> str:
+        return pinned_revision(name, self._home.revisions)
+
+    def pinned(self, name: str) -> dict[str, str]:
+        return {"model": name, "revision": self.revision(name)}
+
+    def client(self, name: str, connect: Callable[[], "ServedLM"]) -> "ServedLM":
+        """A served LM has one client for the whole run, since the client counts calls against the cap."""
+        if name not in self._clients:
+            self._clients[name] = self._open.enter_context(closing(connect()))
+        return self._clients[name]
+
+    @cached_property
+    def cache(self) -> ResultCache:
+        return self._open.enter_context(closing(ResultCache(self._home.lm_cache)))
+
+    def close(self) -> None:
+        self._open.close()
 
 
 def _served_api(name: str) -> Literal["chat", "completions"] | None:
@@ -78,7 +117,7 @@ class NamedLM:
 
     @property
     def _own_context(self) -> int | None:
-        """A served LM's true limit is unknown, and some local ones have none."""
+        """The model's own limit in tokens. None for a served LM, and for a local one that has no limit."""
         return None if self.api else context_size(self.local_name, self.models.revision(self.local_name))
 
     @property
@@ -88,14 +127,14 @@ class NamedLM:
         return self.chats and self.models.chat_template(self.local_name).native_tools
 
     def tool_tokens(self, tools: Sequence[Tool]) -> int:
-        """Count what the definitions add to each prompt: as JSON where the LM takes tools, and else as compact text."""
+        """Count the tokens that the tools' definitions add to a prompt: as JSON if the LM takes that, else as text."""
         if not tools:
             return 0
         text = json.dumps(list(tools), ensure_ascii=False) if self.reads_tools_as_json else describe_tools(tools)
         return self.tokens.count(text)
 
     def context_beside(self, tools: Sequence[Tool]) -> int:
-        """Return the tokens that the definitions leave of the LM's context, where its limit is known."""
+        """Return how many tokens of the LM's context the tools' definitions leave, where its limit is known."""
         if not (own := self._own_context):
             return self.prompt.context_tokens
         if (taken := self.tool_tokens(tools)) >= own:

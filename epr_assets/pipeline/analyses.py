@@ -12,7 +12,7 @@ from epr_assets.pipeline.evaluation import BaselineEvaluation, Evaluation
 from epr_assets.pipeline.examples import Examples
 from epr_assets.pipeline.index import FaissIndex
 from epr_assets.pipeline.step import StepContext, step
-from epr_assets.report.results import BASELINE
+from epr_assets.report.results import BASELINE, hit_lines
 from epr_assets.store import Artifact, Summary
 
 _MAPPED_EXAMPLES = 1500
@@ -108,8 +108,8 @@ def side_by_side(ctx: StepContext, folder: Path, evaluation: Evaluation, baselin
         for ours, theirs in pairs[:_SHOWN_EXAMPLES]:
             row = {"winner": winner, "input": ours["input"], "gold": ours["gold"]}
             for name, verdict in ((ctx.method.name, ours), (BASELINE, theirs)):
-                hits = list(map(" → ".join, zip(verdict["hit_inputs"], verdict["hit_outputs"], strict=True)))
-                row |= {f"{name} answer": verdict["prediction"], f"{name} top hits": "\n".join(hits[:3])}
+                row[f"{name} answer"] = verdict["prediction"]
+                row[f"{name} top hits"] = "\n".join(hit_lines(verdict)[:3])
             rows.append(row)
     return Summary(values={f"{name}_wins": len(pairs) for name, pairs in wins.items()}, tables={"examples": rows})
 

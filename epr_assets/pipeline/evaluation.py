@@ -70,7 +70,8 @@ def evaluation(
     }
     if "suspects" in (voted := predictions.summary).tables:
         # The report still shows these after `epr clean` has removed the predictions.
-        summary.values, summary.tables = summary.values | voted.values, summary.tables | voted.tables
+        summary.values |= voted.values
+        summary.tables |= voted.tables
     return summary
 
 
@@ -106,10 +107,11 @@ def _judge(
     ctx: StepContext, examples: Examples, asked: EvaluationSet, prompts: Prompts, predictions: Predictions
 ) -> list[Verdict]:
     """Return a verdict for each LM and example that has a gold output. Of several prompts for one, the best counts."""
-    by_id, metric, looks_up = {example.id: example for example in asked.examples}, ctx[METRIC], ctx.method.looks_up
+    by_id = {example.id: example for example in asked.examples}
+    metric, looks_up = ctx[METRIC], ctx.method.looks_up
     best: dict[tuple[str, str], Verdict] = {}
     for prompt, made in zip(prompts.prompts(), predictions.rows(), strict=True):
-        example, key, sent = by_id[made["id"]], (made["lm"], made["id"]), prompt["prompt"]
+        example, sent = by_id[made["id"]], prompt["prompt"]
         if not example.output:
             continue
         hits = [examples.pool[at] for at in prompt["demonstrations"]]
@@ -125,6 +127,7 @@ def _judge(
             **({"prompt": "", "tools": ""} if looks_up else _as_text(prompt)),
         }
         verdict["cause"] = cause_of_miss(verdict, looks_up, any_text=metric.name == "calls")
+        key = made["lm"], made["id"]
         if key not in best or verdict["score"] > best[key]["score"]:
             best[key] = verdict
     return list(best.values())

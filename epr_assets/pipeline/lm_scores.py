@@ -105,7 +105,7 @@ class _ByLogProbability:
 
     def estimate_cost(self, pairs: Positions) -> Work:
         with self.lm.opened() as opened:
-            missing = opened.missing("pairs", self._texts(pairs))
+            missing = opened.missing_pairs(self._texts(pairs))
         return Work(self.lm, "pairs", len(missing), missing, exact=True)
 
     def _texts(self, pairs: Positions) -> list[Pair]:

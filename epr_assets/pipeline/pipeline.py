@@ -10,7 +10,7 @@ from epr_assets.config.keys import setting_of
 from epr_assets.config.project import Project
 from epr_assets.errors import explaining_storage_faults
 from epr_assets.home import Home, locked
-from epr_assets.lm.models import Models
+from epr_assets.lm.named import Models
 from epr_assets.pipeline.graph import all_steps, direct_needs, lineage
 from epr_assets.pipeline.memory import releasing_memory
 from epr_assets.pipeline.step import NotStored, Step, StepContext

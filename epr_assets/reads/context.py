@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from epr_assets.data.dataset import Dataset
 from epr_assets.home import Home
-from epr_assets.lm.models import Models
+from epr_assets.lm.named import Models
 from epr_assets.settings import Settings, UndeclaredRead
 
 T = TypeVar("T")

@@ -56,10 +56,18 @@ def common(conditions: Conditions) -> Conditions:
 
 
 def conflicts(ours: Conditions, theirs: Conditions) -> list[str]:
-    """Name the conditions that both results depend on and that differ. Results without any are alike."""
-    shared = (name for name in {**ours, **theirs} if all(name.partition(" ")[0] in one for one in (ours, theirs)))
-    differing = [name for name in shared if ours.get(name) != theirs.get(name)]
-    return [name for name in differing if " " not in name or name.partition(" ")[0] not in differing]
+    """Name the conditions that both results depend on and that differ. Results without any are alike.
+
+    A detail, such as a model's revision, is named only where its setting is the same.
+    """
+    differing = []
+    for name in {**ours, **theirs}:
+        setting = name.partition(" ")[0]
+        if setting not in ours or setting not in theirs or ours.get(name) == theirs.get(name):
+            continue
+        if name == setting or ours[setting] == theirs[setting]:
+            differing.append(name)
+    return differing
 
 
 def telling_apart(ours: Conditions, others: Sequence[Conditions]) -> str:

@@ -118,10 +118,11 @@ class Table:
     def spreadsheet_rows(self) -> Iterator[dict[str, Any]]:
         for entry in self.entries:
             result, tests = entry.result, entry.pairings
+            used = {name: self.name_of(test.rival) for name, test in tests.items() if test.rival}
             yield {
                 **data_row(result, tests.get(BASELINE)),
                 **test_columns(tests.get("epr"), "epr", "p_against_epr"),
-                **{f"{name}_used": self.name_of(test.rival) for name, test in tests.items() if test.rival},
+                **{f"{name}_used": used.get(name) for name in (BASELINE, "epr")},
                 **{name: result.about[name] for name in ("pool", "answered")},
                 "inputs_too_long": list(entry.causes.values()).count("too_long"),
                 "oracle": result.kind.oracle,

@@ -1,7 +1,7 @@
 """Reads a stored evaluation: its headline figures, its verdict on each example, and its test against a rival."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -126,6 +126,11 @@ def pair(result: Result, results: Sequence[Result], method: str = BASELINE) -> P
     if comparison.n < max(result.row["n"], rival.row["n"]):
         notes.append(f"on the {comparison.n:,} examples that both answered")
     return Pairing(comparison, rival, ", ".join(notes))
+
+
+def hit_lines(verdict: Mapping[str, Any]) -> list[str]:
+    """Write each of a verdict's hits as `input → output`, the best first."""
+    return [f"{text} → {output}" for text, output in zip(verdict["hit_inputs"], verdict["hit_outputs"], strict=True)]
 
 
 def token_metrics(evaluation: Artifact) -> dict[str, float]:

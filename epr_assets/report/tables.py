@@ -49,7 +49,9 @@ def data_row(result: Result, against_baseline: Pairing | None) -> dict[str, Any]
 
 
 def test_columns(pairing: Pairing | None, method: str, p_column: str) -> dict[str, float | None]:
-    difference, test = f"difference_to_{method}", pairing and pairing.comparison
+    """Return a paired test's difference, interval and p by column name. Each is None where there is no test."""
+    difference = f"difference_to_{method}"
+    test = pairing.comparison if pairing else None
     values = (test.difference, test.low, test.high, test.p) if test else (None,) * 4
     return dict(zip((difference, f"{difference}_low", f"{difference}_high", p_column), values, strict=True))
 

@@ -4,7 +4,7 @@ import pytest
 
 from epr_assets import EprError
 from epr_assets.lm.base import LM
-from epr_assets.lm.cache import CachedLM, ResultCache
+from epr_assets.lm.cache import CachedLM, CachedServedLM, ResultCache
 
 PAIRS = [("a", "b", "c" * length) for length in range(5)]
 
@@ -34,6 +34,26 @@ def test_nothing_is_asked_twice_and_a_full_cache_loads_no_lm(tmp_path):
     assert cached(tmp_path, lm).score(PAIRS + PAIRS) == [0, -1, -2, -3, -4] * 2
     assert len(lm.seen) == 5
     assert cached(tmp_path, None).score(PAIRS[::-1]) == [-4, -3, -2, -1, 0]
+
+
+CHAT, TOOLS = [{"role": "user", "content": "é"}], [{"type": "function", "function": {"name": "f"}}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "prompt", "tools", "key", "value"),
+    [
+        (CachedLM, "a", (), "edc716b4aa1b8500f66e125d31d3efa6", "x"),
+        (CachedLM, CHAT, TOOLS, "b6bab4c560389e53b566d2c557961c5b", "x"),
+        (CachedLM, {"messages": CHAT, "tools": TOOLS}, (), "b6bab4c560389e53b566d2c557961c5b", "x"),
+        (CachedServedLM, CHAT, TOOLS, "00e6f2bf5869745df93a856572485e94", '[null, "x"]'),
+    ],
+)
+def test_results_are_found_under_the_keys_that_the_last_release_wrote(tmp_path, kind, prompt, tools, key, value):
+    cache = ResultCache(tmp_path / "cache.sqlite")
+    cache.put(bytes.fromhex(key), value)
+    cache.put(bytes.fromhex("a6c5a4d3119d6354b04b43702eab4928"), -1.0)
+    lm = kind(cache, "one", load=None)
+    assert (lm.generate([prompt], 32, "\n", tools), lm.score([("a", "b", "c")])) == (["x"], [-1.0])
 
 
 def test_an_interrupted_run_carries_on(tmp_path):

@@ -13,8 +13,7 @@ from epr_assets.lm.answers import calls_in, read_answer
 from epr_assets.lm.chat_template import ChatTemplate
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.lm.local.network import Network
-from epr_assets.lm.models import Models
-from epr_assets.lm.named import NamedLM
+from epr_assets.lm.named import Models, NamedLM
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
 from epr_assets.settings import Settings

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from epr_assets.report import predictions
+from epr_assets.report import write
 from epr_assets.report.write import PAGE, write_report
 from tests.report.shelf import verdict
 
@@ -87,7 +87,7 @@ def test_after_back_the_list_matches_its_controls(shelf, page):
 
 
 def test_where_prompts_are_left_out_the_page_says_where_they_are(shelf, page, monkeypatch):
-    monkeypatch.setattr(predictions, "PROMPT_CHARACTERS", 60)
+    monkeypatch.setattr(write, "PROMPT_CHARACTERS", 60)
     stored = shelf.add("bm25").path.relative_to(shelf.home.root) / "verdicts.parquet"
     rows = visit(page, shelf.home)
     expect(page.get_by_role("status")).to_contain_text(f"the last 3 are left out. They are in $EPR_HOME/{stored}.")

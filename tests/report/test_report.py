@@ -112,6 +112,12 @@ def test_the_csv_has_the_date_and_the_interval_of_the_difference(shelf):
     assert float(row["difference_to_bm25_low"]) < 0 < 0.5 < float(row["difference_to_bm25_high"])
 
 
+def test_the_csv_has_the_columns_of_tests_even_where_none_was_made(shelf):
+    shelf.add("bm25")
+    (row,) = shelf.results("bm25")
+    assert [row[name] for name in ("p", "bm25_used", "p_against_epr", "epr_used")] == [""] * 4
+
+
 def test_text_that_starts_like_a_formula_stays_text_in_the_csv_and_numbers_stay_numbers(shelf, tmp_path):
     shelf.add("bm25", changed={"lm.inference": [LM | {"model": "=lm"}]})
     assert shelf.results("bm25")[0]["lm"] == "'=lm"

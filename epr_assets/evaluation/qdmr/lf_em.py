@@ -60,7 +60,7 @@ class Operation:
 
 
 def lf_em(question: str, gold: str, prediction: str) -> bool:
-    """A side that cannot be read as a logical form matches nothing, not even itself."""
+    """Tell whether both sides have the same logical form. One that has none matches nothing, not even itself."""
     try:
         expected, predicted = operations(gold), operations(prediction)
     except MalformedError:

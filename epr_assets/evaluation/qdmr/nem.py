@@ -15,7 +15,7 @@ from epr_assets.evaluation.qdmr.steps import MalformedError, bounded_steps, depe
 
 
 def nem(gold: str, prediction: str) -> bool:
-    """A malformed decomposition matches only an exact copy of itself."""
+    """Tell whether both sides have the same normal form. A malformed one matches only an exact copy of itself."""
     try:
         return exact_match(gold, prediction) or _normal_form(gold) == _normal_form(prediction)
     except MalformedError:

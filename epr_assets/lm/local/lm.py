@@ -41,7 +41,7 @@ class LocalLM(LM):
     """Runs any of transformers' causal LMs, given its name on the Hugging Face Hub or its folder."""
 
     def __init__(
-        self, model: str, dtype: Precision = "auto", *, device: str = "auto", revision: str | None = None
+        self, model: str, dtype: Precision = "auto", device: str = "auto", revision: str | None = None
     ) -> None:
         tune_for_torch()
         self._device = pick_device(device)
@@ -81,15 +81,22 @@ class LocalLM(LM):
         texts = {at: prompt for at, prompt in enumerate(prompts) if isinstance(prompt, str)}
         yield from self._answer(texts, self._codec, max_new_tokens, stop)
         if chats := {at: with_tools(prompt, tools) for at, prompt in enumerate(prompts) if at not in texts}:
-            template = ChatTemplate(self._name, self._tokenizer)
-            groups: dict[tuple[bool, str], dict[int, str]] = defaultdict(dict)
-            keys = {at: hashing.fingerprint(offered) for at, (_, offered) in chats.items()}
-            counts = Counter(keys.values())
-            for at, (turns, offered) in chats.items():
-                group = keys[at] if counts[keys[at]] >= SMALLEST_GROUP else ""
-                groups[bool(offered) and template.native_tools, group][at] = template.render(turns, offered)
-            for (native_calls, _), rendered in groups.items():
-                yield from self._answer(rendered, ChatCodec(self._codec, native_calls), max_new_tokens, stop)
+            yield from self._answer_chats(chats, max_new_tokens, stop)
+
+    def _answer_chats(
+        self, chats: dict[int, tuple[Any, Sequence[Tool]]], max_new_tokens: int, stop: str
+    ) -> Iterator[tuple[int, str]]:
+        """Answer chats, given as turns and tools by position. Those with the same tools are decoded together."""
+        template = ChatTemplate(self._name, self._tokenizer)
+        keys = {at: hashing.fingerprint(tools) for at, (_, tools) in chats.items()}
+        counts = Counter(keys.values())
+        groups: dict[tuple[bool, str], dict[int, str]] = defaultdict(dict)
+        for at, (turns, tools) in chats.items():
+            native_calls = bool(tools) and template.native_tools
+            shared = keys[at] if counts[keys[at]] >= SMALLEST_GROUP else ""
+            groups[native_calls, shared][at] = template.render(turns, tools)
+        for (native_calls, _), rendered in groups.items():
+            yield from self._answer(rendered, ChatCodec(self._codec, native_calls), max_new_tokens, stop)
 
     def _answer(self, texts: dict[int, str], codec: Codec, max_new_tokens: int, stop: str) -> Iterator[tuple[int, str]]:
         positions: dict[str, list[int]] = defaultdict(list)

@@ -40,7 +40,8 @@ class ServedLM(LM):
     reasoning_tokens: int = 0
 
     def __post_init__(self) -> None:
-        self._calls, self._can_score = 0, False
+        self._calls = 0
+        self._can_score = False
         self._sends_tools = "tools" not in self.omit_fields
         # The newer name is not the first choice, because a server that does not know it generates without limit.
         for_chats = {**TEMPLATE_REPAIRS, "max_completion_tokens": _with_newer_length_field}
@@ -72,7 +73,7 @@ class ServedLM(LM):
 
     def iter_scores(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, float]]:
         if pairs:
-            self._check_room(len(pairs) + (not self._can_score))
+            self._check_cap(len(pairs) + (not self._can_score))
             if not self._can_score:
                 self._probe_scoring()
             yield from self._call_each(self._score, pairs)
@@ -82,7 +83,7 @@ class ServedLM(LM):
     ) -> Iterator[tuple[int, str]]:
         if self.api == "completions" and not all(isinstance(prompt, str) for prompt in prompts):
             raise EprError(f"The completions API reads text, not chat messages. Name the LM 'chat:{self.model}'.")
-        self._check_room(len(prompts))
+        self._check_cap(len(prompts))
 
         def answer(prompt: LMPrompt) -> str:
             try:
@@ -97,7 +98,7 @@ class ServedLM(LM):
 
         yield from self._call_each(answer, prompts)
 
-    def _check_room(self, calls: int) -> None:
+    def _check_cap(self, calls: int) -> None:
         if self.max_calls is not None and self._calls + calls > self.max_calls:
             raise EprError(
                 f"This needs {calls:,} calls to {self.model!r}, but {self.max_calls - self._calls:,} of the "
@@ -126,7 +127,8 @@ class ServedLM(LM):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         # The server is not told the stop string: it would end a turn that opens with a blank line at once.
         body: Request = {"messages": messages, "max_tokens": room}
-        body |= {"tools": list(tools)} if tools and not isinstance(prompt, str) else {}
+        if tools and not isinstance(prompt, str):
+            body["tools"] = list(tools)
         native = self._sends_tools
         reply = self._send(body if native else tools_as_text(body))
         if native and "tools" in body and reply.timings and self._drops_tools:
@@ -143,8 +145,9 @@ class ServedLM(LM):
         """Send a request. If the server objects to its form in a way that a rewrite mends, send that instead."""
         body = _without({"model": self.model, "temperature": 0, **own, **self.fields}, self.omit_fields)
         while True:
+            sent = self._dialect.adapt(body)
             try:
-                return self._server.send(self.api, sent := self._dialect.adapt(body))
+                return self._server.send(self.api, sent)
             except Refused as error:
                 if not error.fault:
                     self._dialect.learn(error.reason)
