@@ -16,7 +16,6 @@ import numpy as np
 from benchmarks import inputs
 from benchmarks.measure import Options, Row
 from epr_assets.runtime.bm25 import LexicalSearcher
-from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.dense import DenseSearcher
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, Tokens
@@ -56,9 +55,9 @@ def _measure(
     kind: str, searcher: Searcher, packer: Packer, wrong: Sequence[Example], queries: Sequence[str], file: Path
 ) -> list[Row]:
     plain, writer, reader = (Retriever(searcher, packer) for _ in range(3))
-    plain._state.pool.follow(CorrectionsFile(file.with_suffix(".none")))
+    plain.follow_corrections(file.with_suffix(".none"))
     for retriever in (writer, reader):
-        retriever._state.pool.follow(CorrectionsFile(file))
+        retriever.follow_corrections(file)
     waits, work = [], []
     for example in wrong:
         start, busy = time.perf_counter(), time.process_time()

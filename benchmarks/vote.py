@@ -23,7 +23,7 @@ from epr_assets.evaluation.statistics import in_percent
 from epr_assets.report.plots import plotting
 from epr_assets.runtime.bm25 import LexicalSearcher
 from epr_assets.runtime.dense import DenseSearcher, Vectors
-from epr_assets.runtime.edits import EditedPool
+from epr_assets.runtime.edits import Base, EditedPool
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.vote import DEPTH, VOTERS, Certificate, Vote, count_votes
@@ -185,12 +185,12 @@ def stream(train: Path, dev: Path, max_error: float, plot: Path) -> None:
             right = [bool(vote and vote.output == row.output) for vote, row in zip(cast, asked, strict=True)]
             calls = [not certificate.accepts(vote) for vote in cast]
             table.append([name, seen, len(pool) - len(start), share(right, asked), share(calls, asked)])
-            served = EditedPool(searcher)
+            served = EditedPool(Base(searcher))
             for row in requests[seen : seen + 2000]:
                 vote = count_votes(row.as_query(), served.search([row.as_query()], VOTERS, 0)[0])
                 if not vote or vote.output != row.output:
                     pool.append(replace(row, line=0))
-                    served.edit([], pool[-1:])
+                    served = served.edited([], pool[-1:])
     click.echo(tabulate(table, ["method", "requests", "corrections", "vote right %", "LM calls %"], "github"))
     with plotting(plot, f"{dev.parent.name}, n = {len(asked):,}, vote.max_error = {max_error:g}") as axes:
         for name, colour in (("epr_plus", "C0"), ("sbert", "C1")):

@@ -198,3 +198,10 @@ def _retriever_1_to_2(folder: Path, manifest: dict[str, Any]) -> None:
 def _retriever_2_to_3(folder: Path, manifest: dict[str, Any]) -> None:
     manifest["limits"].pop("selection", None)
     manifest["certificate"] = None
+    # Format 2 encoded the input before its context and cut off the end. The input now comes last, and must stay.
+    if (folder / "encoders/onnx.json").exists() and any(files.read_json(folder / "pool.json")["context"]):
+        path = folder / "encoders/tokenizer.json"
+        tokenizer = json.loads(path.read_bytes())
+        if tokenizer["truncation"]:
+            tokenizer["truncation"]["direction"] = "Left"
+        path.write_text(json.dumps(tokenizer), encoding="utf-8")

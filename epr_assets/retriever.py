@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from epr_assets.errors import EprError
 from epr_assets.home import Home
 from epr_assets.migrate import upgraded_retriever
-from epr_assets.runtime.corrections import CorrectionsFile, corrections_path
+from epr_assets.runtime.corrections import corrections_path
 from epr_assets.training.encoders.on_torch import AnyRetriever
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class PromptRetriever(AnyRetriever):
         found = find_version(server, uri)
         retriever = cls(*load_version(server, found), int(found.version))
         if "@" in uri:
-            retriever._state.pool.follow(CorrectionsFile(_find_corrections(server, found.name.removeprefix("epr-"))))
+            retriever.follow_corrections(_find_corrections(server, found.name.removeprefix("epr-")))
         retriever._follower = Follower(server, uri, found, retriever._move_to)
         if follow:
             retriever._follower.start(follow)

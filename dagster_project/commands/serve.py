@@ -56,9 +56,10 @@ def correct(name: str, texts: tuple[str, ...], context: str | None, scope: str |
         raise EprError("Give either an INPUT and an OUTPUT, each in quotes, or --remove ID.")
     editor = Editor(_champion(name), **_scoping(name, Project.load()))
     if remove is None:
-        click.echo(f"Saved {editor.correct(texts[0], texts[1], context, scope).id} in {editor.path}.")
+        click.echo(f"Saved {editor.correct(texts[0], texts[1], context, scope).id} in {editor.file.path}.")
     else:
-        click.echo(f"Removed the example for {editor.remove(remove, scope).input[:60]!r}, as {editor.path} records.")
+        removed = editor.remove(remove, scope)
+        click.echo(f"Removed the example for {removed.input[:60]!r}, as {editor.file.path} records.")
 
 
 @click.command()

@@ -1,6 +1,5 @@
 """Turns a table of examples, or a log, into examples, with its verdicts and scopes applied."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +7,13 @@ from dataclasses import dataclass, field
 from epr_assets.data.conversations import Conversation, Log, Setup, read_log
 from epr_assets.data.logs import shapes
 from epr_assets.data.logs.rows import LogReader
-from epr_assets.data.tables.columns import comparable, listed
+from epr_assets.data.tables.columns import listed
 from epr_assets.data.tables.table import Record, Table
 from epr_assets.data.verdicts import REJECTED, Verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Tool, read_calls
 from epr_assets.runtime.example import Example
-from epr_assets.runtime.words import trim
+from epr_assets.runtime.words import scope_spelling, trim
 
 LISTED_LINES = 10
 STRAY_SHARE = 0.05
@@ -134,7 +133,7 @@ def _scopes(table: Table, reading: Reading, training: ExampleFile | None) -> lis
         )
     spellings = defaultdict[str, set[str]](set)
     for scope in {*scopes, shared or "", *(example.scope for example in (training.examples if training else ()))}:
-        spellings[re.sub(r"\A([-+]?\d+)\.0+\Z", r"\1", comparable(scope))].add(scope)
+        spellings[scope_spelling(scope)].add(scope)
     if twins := sorted(sorted(same) for same in spellings.values() if len(same) > 1):
         raise EprError(
             f"{table.name}: some scopes differ only by case, spacing, Unicode form or a decimal point, so they may "

@@ -1,19 +1,17 @@
 """Checks what an application passes to a retriever, and reads its texts as a file's rows are read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Message, Turn
+from epr_assets.runtime.chat import Message, Turn, calls_text, read_calls
 from epr_assets.runtime.demonstrations import last_example
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.masking import Details
 from epr_assets.runtime.template import Template
 from epr_assets.runtime.words import trim
-
-_SHAPE = "Give texts and scopes as strings, and a batch as lists of strings of equal length."
 
 Context = str | Sequence[Mapping[str, Any]] | None
 """A context is a text, or the earlier turns of a chat."""
@@ -40,46 +38,40 @@ def as_batch(*, context: Context = None, scope: str | None = None, min_score: fl
     return {"contexts": [context], "scopes": [scope], "min_score": min_score}
 
 
-def read_additions(
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    contexts: Contexts,
-    scopes: ScopeNames,
-    template: Template | None = None,
-) -> list[Example]:
-    """Return the examples as a file's rows would give them: shortened, and masked if the template's examples are."""
-    template, examples = template or Template(), []
-    rows = zip(read_queries(inputs, contexts, scopes, template), read_texts(outputs, len(inputs)), strict=True)
-    for query, output in rows:
-        if not (query.input and output):
-            raise EprError("An example needs both an input and an output. Nothing was added.")
-        if query.request:
-            messages = [*query.request.messages, {"role": "assistant", "content": output}]
-            examples.append(last_example(messages, query.scope, template.for_scope(query.scope).system, template.mask))
-            continue
-        texts = [query.context, query.input, output]
-        if template.mask:
-            texts = Details([Turn("user", query.context), Turn("user", query.input)]).masked(texts)
-        examples.append(Example(texts[1], texts[2], texts[0], scope=query.scope))
-    return examples
+def read_batch(texts: Sequence[Any], *columns: Sequence[Any] | None) -> Iterator[tuple[Any, ...]]:
+    """Return a batch's rows. A column that is None gives None in each."""
+    filled = [[None] * len(texts) if column is None else column for column in (texts, *columns)]
+    if any(isinstance(column, str) or len(column) != len(texts) for column in filled):
+        raise EprError("Give a batch's texts, contexts and scopes as lists of strings of equal length.")
+    return zip(*filled, strict=True)
 
 
-def read_queries(
-    texts: Sequence[str], contexts: Contexts, scopes: ScopeNames, template: Template | None = None
-) -> list[Example]:
-    """Return the queries. One whose context is a list of turns is the chat request of those turns and its text."""
-    inputs = read_texts(texts, len(texts))
-    owners, queries = read_texts(_optional(scopes, len(inputs)), len(inputs)), []
-    if len(beside := _optional(contexts, len(inputs))) != len(inputs):
-        raise EprError(_SHAPE)
-    for text, context, scope in zip(inputs, beside, owners, strict=True):
-        if context and isinstance(context, list | tuple):
-            query = (template or Template()).asking([*context, _next_turn(context[-1], text)], None, scope)
-            read_texts([query.context], 1)
-        else:
-            query = Example(text, context=read_texts(["" if context in ([], ()) else context], 1)[0], scope=scope)
-        queries.append(query)
-    return queries
+def read_query(template: Template, text: str, context: Context, scope: str | None) -> Example:
+    """Return the query. With a list of turns as its context, it is the chat request of those turns and the text."""
+    text, scope = read_text(text), read_scope(scope)
+    if context is not None and not isinstance(context, list | tuple):
+        return Example(text, context=read_text(context), scope=scope)
+    if not context:
+        return Example(text, scope=scope)
+    query = template.asking([*context, _next_turn(context[-1], text)], None, scope)
+    read_text(query.context)
+    return query
+
+
+def read_example(template: Template, text: str, output: str, context: Context, scope: str | None) -> Example:
+    """Return the example as a file's row would give it: shortened, and masked if the template's examples are."""
+    query, output = read_query(template, text, context, scope), read_text(output)
+    if not (query.input and output):
+        raise EprError("An example needs both an input and an output. Nothing was added.")
+    # Calls are stored in one spelling, so that equal ones vote together.
+    if template.for_scope(query.scope).tools and (calls := read_calls(output)):
+        output = read_text(calls_text(calls))
+    if query.request:
+        messages = [*query.request.messages, {"role": "assistant", "content": output}]
+        return last_example(messages, query.scope, template.system_context(messages, query.scope), template.mask)
+    details = Details([Turn("user", query.context), Turn("user", query.input)] if template.mask else [])
+    context, text, output = details.masked([query.context, query.input, output])
+    return Example(text, output, context, scope=query.scope)
 
 
 def _next_turn(last: Any, text: str) -> Message:
@@ -90,19 +82,19 @@ def _next_turn(last: Any, text: str) -> Message:
     return {"role": "user", "content": text}
 
 
-def read_texts(texts: Sequence[str], count: int) -> list[str]:
-    if isinstance(texts, str) or len(texts) != count or not all(isinstance(text, str) for text in texts):
-        raise EprError(_SHAPE)
+def read_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise EprError(f"Give texts and scopes as strings, and not as {type(text).__name__}.")
     try:
-        "".join(texts).encode()
+        text.encode()
     except UnicodeEncodeError as error:
-        half = ascii(error.object[error.start])
+        half = ascii(text[error.start])
         raise EprError(f"A text holds {half}, which is half of a character. Give valid Unicode.") from None
-    return [trim(text.replace("\r\n", "\n")) for text in texts]
+    return trim(text.replace("\r\n", "\n"))
 
 
 def read_scope(scope: str | None) -> str:
-    return read_texts(["" if scope is None else scope], 1)[0]
+    return "" if scope is None else read_text(scope)
 
 
 def read_count(k: object) -> int:
@@ -117,9 +109,3 @@ def read_min_score(min_score: object) -> float:
     if not isinstance(min_score, Real) or math.isnan(min_score):
         raise EprError(f"min_score is {min_score!r}. Give a number, such as the retriever's suggested_min_score.")
     return float(min_score)
-
-
-def _optional(column: Sequence[Any] | None, count: int) -> list[Any]:
-    if isinstance(column, str):
-        raise EprError("Give a batch's contexts and scopes as lists, with one entry for each text.")
-    return [""] * count if column is None else ["" if one is None else one for one in column]

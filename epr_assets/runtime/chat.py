@@ -6,6 +6,7 @@ A tool call is kept as one line of JSON, so that it can be searched, scored and 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from epr_assets.errors import EprError
@@ -122,13 +123,25 @@ def _function_of(call: Any) -> Any:
     return call.get("function", call)
 
 
+def instructs(message: object) -> bool:
+    return isinstance(message, dict) and message.get("role") in INSTRUCTING_ROLES
+
+
+def split_opening(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
+    """Return the system and developer turns with which a chat opens, and the rest."""
+    opening = list(takewhile(instructs, messages))
+    return opening, list(messages[len(opening) :])
+
+
 def read_chat(messages: Iterable[Mapping[str, Any]]) -> tuple[str, list[Turn], list[int]]:
     """Return a chat's system message, its other turns, and the position among the messages at which each begins.
 
     The system message is that of the opening turns. Assistant messages in a row are one reply: their calls if they
     make any, as text may only announce a call, and else their texts.
     """
-    systems, turns, starts = list[str](), list[Turn](), list[int]()
+    systems: list[str] = []
+    turns: list[Turn] = []
+    starts = []
     for at, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(role := message.get("role"), str):
             raise EprError('Give messages and earlier turns as a list of {"role": ..., "content": ...}.')
@@ -147,10 +160,6 @@ def read_chat(messages: Iterable[Mapping[str, Any]]) -> tuple[str, list[Turn], l
 def write_turns(turns: Iterable[Turn]) -> str:
     """Write turns as `role: text`. A line of a text that would read as another turn is indented."""
     return "\n".join(f"{role}: " + _LIKE_A_SPEAKER.sub("\n ", text) for role, text in turns)
-
-
-def context_of(messages: Iterable[Mapping[str, Any]]) -> str:
-    return write_turns(read_chat(messages)[1])
 
 
 def split_context(context: str) -> tuple[str, list[Turn]]:

@@ -11,6 +11,7 @@ Removing the correction lifts that, but the rows under `replaces` were known to 
 """
 
 import json
+import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,13 +23,15 @@ from typing import Any, BinaryIO
 
 from epr_assets import files
 from epr_assets.errors import EprError
-from epr_assets.runtime.arguments import read_texts
+from epr_assets.runtime.arguments import read_text
 from epr_assets.runtime.example import Example
 
 _FIELDS = ("input", "output", "context", "scope", "origin")
 
 Key = tuple[str, str, str]
 """One of `Example.question_keys`. A correction replaces the examples that share a key with it."""
+
+log = logging.getLogger(__name__)
 
 
 def content_id(example_id: str) -> str:
@@ -119,9 +122,24 @@ class CorrectionsFile:
         self.path, self._reading = path, threading.Lock()
         self._stamp: tuple[int, ...] = ()
         self._parsed, self._state = b"", Corrections()
+        self._warning = ""
 
     def current(self) -> Corrections:
-        """Return the corrections as they are now: the same object while the file is unchanged, for one `stat`."""
+        """Return the corrections for serving: the same object while the file is unchanged, for one `stat`.
+
+        Serving goes on with what can be read, and warns once of a line or a file that cannot.
+        """
+        try:
+            self.read()
+            self._warning = ""
+        except EprError as error:
+            if str(error) != self._warning:
+                self._warning = str(error)
+                log.warning("%s Until then, the corrections that could be read are served.", error)
+        return self._state
+
+    def read(self) -> Corrections:
+        """Return the corrections for training, which stops at an unreadable line."""
         with self._reading:
             try:
                 stat = self.path.stat()
@@ -132,17 +150,13 @@ class CorrectionsFile:
                 self._catch_up(b"")
                 self._stamp = ()
             except OSError as error:
-                raise EprError(f"Cannot read the corrections in {self.path}: {error.strerror}.") from error
+                raise EprError(f"Cannot read {self.path}: {error.strerror}. Let this account read it.") from error
+            if self._state.unreadable:
+                raise EprError(
+                    f"Line {self._state.unreadable[0]} of {self.path} is not a correction. Mend or delete it: each "
+                    'line is a JSON object with "input" and "output", or with "remove".'
+                )
             return self._state
-
-    def read(self) -> Corrections:
-        """Return the corrections for training, which stops at an unreadable line where serving passes over it."""
-        if (state := self.current()).unreadable:
-            raise EprError(
-                f"Line {state.unreadable[0]} of {self.path} is not a correction. Mend or delete it: each line is a "
-                'JSON object with "input" and "output", or with "remove".'
-            )
-        return state
 
     def add(self, example: Example, replaces: Iterable[Example] = ()) -> None:
         """Record a correction, with the rows that it is known to replace."""
@@ -206,8 +220,8 @@ class CorrectionsFile:
         """Parse only the new lines, unless earlier ones have changed, as after a purge or a `git pull`."""
         content = _without_torn_line(content)
         if not content.startswith(self._parsed):
-            self._parsed, self._state = b"", Corrections()
-        if new := content[len(self._parsed) :]:
+            self._state = Corrections().after(_lines(content))
+        elif new := content[len(self._parsed) :]:
             self._state = self._state.after(_lines(new, 1 + self._parsed.count(b"\n")))
         self._parsed = content
 
@@ -226,7 +240,7 @@ def _parse(line: bytes) -> tuple[Example | None, set[str]]:
     if "remove" in entry:
         return None, {content_id(entry["remove"])}
     texts = [entry.get(name) or "" for name in _FIELDS]
-    trimmed = read_texts(texts, len(texts))
+    trimmed = list(map(read_text, texts))
     # A line with an id was written here, and trimming its texts again could change that id.
     example = Example(**dict[str, Any](zip(_FIELDS, texts if "id" in entry else trimmed, strict=True)))
     if not (example.input and example.output):

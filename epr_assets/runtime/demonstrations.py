@@ -33,8 +33,10 @@ def demonstration(
     if reply == 1 and turns[0].role == "user" and not (system or (details and details.kinds)):
         return turns[0].text, output, column
     shown = [*system, *(turns[at] for at in _explaining(turns, start, reply)), *turns[start:reply]]
-    texts = [pruned(text, output) if details and role == "tool" else text for role, text in shown]
-    column, *texts, output = details.masked([column, *texts, output]) if details else [column, *texts, output]
+    texts = [turn.text for turn in shown]
+    if details:
+        texts = [pruned(text, output) if role == "tool" else text for role, text in shown]
+        column, *texts, output = details.masked([column, *texts, output])
     earlier = len(shown) - (reply - start)
     # A turn is clipped after it is masked, since half of a detail would not be recognised.
     context = [
@@ -77,11 +79,11 @@ def _values(reply: Turn) -> Iterator[str]:
             yield from _WORD.findall(str(value))
 
 
-def last_example(messages: Sequence[Message], scope: str, instruction: str, mask: bool) -> Example:
-    """Return the example that a log would give for a chat's last turn, as for a correction."""
-    system, turns, _ = read_chat(messages)
-    reply, own = len(turns) - 1, own_system(instruction, system)
+def last_example(messages: Sequence[Message], scope: str, system: Sequence[Turn], mask: bool) -> Example:
+    """Return the example that a log would give for a chat's last turn. `system` is what `own_system` gave."""
+    turns = read_chat(messages)[1]
+    reply = len(turns) - 1
     if reply < 1 or turns[reply].role != "assistant" or not turns[reply].text:
         raise EprError("The messages must end with a user's turn or a tool's result, and then the assistant's reply.")
-    texts = demonstration(turns, reply, own, Details([*own, *turns]) if mask else None)
-    return Example(*texts, scope=scope, origin=origins(write_turns(own), turns)[reply] if reply > 1 else "")
+    texts = demonstration(turns, reply, system, Details([*system, *turns]) if mask else None)
+    return Example(*texts, scope=scope, origin=origins(write_turns(system), turns)[reply] if reply > 1 else "")

@@ -118,7 +118,8 @@ class Packer:
         `top(depth)` gives the best `depth` hits, or all that there are. A hit is passed over if it would not fit even
         alone, or calls a tool that the query is not offered.
         """
-        room, may_show, query = self._room(query), self.template.may_show(query), self._shortened(query)
+        room, may_show = self._room(query), self.template.may_show(query)
+        query = self._shortened(query)
         if (size := self._budgeted([], query)) > room:
             remedy = "choose an LM" if room < self.budget else "raise prompt.context_tokens with an LM"
             raise InputTooLong(
@@ -157,6 +158,7 @@ class Packer:
         return sum(size + self._markers([one]) > self.budget for one, size in sizes)
 
     def _room(self, query: Example) -> int:
+        """Return the budget, or less if a local LM could not read that much beside the tools and the chat."""
         if self.window is None:
             return self.budget
         return min(self.budget, self.window - self.answer_tokens - self._beside_budget(query))
@@ -167,12 +169,14 @@ class Packer:
         return self.tokens.count(self.template.text(best_first, query, with_tools=False))
 
     def _beside_budget(self, query: Example) -> int:
-        """Count the tools' definitions, and a chat's own turns with the end of the examples."""
+        """Count what the budget does not cover: the tools' definitions, and a chat's own turns."""
         texts = list(map(turn_text, self.template.messages([], query))) if self.chat else []
-        markers = TOKENS_A_TURN * (len(texts) + (5 if len(texts) > 2 or self.template.conversations else 1))
+        # The reply opens one more turn, and the exchange that ends the examples is as long as four.
+        turns = len(texts) + 1 + (4 if len(texts) > 2 or self.template.conversations else 0)
+        markers = TOKENS_A_TURN * turns if self.chat else 0
         if tools := self.template.offered(query):
             texts.append(json.dumps(list(tools), ensure_ascii=False) if self.json_tools else describe_tools(tools))
-        return self.tokens.count("\n".join(texts)) + markers * self.chat if texts else 0
+        return self.tokens.count("\n".join(texts)) + markers if texts else 0
 
     def _markers(self, examples: Sequence[Example]) -> int:
         turns = sum(3 if self.template.for_scope(one.scope).tools else 2 for one in examples)
@@ -186,7 +190,8 @@ class Packer:
         _, turns = split_context(query.context)
         is_result = bool(turns) and turns[-1].is_call
         while self._budgeted([], query) > allowed and (turns or (is_result and len(query.input) > 100)):
-            text, turns = query.input if turns else query.input[: len(query.input) // 2], turns[len(turns) // 4 + 1 :]
+            text = query.input if turns else query.input[: len(query.input) // 2]
+            turns = turns[len(turns) // 4 + 1 :]
             query = replace(query, input=text, context=write_turns(turns))
         return query
 

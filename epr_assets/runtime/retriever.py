@@ -1,7 +1,6 @@
 """A retriever joins a searcher, which ranks the pool, to a packer, which writes the prompt."""
 
 import copy
-import math
 import os
 import tempfile
 import threading
@@ -20,15 +19,17 @@ from epr_assets.runtime.arguments import (
     Options,
     ScopeNames,
     as_batch,
-    read_additions,
+    read_batch,
     read_count,
+    read_example,
     read_min_score,
-    read_queries,
+    read_query,
     read_scope,
-    read_texts,
+    read_text,
 )
-from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message, Tool, Turn, tool_names
-from epr_assets.runtime.edits import EditedPool, Removal
+from epr_assets.runtime.chat import Message, Tool, Turn, split_opening, tool_names
+from epr_assets.runtime.corrections import CorrectionsFile
+from epr_assets.runtime.edits import Base, EditedPool, Removal
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.masking import Details
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
@@ -36,7 +37,7 @@ from epr_assets.runtime.packing import InputTooLong, Packer
 from epr_assets.runtime.saved import read_retriever, read_version, write_retriever
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.template import without_context
-from epr_assets.runtime.vote import DEPTH, certified_answer
+from epr_assets.runtime.vote import DEPTH, VOTERS, certified_answer
 
 if TYPE_CHECKING:
     from epr_assets.runtime.dense import Embedder
@@ -54,19 +55,8 @@ class ScoredExample:
 
 
 @dataclass(frozen=True)
-class Enriched:
-    """A chat request with its examples, and what went into it."""
-
-    request: dict[str, Any]
-    examples: list[Example]
-    """The best comes first."""
-    version: int | None
-    added_tokens: int
-
-
-@dataclass(frozen=True)
 class State:
-    """What a retriever serves. Each call reads one state, so that all parts of its answer come from one version."""
+    """What a retriever serves at one moment. Each call reads one state, so all parts of its answer agree."""
 
     pool: EditedPool
     packer: Packer
@@ -76,11 +66,8 @@ class State:
     def has_context(self) -> bool:
         return self.packer.template.has_context or self.pool.has_context
 
-    def copy(self) -> Self:
-        return replace(self, pool=self.pool.copy())
-
     def queries(self, texts: Sequence[str], contexts: Contexts, scopes: ScopeNames) -> list[Example]:
-        queries = read_queries(texts, contexts, scopes, self.packer.template)
+        queries = [read_query(self.packer.template, *row) for row in read_batch(texts, contexts, scopes)]
         if self.has_context or not any(query.context for query in queries):
             return queries
         warnings.warn("This retriever's examples have no context, so the one given is ignored.", stacklevel=4)
@@ -93,7 +80,7 @@ class State:
         if not isinstance(messages, list) or not isinstance(tools, list | None):
             raise EprError("A chat request needs its messages as a list, and any tools as a list.")
         query = self.packer.template.asking(messages, tools, read_scope(scope))
-        read_texts([query.input, query.context], 2)
+        read_text(query.context + query.input)
         return query if self.has_context else without_context(query)
 
     def choose(self, query: Example, k: int | None, min_score: float | None, chat: bool) -> list[Example]:
@@ -134,29 +121,48 @@ class State:
     ) -> list[list[Example]]:
         return self.pool.search(self.queries(texts, contexts, scopes), read_count(k), read_min_score(min_score))
 
-    def answer(self, query: Example) -> str | None:
+    def enrich(self, request: Mapping[str, Any], query: Example) -> tuple[dict[str, Any], list[Example]]:
+        """Return a chat request with examples for its query, and those examples, best first."""
+        if not query.input:
+            return dict(request), []
+        template, chosen = self.packer.template, self.choose(query, None, None, chat=True)
+        added: dict[str, Any] = {"messages": template.messages(chosen, query)}
+        if query.request and query.request.tools is None and (tools := template.offered(query)):
+            added["tools"] = copy.deepcopy(list(tools))
+        return {**request, **added}, chosen
+
+    def certified_voters(self, query: Example) -> list[Example]:
+        """Return the top hits that have the vote's output, if that is certified. With none, an LM must answer."""
+        template = self.packer.template
         if not (self.packer.certificate and query.input):
-            return None
-        template, hits = self.packer.template, self.pool.search([query], DEPTH, -math.inf)[0]
+            return []
+        turns = split_opening(query.request.messages)[1] if query.request else []
+        # The certificate covers neither a reply that the caller has begun, nor earlier turns where examples have none.
+        if len(turns) > 1 and (turns[-1]["role"] == "assistant" or not template.conversations):
+            return []
+        hits = self.pool.search([query], DEPTH)[0]
         offered = tool_names(template.offered(query)) if template.for_scope(query.scope).tools else None
-        return certified_answer(query, hits, self.packer.certificate, offered, self.pool.correction_for(query))
+        output = certified_answer(query, hits, self.packer.certificate, offered, self.pool.correction_for(query))
+        return [hit for hit in hits[:VOTERS] if hit.output == output]
 
 
 class Retriever:
     """All of `PromptRetriever` but its loading from the registry. `Options` lists the keywords of a query."""
+
+    corrections: CorrectionsFile | None = None
+    """The file whose corrections it serves, as they are at each call."""
 
     @staticmethod
     def _read_encoder(folder: Path) -> "Embedder":
         return OnnxEncoder(folder)
 
     def __init__(self, searcher: Searcher, packer: Packer, version: int | None = None) -> None:
-        self._state, self._editing = State(EditedPool(searcher), packer, version), threading.Lock()
+        self._state, self._lock = State(EditedPool(Base(searcher)), packer, version), threading.Lock()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """A searcher is never changed once built, so a copy shares it, and has only its edits to itself."""
+        """A state never changes, so a copy shares it. The copy follows no alias and no corrections file."""
         twin = object.__new__(type(self))
-        with self._editing:
-            twin._state, twin._editing = self._state.copy(), threading.Lock()
+        twin._state, twin._lock = self.state, threading.Lock()
         return twin
 
     def __reduce__(self) -> tuple[Callable[..., "Retriever"], tuple[object, ...]]:
@@ -174,8 +180,20 @@ class Retriever:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """The folder holds all that is needed: it loads on another machine, with no network."""
-        state = self._state
+        state = self.state
         write_retriever(Path(folder).expanduser(), state.pool.searcher(), state.packer, state.version)
+
+    def follow_corrections(self, path: Path) -> None:
+        self.corrections = CorrectionsFile(path)
+        _ = self.state.pool.added
+
+    @property
+    def state(self) -> State:
+        """What is served now, with the latest corrections."""
+        with self._lock:
+            if self.corrections and (current := self.corrections.current()) is not self._state.pool.corrections:
+                self._set_pool(replace(self._state.pool, corrections=current))
+            return self._state
 
     @property
     def version(self) -> int | None:
@@ -199,7 +217,7 @@ class Retriever:
     @property
     def has_context(self) -> bool:
         """Whether its examples come with a context. If not, a context that is given with an input is ignored."""
-        return self._state.has_context
+        return self.state.has_context
 
     @property
     def suggested_min_score(self) -> float | None:
@@ -220,58 +238,41 @@ class Retriever:
 
     def example_turns(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Message]:
         """Return only the examples' turns of `messages`, for a chat that you put together yourself."""
-        state = self._state
+        state = self.state
         return state.packer.template.example_turns(*state.prompts([text], k, True, **as_batch(**options))[0])
 
     def demonstrations(self, text: str, k: int | None = None, **options: Unpack[Options]) -> list[Example]:
         """Return the examples of `prompt`, in its order, for a prompt that you write yourself."""
-        return self._state.prompts([text], k, False, **as_batch(**options))[0][0][::-1]
+        return self.state.prompts([text], k, False, **as_batch(**options))[0][0][::-1]
 
     def with_examples(self, request: Mapping[str, Any], scope: str | None = None) -> dict[str, Any]:
         """Return a request for OpenAI's chat API as the proxy sends it on, with examples before its own turns.
 
         It gains the scope's instruction if it has no system turn, and the scope's tools if it names none.
         """
-        return self.enrich(request, scope).request
-
-    def enrich(self, request: Mapping[str, Any], scope: str | None = None) -> Enriched:
-        """Return what `with_examples` gives, with the examples, the version and the number of tokens that they add."""
-        state = self._state
-        if not (query := state.query_of(request, scope)).input:
-            return Enriched(dict(request), [], state.version, 0)
-        template, chosen = state.packer.template, state.choose(query, None, None, chat=True)
-        added: dict[str, Any] = {"messages": template.messages(chosen, query)}
-        if query.request and query.request.tools is None and (tools := template.offered(query)):
-            added["tools"] = copy.deepcopy(list(tools))
-        return Enriched({**request, **added}, chosen, state.version, state.packer.example_tokens(chosen))
+        state = self.state
+        return state.enrich(request, state.query_of(request, scope))[0]
 
     def answer(self, text: str, *, context: Context = None, scope: str | None = None) -> str | None:
         """Return the output that the hits vote for, if `vote.max_error` certifies it, or None if an LM must answer."""
-        state = self._state
-        return state.answer(state.queries([text], [context], [scope])[0])
-
-    def answer_request(self, request: Mapping[str, Any], scope: str | None = None) -> str | None:
-        """Return `answer` for a chat request. It never calls a tool that the request does not offer."""
-        state = self._state
-        query = state.query_of(request, scope)
-        # Examples without a context were never tested on a chat in which earlier turns may change the answer.
-        alone = sum(turn["role"] not in INSTRUCTING_ROLES for turn in request["messages"]) == 1
-        return state.answer(query) if alone or state.packer.template.conversations else None
+        state = self.state
+        voters = state.certified_voters(state.queries([text], [context], [scope])[0])
+        return voters[0].output if voters else None
 
     def select_batch(
         self, texts: Sequence[str], k: int = 8, **options: Unpack[BatchOptions]
     ) -> list[list[ScoredExample]]:
-        found = self._state.select(texts, k, **options)
+        found = self.state.select(texts, k, **options)
         return [[ScoredExample(h.input, h.output, h.context, h.score, h.scope, h.id) for h in hits] for hits in found]
 
     def prompt_batch(self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]) -> list[str]:
-        state = self._state
+        state = self.state
         return [state.packer.text(*parts) for parts in state.prompts(texts, k, False, **options)]
 
     def messages_batch(
         self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]
     ) -> list[list[Message]]:
-        state = self._state
+        state = self.state
         return [state.packer.template.messages(*parts) for parts in state.prompts(texts, k, True, **options)]
 
     def add(
@@ -292,30 +293,46 @@ class Retriever:
         scopes: ScopeNames = None,
         replace: bool = False,
     ) -> None:
-        examples = read_additions(inputs, outputs, contexts, scopes, self._state.packer.template)
-        with self._editing:
+        state = self.state
+        examples = [read_example(state.packer.template, *row) for row in read_batch(inputs, outputs, contexts, scopes)]
+        state.packer.template.check(examples)
+        # Encoding is slow, so it is done before searches have to wait for the lock.
+        state.pool.base.vectors(examples)
+        with self._lock:
+            pool = self._state.pool
+            replaced = list(examples) if replace else []
             # A turn's stored input and context depend on its output, so its row may have others than the new example.
-            turns = [row for one in examples if replace and one.origin for row in self._state.pool.replaced_by(one)]
-            removals = [Removal(one.input, one.scope, context=one.context) for one in (*examples, *turns) if replace]
-            self._state.packer.template.check(examples)
-            self._state.pool.edit(removals, examples)
+            for turn in [one for one in replaced if one.origin]:
+                replaced += pool.base.replaced_by(turn, pool.added.examples)
+            removals = [Removal(one.input, one.scope, context=one.context) for one in replaced]
+            self._set_pool(pool.edited(removals, examples))
 
     def remove(self, input: str, output: str | None = None, scope: str | None = None) -> int:
         """Forget the examples that have this input, and this output if one is given. Return how many there were.
 
         Only the examples of exactly this scope go. With no scope, those are the ones that have none.
         """
-        text, answer = read_texts([input, "" if output is None else output], 2)
-        if self._state.packer.template.mask:
+        state, owner = self.state, read_scope(scope)
+        text, answer = read_text(input), "" if output is None else read_text(output)
+        # A hit's own text is masked already, and masking it again could give another example's stand-ins.
+        if state.packer.template.mask and not state.pool.with_input(text, owner):
             text, answer = Details([Turn("user", text)]).masked([text, answer])
-        with self._editing:
-            return self._state.pool.edit([Removal(text, read_scope(scope), None if output is None else answer)], [])
+        removal = Removal(text, owner, None if output is None else answer)
+        with self._lock:
+            pool = self._state.pool
+            self._set_pool(pool.edited([removal]))
+        return sum(map(removal.covers, pool.with_input(text, owner)))
+
+    def _set_pool(self, pool: EditedPool) -> None:
+        self._state = replace(self._state, pool=pool)
 
     def _move_to(self, other: "Retriever") -> None:
-        """Serve the other's searcher, packer and version from now on, with all that was added and removed here."""
+        """Serve the other's searcher, packer and version from now on, with all edits and corrections."""
         new = other._state
-        with self._editing:
-            self._state = State(self._state.pool.moved_to(new.pool), new.packer, new.version)
+        # The added examples are encoded for the new searcher first, so that no request waits for that.
+        _ = replace(self.state.pool, base=new.pool.base).added
+        with self._lock:
+            self._state = replace(new, pool=replace(self._state.pool, base=new.pool.base))
 
 
 def _unpickle(kind: type[Retriever], contents: Mapping[str, bytes]) -> Retriever:

@@ -4,21 +4,22 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import count, takewhile
+from itertools import count
 from typing import Any, Self
 
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import (
-    INSTRUCTING_ROLES,
     Message,
     Tool,
     Turn,
     call_id,
     call_turns,
     describe_tools,
+    instructs,
     read_calls,
     read_chat,
     split_context,
+    split_opening,
     tool_names,
     turn_text,
     write_turns,
@@ -52,9 +53,9 @@ class Template:
     tools: Sequence[Tool] = field(default_factory=list)
     """Where there are tools, an output that holds calls becomes a chat's `tool_calls`."""
     scopes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Each scope's own `instruction`, `tools` and `logged`. The template's are for any other scope, and for none."""
+    """Each scope's own `instruction`, `tools` and `logged`. Any other scope gets the template's own."""
     logged: str | None = None
-    """The log's system message, where the instruction is another."""
+    """The log's system message, kept where a setting has changed the instruction."""
     conversations: bool = False
     """Whether the contexts are earlier turns. The pattern then serves text prompts alone."""
     mask: bool = False
@@ -161,11 +162,20 @@ class Template:
 
         return calls_only_those
 
+    def system_context(self, messages: Sequence[Message], scope: str) -> list[Turn]:
+        """Return what a request's system message adds to the logged one or to the instruction, as a context's turn.
+
+        It is empty unless the examples come from conversations, since only those are searched by a system message.
+        """
+        if not self.conversations:
+            return []
+        own, system = self.for_scope(scope), read_chat(split_opening(messages)[0])[0]
+        additions = [own_system(known, system) for known in (own.system, own.instruction)]
+        return min(additions, key=lambda turns: len(write_turns(turns)))
+
     def asking(self, messages: Sequence[Message], tools: Sequence[Tool] | None, scope: str) -> Example:
-        """Return the query for a chat request. Its system message counts as it does in the log's rows."""
-        system = read_chat(takewhile(_instructs, messages))[0] if self.conversations else ""
-        lead = write_turns(own_system(self.for_scope(scope).system, system))
-        return Request(messages, len(messages), tools, lead).query(scope)
+        """Return the query for a chat request, with the input and context that a row of the log would have."""
+        return Request(messages, len(messages), tools, write_turns(self.system_context(messages, scope))).query(scope)
 
     def replaying(self, example: Example) -> Example:
         """Return the query that evaluates an example. `prompt.instruction` replaces the logged system message."""
@@ -173,20 +183,18 @@ class Template:
         query = query if self.has_context else without_context(query)
         if not query.request or own.logged is None:
             return query
-        messages = query.request.messages
-        opening = list(takewhile(_instructs, messages))
+        opening, turns = split_opening(query.request.messages)
         beyond = [turn.text for turn in own_system(own.logged, read_chat(opening)[0])]
-        system = "\n\n".join(filter(None, [own.instruction, *beyond]))
-        messages[: len(opening)] = [{"role": "system", "content": system}] if system else []
-        return replace(query, request=replace(query.request, turns=messages, length=len(messages)))
+        if system := "\n\n".join(filter(None, [own.instruction, *beyond])):
+            turns.insert(0, {"role": "system", "content": system})
+        return replace(query, request=replace(query.request, turns=turns, length=len(turns)))
 
     def messages(self, best_first: Sequence[Example], query: Example) -> list[Message]:
         """Return the chat: the caller's system turns or else the instruction, the examples, and the caller's turns."""
         turns = query.request.messages if query.request else [{"role": "user", "content": query.input}]
-        opening = list(takewhile(_instructs, turns))
-        turns = turns[len(opening) :]
+        opening, turns = split_opening(turns)
         instruction = self.for_scope(query.scope).instruction
-        if instruction and not any(map(_instructs, [*opening, *turns])):
+        if instruction and not any(map(instructs, [*opening, *turns])):
             opening = [{"role": "system", "content": instruction}]
         examples = self.example_turns(best_first, query)
         if len(turns) == 1 and not (self.conversations and query.request):
@@ -196,17 +204,20 @@ class Template:
             examples += map(dict, END_OF_EXAMPLES[: 1 if turns[0].get("role") == "assistant" else 2])
         return [*opening, *examples, *turns]
 
-    def example_turns(self, best_first: Sequence[Example], query: Example | None = None) -> list[Message]:
+    def example_turns(self, best_first: Sequence[Example], query: Example) -> list[Message]:
         """Return a user's and an assistant's turn for each example, with call ids that the query's turns do not use."""
-        turns, numbers = [], _unused_numbers(query.request.messages if query and query.request else [])
+        numbers = _unused_numbers(query.request.messages if query.request else [])
+        turns: list[Message] = []
         for example in reversed(best_first):
-            calls = read_calls(example.output) if self.for_scope((query or example).scope).tools else []
-            said = [{"role": "assistant", "content": self.show(example.output)}]
-            turns += [
-                {"role": "user", "content": self._asked(example)},
-                *(call_turns(calls, numbers) if calls else said),
-            ]
+            turns.append({"role": "user", "content": self._asked(example)})
+            turns += self.reply_turns(example.output, query.scope, numbers)
         return turns
+
+    def reply_turns(self, output: str, scope: str, numbers: Iterator[int]) -> list[Message]:
+        """Return an output as the assistant's turn. Calls take their ids from `numbers`, and each gets a result."""
+        if self.for_scope(scope).tools and (calls := read_calls(output)):
+            return call_turns(calls, numbers)
+        return [{"role": "assistant", "content": self.show(output)}]
 
     def _asked(self, example: Example) -> str:
         """Write what an example answers as one user turn, so that it cannot be taken for part of its neighbour."""
@@ -233,10 +244,6 @@ def without_context(query: Example) -> Example:
         return query
     asked = (turn_text(turn) for turn in reversed(query.request.messages) if turn["role"] == "user")
     return replace(query, input=next(asked, ""), context="", origin="")
-
-
-def _instructs(message: object) -> bool:
-    return isinstance(message, dict) and message.get("role") in INSTRUCTING_ROLES
 
 
 def _with_text(turn: Message, text: str) -> Message:

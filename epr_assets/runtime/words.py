@@ -25,6 +25,11 @@ def normalised(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
+def scope_spelling(scope: str) -> str:
+    """Return a form in which scopes agree that differ only by case, spacing, Unicode form, or as 7 and 7.0 do."""
+    return re.sub(r"\A([-+]?\d+)\.0+\Z", r"\1", " ".join(normalised(scope).casefold().split()))
+
+
 def trim(text: str) -> str:
     """Remove the space around a text. One of several lines keeps its first line's indent, as the others keep theirs."""
     return drop_blank_start(text).rstrip() if "\n" in (bare := text.strip()) else bare

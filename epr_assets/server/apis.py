@@ -5,19 +5,23 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 from fastapi.responses import JSONResponse, Response
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import INSTRUCTING_ROLES, Message
+from epr_assets.runtime.chat import Message, split_opening
 from epr_assets.runtime.dialects import Request, tools_as_text
 from epr_assets.server.upstream import CHAT, RESPONSES, Upstream
 
 _LENGTH_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 _ONLY_BESIDE_TOOLS = ("tool_choice", "parallel_tool_calls")
 _NOT_IN_RESPONSES = ("seed", "stop", "n", "logprobs", "logit_bias", "frequency_penalty", "presence_penalty")
+_NESTED_IN_RESPONSES = {
+    "reasoning_effort": ("reasoning", "effort"),
+    "verbosity": ("text", "verbosity"),
+    "response_format": ("text", "format"),
+}
 _OUR_ID = "_epr"
 """Marks the ids of the vote's replies, which the upstream server has never seen."""
 
@@ -69,9 +73,8 @@ class Api(ABC):
         one_call = body.get("parallel_tool_calls") is not False or len(turn.get("tool_calls", ())) < 2
         custom = any(tool.get("type") == "custom" and tool.get("name") in names for tool in body.get("tools") or ())
         needs_lm = any(map(body.get, ("functions", "logprobs", "top_logprobs", "audio", "background", "prompt")))
-        return (
-            chosen and one_call and form["type"] == "text" and body.get("n") in (None, 1) and not (custom or needs_lm)
-        )
+        one_text = form["type"] == "text" and body.get("n") in (None, 1)
+        return chosen and one_call and one_text and not (custom or needs_lm)
 
 
 class ChatCompletions(Api):
@@ -131,20 +134,20 @@ class Responses(Api):
         own, turns = self.as_chat()["messages"], chat["messages"]
         if self.continues_stored_chat or turns == own:
             return body
-        opening, first = len(list(takewhile(_instructs, own))), len(list(takewhile(_instructs, self._items)))
-        added = [item for turn in turns[opening : opening + len(turns) - len(own)] for item in _as_items(turn)]
+        start = len(split_opening(own)[0])
+        added = [item for turn in turns[start : start + len(turns) - len(own)] for item in _as_items(turn)]
+        opening, rest = split_opening(self._items)
         # A lone user turn may have been put in the template's form.
-        rest = [turns[-1] if item is own[-1] else item for item in self._items[first:]]
-        return body | {"input": [*self._items[:first], *added, *rest]}
+        return body | {"input": [*opening, *added, *(turns[-1] if item is own[-1] else item for item in rest)]}
 
     def with_defaults(self, body: Request, fields: Mapping[str, Any]) -> Request:
         """`server.fields` are written for the chat API, which names some of them otherwise."""
         renamed: dict[str, Any] = {}
         for name, value in fields.items():
-            if name in ("reasoning_effort", "verbosity", "response_format"):
-                group, key = ("reasoning", "effort") if name == "reasoning_effort" else ("text", name)
-                if name == "response_format":
-                    key, value = "format", _without(value, "json_schema") | value.get("json_schema", {})
+            if name == "response_format":
+                value = _without(value, "json_schema") | value.get("json_schema", {})
+            if name in _NESTED_IN_RESPONSES:
+                group, key = _NESTED_IN_RESPONSES[name]
                 renamed[group] = renamed.get(group, {}) | {key: value}
             elif name not in _NOT_IN_RESPONSES:
                 renamed["max_output_tokens" if name in _LENGTH_FIELDS else name] = value
@@ -155,9 +158,7 @@ class Responses(Api):
 
     def reply(self, turn: Message) -> Response:
         part = {"type": "output_text", "text": turn["content"], "annotations": [], "logprobs": []}
-        said = (
-            _as_items(turn) if "tool_calls" in turn else [{"type": "message", "role": "assistant", "content": [part]}]
-        )
+        said = _as_items(turn if "tool_calls" in turn else turn | {"type": "message", "content": [part]})
         output = [item | {"id": _new_id("fc" if "name" in item else "msg"), "status": "completed"} for item in said]
         usage = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens"), 0) | {
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -169,22 +170,19 @@ class Responses(Api):
         response |= {"status": "completed", "output": output, "usage": usage}
         if not self.body.get("stream"):
             return JSONResponse(response)
-        events = (
-            (f"response.{kind}", fields | {"sequence_number": at})
-            for at, (kind, fields) in enumerate(_events(response))
-        )
-        return _stream([f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}" for kind, fields in events])
+        events = []
+        for number, (kind, fields) in enumerate(_events(response)):
+            data = {"type": f"response.{kind}", "sequence_number": number, **fields}
+            events.append(f"event: response.{kind}\ndata: {json.dumps(data)}")
+        return _stream(events)
 
 
 def _events(response: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the events that build up a response, with each text or call in one piece."""
-    empty: dict[str, Any]
     yield "created", {"response": response | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(response["output"]):
-        at, empty = (
-            {"item_id": item["id"], "output_index": index},
-            {"content": []} if "content" in item else {"arguments": ""},
-        )
+        at = {"item_id": item["id"], "output_index": index}
+        empty: dict[str, Any] = {"content": []} if "content" in item else {"arguments": ""}
         yield "output_item.added", {"output_index": index, "item": item | empty | {"status": "in_progress"}}
         for part in item.get("content", ()):
             at["content_index"] = 0
@@ -217,10 +215,6 @@ def _as_items(turn: Message) -> list[dict[str, Any]]:
         return [{"type": "function_call_output", "call_id": turn["tool_call_id"], "output": turn["content"]}]
     calls = turn.get("tool_calls", ())
     return [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in calls] or [turn]
-
-
-def _instructs(turn: Mapping[str, Any]) -> bool:
-    return turn.get("role") in INSTRUCTING_ROLES
 
 
 def _without(fields: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The routes, and the uvicorn server that puts them on a port."""
+"""The routes, the uvicorn server that puts them on a port, and an export's command that starts it."""
 
 import copy
 import errno
@@ -9,8 +9,10 @@ import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import click
 import uvicorn
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
@@ -19,15 +21,16 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from epr_assets import files
 from epr_assets.errors import EprError, unknown
 from epr_assets.runtime.corrections import WriteFailed
-from epr_assets.runtime.endpoint import read_key
+from epr_assets.runtime.endpoint import endpoint, read_key
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
 from epr_assets.server import bodies
 from epr_assets.server.apis import Api, ChatCompletions, Responses
 from epr_assets.server.bodies import Refusal, checked, error_response, read_json, read_scope
-from epr_assets.server.editing import Editor, NoSuchExample
+from epr_assets.server.editing import Editor
 from epr_assets.server.guard import EDIT_TOKEN_VARIABLE, TOKEN_VARIABLE, Access, Guard
 from epr_assets.server.metrics import Metrics
 from epr_assets.server.proxy import Proxy
@@ -37,7 +40,6 @@ _ROUTES = (
     "POST /NAME/select, /NAME/prompt, /NAME/messages, /NAME/examples, /NAME/v1/chat/completions or "
     "/NAME/v1/responses, DELETE /NAME/examples/ID, or GET /NAME/v1/models, /health or /metrics"
 )
-_STATUS: dict[type[EprError], int] = {NoSuchExample: 404, WriteFailed: 507}
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +81,7 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
     def proxy(name: str) -> Proxy:
         if not (upstream := find(name).upstream):
             raise Refusal(404, f"{name} has no chat model. Set server.url in epr.toml, or give an export --url.")
-        return Proxy(find(name).retriever, upstream, client, metrics.counters[name])
+        return Proxy(name, find(name).retriever, upstream, client, metrics)
 
     async def retrieve(name: str, request: Request, answer: Callable[..., dict[str, Any]]) -> Response:
         served, body = find(name), await read_json(request)
@@ -148,7 +150,8 @@ def make_app(datasets: Mapping[str, Served], access: Access) -> FastAPI:
 
     @app.exception_handler(EprError)
     async def refuse(_: Request, error: EprError) -> Response:
-        return error_response(error.status if isinstance(error, Refusal) else _STATUS.get(type(error), 400), str(error))
+        status = error.status if isinstance(error, Refusal) else 507 if isinstance(error, WriteFailed) else 400
+        return error_response(status, str(error))
 
     @app.exception_handler(HTTPException)
     async def no_route(_: Request, error: HTTPException) -> Response:
@@ -174,17 +177,18 @@ def serve(load: Callable[[], Mapping[str, Served]], host: str, port: int) -> Non
     """Serve until Ctrl-C or SIGTERM. The tokens and the port are checked before `load` takes its time."""
     access = Access(host, read_key(TOKEN_VARIABLE), read_key(EDIT_TOKEN_VARIABLE))
     with listen(host, port) as listener:
-        datasets, address = load(), f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        datasets = load()
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         for name, served in datasets.items():
-            endpoint = served.upstream.endpoint if served.upstream else None
-            if endpoint and endpoint.key and endpoint.key in (access.token, access.edit_token):
-                variable = TOKEN_VARIABLE if endpoint.key == access.token else EDIT_TOKEN_VARIABLE
+            lm = served.upstream.endpoint if served.upstream else None
+            if lm and lm.key and lm.key in (access.token, access.edit_token):
+                variable = TOKEN_VARIABLE if lm.key == access.token else EDIT_TOKEN_VARIABLE
                 raise EprError(
-                    f"{variable} is also the key in {endpoint.key_variable}, so callers would hold your key, and "
+                    f"{variable} is also the key in {lm.key_variable}, so callers would hold your key, and "
                     f"server.url your token. Put a secret of its own in {variable}."
                 )
-            chats = f"chats go on to {endpoint.url}" if endpoint else "no chats, as it has no chat model"
-            edits = f"corrections go to {served.editor.path}" if access.edit_token else "editing is off"
+            chats = f"chats go on to {lm.url}" if lm else "no chats, as it has no chat model"
+            edits = f"corrections go to {served.editor.file.path}" if access.edit_token else "editing is off"
             log.info("%s/%s: version %s; %s; %s.", address, name, served.retriever.version, chats, edits)
         log.info("Press Ctrl-C to stop.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -217,3 +221,33 @@ def make_server(app: FastAPI) -> uvicorn.Server:
         timeout_graceful_shutdown=30,
     )
     return uvicorn.Server(config)
+
+
+def export_command(dataset: str, load: Callable[[Path], Retriever], settings: Path) -> click.Group:
+    """Return an export's `python -m epr_NAME`. `settings` is the file in which `epr export` left its settings."""
+
+    @click.command("serve")
+    @click.option("--url", help="The base URL of the chat model's server. Without one, no chats are served.")
+    @click.option("--key-variable", metavar="NAME", help="Holds that server's key. Default: a key for OpenAI alone.")
+    @click.option(
+        "--corrections", type=click.Path(path_type=Path), default=f"{dataset}.corrections.jsonl", show_default=True
+    )
+    @click.option("--port", type=click.IntRange(1, 65535), default=8400, show_default=True)
+    @click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, it needs EPR_SERVE_TOKEN.")
+    def run(url: str | None, key_variable: str | None, corrections: Path, port: int, host: str) -> None:
+        """Serve the retriever over HTTP. With EPR_EDIT_TOKEN set, it takes corrections."""
+
+        def served() -> dict[str, Served]:
+            saved = files.read_json(settings)
+            upstream = Upstream(endpoint(url, key_variable), **saved["upstream"]) if url else None
+            return {dataset: Served(Editor(load(corrections), **saved["editor"]), upstream)}
+
+        # Only our own log: the HTTP client's would name each call.
+        logging.basicConfig(format="%(message)s")
+        log.setLevel(logging.INFO)
+        try:
+            serve(served, host, port)
+        except EprError as error:
+            raise click.UsageError(str(error)) from None
+
+    return click.Group(commands=[run])

@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 from pydantic_core import from_json
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Message, context_of
-from epr_assets.runtime.packing import InputTooLong
+from epr_assets.runtime.chat import Message, turn_text
 
 
 class Refusal(EprError):
@@ -109,13 +108,21 @@ def checked(model: type[Model], body: dict[str, Any]) -> Model:
         raise EprError(f"Bad value for {name}. {'. Or: '.join(reasons)}.") from None
 
 
-def check_length(text: str, context: str | Sequence[Message] | None) -> None:
-    """Refuse more text than can be tokenized at once."""
-    written = context if isinstance(context, str) else context_of(context or [])
-    if (size := len(text) + len(written)) > MOST_CHARACTERS:
-        raise InputTooLong(
-            f"The input is too long: {size:,} characters, with its context. Send at most {MOST_CHARACTERS:,}."
-        )
+def check_length(*parts: str | Sequence[Message] | None) -> None:
+    """Refuse more text than can be tokenized at once. A part is a text, or a chat's turns."""
+    size = sum(len(part) if isinstance(part, str) else text_length(part or []) for part in parts)
+    if size > MOST_CHARACTERS:
+        raise EprError(f"The text is too long: {size:,} characters in all. Send at most {MOST_CHARACTERS:,}.")
+
+
+def text_length(messages: Sequence[Message]) -> int:
+    return sum(len(turn_text(turn)) for turn in messages)
+
+
+def has_media(messages: Sequence[Message]) -> bool:
+    """Tell whether any turn holds a block that is not text, such as an image."""
+    blocks = (block for turn in messages if isinstance(turn.get("content"), list) for block in turn["content"])
+    return any(isinstance(block, dict) and "text" not in block for block in blocks)
 
 
 def read_scope(request: Request, in_body: str | None = None) -> str | None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,39 +9,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from epr_assets.runtime.retriever import Retriever
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
-_COUNTERS = {
-    "added_tokens": "Tokens of examples that were added to chats.",
-    "lm_calls_saved": "Chats that the vote answered.",
-    "upstream_errors": "Calls to the chat model that failed or broke off.",
-    "retrieval_failures": "Chats that went on without examples, because choosing them failed.",
-}
-
-
-@dataclass(frozen=True)
-class Counters:
-    """One dataset's counters."""
-
-    added_tokens: Counter
-    lm_calls_saved: Counter
-    upstream_errors: Counter
-    retrieval_failures: Counter
 
 
 class Metrics:
     def __init__(self, retrievers: Mapping[str, Retriever]) -> None:
+        self._datasets = set(retrievers)
         self.registry = registry = CollectorRegistry()
         labels = ["dataset", "route"]
         self._requests = Counter("epr_requests", "Requests.", [*labels, "status"], registry=registry)
         self._seconds = Histogram(
             "epr_request_seconds", "Time to a reply's last byte.", labels, registry=registry, buckets=_SECONDS
         )
-        counters = {
-            name: Counter(f"epr_{name}", about, ["dataset"], registry=registry) for name, about in _COUNTERS.items()
-        }
-        self.counters = {
-            dataset: Counters(**{name: counter.labels(dataset) for name, counter in counters.items()})
-            for dataset in retrievers
-        }
+        self.added_tokens = self._counter("added_tokens", "Tokens of examples that were added to chats.")
+        self.lm_calls_saved = self._counter("lm_calls_saved", "Chats that the vote answered.")
+        self.upstream_errors = self._counter("upstream_errors", "Calls to the chat model that failed or broke off.")
+        self.retrieval_failures = self._counter("retrieval_failures", "Chats for which choosing examples failed.")
         versions = Gauge("epr_version", "The version that is served.", ["dataset"], registry=registry)
         for dataset, retriever in retrievers.items():
             versions.labels(dataset).set_function(lambda retriever=retriever: retriever.version or 0)  # type: ignore[misc]
@@ -63,8 +44,15 @@ class Metrics:
 
             await app(scope, receive, watched)
             name = scope.get("path_params", {}).get("name")
-            labels = name if name in self.counters else "", getattr(scope.get("route"), "name", "")
+            labels = name if name in self._datasets else "", getattr(scope.get("route"), "name", "")
             self._requests.labels(*labels, status).inc()
             self._seconds.labels(*labels).observe(time.perf_counter() - start)
 
         return measured
+
+    def _counter(self, name: str, about: str) -> Counter:
+        """Make a counter that shows 0 for each dataset from the start."""
+        counter = Counter(f"epr_{name}", about, ["dataset"], registry=self.registry)
+        for dataset in self._datasets:
+            counter.labels(dataset)
+        return counter

@@ -99,9 +99,9 @@ class Relay(Response):
         """Send an answer that is a stream of events. Return any other whole, so that a break in it is a 502."""
         endpoint, timeout, sent = self._upstream.endpoint, self._upstream.timeout, self._content
         method, url = "POST" if sent else "GET", f"{endpoint.url}/{self._path}"
-        own = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
-        )
+        own = {"Content-Type": "application/json"}
+        if endpoint.key:
+            own["Authorization"] = f"Bearer {endpoint.key}"
         try:
             async with self._client.stream(method, url, content=sent, headers=own, timeout=timeout) as answer:
                 if not (answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream")):

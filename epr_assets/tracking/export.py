@@ -40,7 +40,6 @@ _ENTRY = '''"""Version {version} of the retriever of {dataset}: `{module}.load()
 from pathlib import Path
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.corrections import CorrectionsFile
 {retriever_import}
 
 __all__ = ["EprError", "Retriever", "load"]
@@ -51,7 +50,7 @@ def load(corrections: str | Path | None = None) -> Retriever:
     """Return a new retriever, which threads may share. It needs no network, and follows any file of `corrections`."""
     retriever = Retriever.load(Path(__file__).with_name("retriever"))
     if corrections:
-        retriever._state.pool.follow(CorrectionsFile(Path(corrections).expanduser().absolute()))
+        retriever.follow_corrections(Path(corrections).expanduser().absolute())
     return retriever
 '''
 
@@ -62,11 +61,11 @@ from pathlib import Path
 from {module} import load
 
 try:
-    from epr_assets.server.standalone import command
+    from epr_assets.server.app import export_command
 except ModuleNotFoundError as error:
     raise SystemExit(f'Serving needs {{error.name}}. Install the extra: pip install "./FOLDER[server]"') from None
 
-command("{dataset}", load, Path(__file__).with_name("server.json"))()
+export_command("{dataset}", load, Path(__file__).with_name("server.json"))()
 '''
 
 

@@ -151,8 +151,8 @@ def test_search_reads_the_same_of_a_demonstration_as_of_its_request_and_a_correc
         assert (query.search_parts, query.input_text) == (example.search_parts, example.input_text)
         assert not (query.output or query.request.reply)
         end = example.request.length
-        assert last_example(turns[: end + 1], "", "You book tables.", mask=True) == example
-        corrected = last_example([*turns[:end], said("assistant", "Ask Ida.")], "", "You book tables.", mask=True)
+        assert last_example(turns[: end + 1], "", [], mask=True) == example
+        corrected = last_example([*turns[:end], said("assistant", "Ask Ida.")], "", [], mask=True)
         assert corrected.question_keys[0] == example.question_keys[0] == query.question_keys[0]
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
-from epr_assets.runtime.chat import calls_text, context_of, describe_tools, read_calls, turn_text
+from epr_assets.runtime.chat import calls_text, describe_tools, read_calls, turn_text
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.packing import Packer, Tokens
 from epr_assets.runtime.template import Template
@@ -25,7 +25,7 @@ def test_calls_are_one_line_and_come_back_from_their_turns_unchanged(calls):
     output = calls_text({"name": call["name"], "arguments": json.dumps(call["arguments"])} for call in calls)
     assert "\n" not in output
     assert read_calls(output) == calls
-    _, said, *results = Template(tools=TOOLS).example_turns([Example("a", output)])
+    _, said, *results = Template(tools=TOOLS).example_turns([Example("a", output)], Example("b"))
     assert turn_text(said) == output
     assert [turn["tool_call_id"] for turn in results] == [call["id"] for call in said["tool_calls"]]
 
@@ -61,10 +61,11 @@ def test_earlier_turns_become_a_context_without_the_system_turn():
         {"role": "user", "content": [{"type": "text", "text": "up"}, {"type": "image_url", "image_url": {}}]},
         {"role": "assistant", "tool_calls": [{"function": {"name": "wake", "arguments": '{"time":"six"}'}}]},
     ]
-    assert context_of(turns) == f"user: up\nassistant: {CALL}"
+    turns.append({"role": "tool", "content": "ok"})
+    assert Template().asking(turns, None, "").context == f"user: up\nassistant: {CALL}"
 
 
 @pytest.mark.parametrize("turns", [["hi"], [{"content": "a"}], [{"role": "user", "content": 3}]])
 def test_malformed_turns_are_refused(turns):
     with pytest.raises(EprError, match="turn"):
-        context_of(turns)
+        Template().asking(turns, None, "")

@@ -1,7 +1,7 @@
 """The corrections file, and a pool that follows it."""
 
+import copy
 import json
-import math
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,12 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epr_assets import EprError
-from epr_assets.runtime.bm25 import LexicalSearcher
 from epr_assets.runtime.corrections import CorrectionsFile, corrections_path
-from epr_assets.runtime.dense import DenseSearcher
-from epr_assets.runtime.edits import EditedPool, Removal
 from epr_assets.runtime.example import Example
-from tests.runtime.test_control import WordVectors
+from tests.runtime.test_control import make
 
 WRONG = Example("open the gate", "close(gate)", group="chat 1", line=2)
 RIGHT = Example("open the gate", "open(gate)")
@@ -29,14 +26,13 @@ def file(tmp_path):
 
 
 def following(path, rows, kind="bm25"):
-    searcher = LexicalSearcher(rows, True, True) if kind == "bm25" else DenseSearcher.build(rows, WordVectors())
-    pool = EditedPool(searcher)
-    pool.follow(CorrectionsFile(path))
-    return pool
+    retriever = make(rows, kind)
+    retriever.follow_corrections(path)
+    return retriever
 
 
-def hits(pool, text="x", scope="", k=1000):
-    return pool.search([Example(text, scope=scope)], k, -math.inf)[0]
+def hits(retriever, text="x", scope="", k=1000):
+    return retriever.state.pool.search([Example(text, scope=scope)], k)[0]
 
 
 def test_the_file_lies_beside_the_training_file_or_else_in_the_project(tmp_path):
@@ -68,19 +64,20 @@ def test_a_turn_is_replaced_by_the_correction_that_follows_the_same_chat_though_
     wrong = Example('{"price": 9}', "It costs 9.", "user: how much?", origin="abc")
     elsewhere = Example('{"price": 9}', "It costs 9.", "user: how much?", scope="acme", origin="abc")
     right = Example('{"total": 12}', "It costs 12.", "user: how much?", origin="abc")
-    (pool := following(file.path, [wrong, elsewhere])).correct(right)
+    pool = following(file.path, [wrong, elsewhere])
+    file.add(right, pool.state.pool.base.replaced_by(right))
     assert (hits(pool), file.read().applied_to([wrong, elsewhere])) == ([right], [right, elsewhere])
-    assert pool.correction_for(Example('{"price": 9, "total": 12}', origin="abc")) is None
-    pool.remove(right.id)
+    assert pool.state.pool.correction_for(Example('{"price": 9, "total": 12}', origin="abc")) is None
+    file.remove(right.id)
     assert hits(pool, scope="acme") == [elsewhere]
 
 
 def test_a_removal_takes_every_copy_of_a_row_and_a_correction_brings_it_back(file):
-    copy = Example(OTHER.input, OTHER.output, occurrence=1)
-    file.remove(copy.id)
-    assert file.read().applied_to([OTHER, copy, WRONG]) == [WRONG]
+    twin = Example(OTHER.input, OTHER.output, occurrence=1)
+    file.remove(twin.id)
+    assert file.read().applied_to([OTHER, twin, WRONG]) == [WRONG]
     file.add(OTHER)
-    assert file.read().applied_to([OTHER, copy, WRONG]) == [OTHER, WRONG]
+    assert file.read().applied_to([OTHER, twin, WRONG]) == [OTHER, WRONG]
 
 
 def test_a_line_torn_at_any_byte_is_ignored_and_the_next_write_mends_the_file(file):
@@ -112,6 +109,16 @@ def test_an_unreadable_line_stops_training_and_purging_but_not_serving(file, lin
         with pytest.raises(EprError, match=r"Line 2 of .*faq\.corrections\.jsonl"):
             call()
     assert set(hits(following(file.path, [WRONG]))) == {RIGHT, OTHER}
+
+
+def test_a_file_that_cannot_be_read_stops_training_and_is_warned_of_once_in_serving(file, caplog, monkeypatch):
+    monkeypatch.setattr("epr_assets.runtime.corrections.log.handlers", [caplog.handler])
+    monkeypatch.setattr("epr_assets.runtime.corrections.log.propagate", False)
+    file.path.mkdir()
+    retriever = following(file.path, [OTHER])
+    assert hits(retriever) == hits(retriever) == [OTHER] and caplog.text.count("Cannot read") == 1
+    with pytest.raises(EprError, match="Cannot read"):
+        file.read()
 
 
 def test_forgetting_leaves_no_text_of_a_removed_or_replaced_correction_and_changes_nothing_else(file):
@@ -152,11 +159,12 @@ def test_the_correction_of_an_input_is_its_first_hit_unless_the_scope_has_a_row_
 def test_a_copy_keeps_the_corrections_so_far_and_a_moved_pool_goes_on_following(file):
     pool = following(file.path, [WRONG])
     file.add(RIGHT)
-    pool.edit([], [mine := Example("mine", "mine()")])
-    twin, moved = pool.copy(), pool.moved_to(following(file.path, [RIGHT, OTHER]))
+    pool.add("mine", "mine()")
+    mine, twin = Example("mine", "mine()"), copy.deepcopy(pool)
+    pool._move_to(make([RIGHT, OTHER]))
     file.remove(RIGHT.id)
-    assert (set(hits(twin)), set(hits(moved))) == ({RIGHT, mine}, {OTHER, mine})
-    assert twin.edit([Removal(RIGHT.input, "")], []) == 1 and hits(twin) == [mine]
+    assert (set(hits(twin)), set(hits(pool))) == ({RIGHT, mine}, {OTHER, mine})
+    assert twin.remove(RIGHT.input) == 1 and hits(twin) == [mine]
 
 
 TEXTS = st.lists(st.sampled_from("abc"), min_size=1, max_size=2).map(" ".join)
@@ -171,10 +179,10 @@ def test_a_running_pool_a_restarted_one_and_the_training_rows_all_act_as_a_set_w
         running = following(file.path, rows, kind)
         for adds, row in changes:
             if adds:
-                running.correct(row)
+                file.add(row, running.state.pool.base.replaced_by(row))
                 held = {one for one in held if (one.input, one.scope) != (row.input, row.scope)} | {row}
             else:
-                assert running.find(row.id) == (row if row in held else None)
+                assert running.state.pool.find(row.id) == (row if row in held else None)
                 file.remove(row.id)
                 held -= {row}
         trained = file.read().applied_to(rows)

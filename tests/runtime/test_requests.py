@@ -32,6 +32,15 @@ def agent():
     return retriever_of(LOG)[0]
 
 
+def chosen(retriever, messages):
+    state, request = retriever.state, {"messages": messages}
+    return state.enrich(request, state.query_of(request, None))[1]
+
+
+def voted(retriever, **request):
+    return {hit.output for hit in retriever.state.certified_voters(retriever.state.query_of(request, None))}
+
+
 def test_every_turn_of_a_replayed_conversation_is_the_request_that_was_evaluated():
     retriever, packer, log = retriever_of(LOG)
     searcher = LexicalSearcher(log.examples, True, True)
@@ -52,10 +61,10 @@ def test_the_callers_turns_stay_whole_and_last_after_the_end_of_the_examples(age
     own = [*TURNS[1:5], said("user", [{"type": "text", "text": "yes"} | cached, IMAGE], name="ann")]
     request = {"model": "m", "unheard_of": [None], "messages": [system, *own]}
     sent = copy.deepcopy(request)
-    made = agent.enrich(request)
-    assert request == sent and made.request | {"messages": sent["messages"]} == sent | {"tools": TOOLS}
-    assert made.request["messages"][-7:] == [*END_OF_EXAMPLES, *own] and made.request["messages"][0] == system
-    assert [one.input for one in made.examples] == ["yes", "yes"] and made.added_tokens > 0
+    made = agent.with_examples(request)
+    assert request == sent and made | {"messages": sent["messages"]} == sent | {"tools": TOOLS}
+    assert made["messages"][-7:] == [*END_OF_EXAMPLES, *own] and made["messages"][0] == system
+    assert [one.input for one in chosen(agent, sent["messages"])] == ["yes", "yes"]
 
 
 def test_a_bare_request_gains_the_instruction_and_tools_and_equals_messages(agent):
@@ -82,7 +91,7 @@ def test_examples_without_a_context_are_searched_by_the_last_user_turn():
         called("a"),
         result("dim"),
     ]
-    assert Retriever(*bm25_parts(POOL)).enrich({"messages": turns}).examples == POOL[:2]
+    assert chosen(Retriever(*bm25_parts(POOL)), turns) == POOL[:2]
 
 
 @pytest.mark.parametrize("field", ["tools", "functions"])
@@ -106,7 +115,7 @@ def test_the_requests_system_message_counts_in_search():
     chats = [[said("system", system), said("user", word), said("assistant", system + word)] for system, word in rows]
     retriever, *_ = retriever_of(map(Conversation, chats))
     for *asked, reply in chats:
-        assert retriever.enrich({"messages": asked}).examples[0].output == reply["content"]
+        assert chosen(retriever, asked)[0].output == reply["content"]
 
 
 def test_another_instruction_replaces_the_logged_one_in_evaluation():
@@ -116,7 +125,8 @@ def test_another_instruction_replaces_the_logged_one_in_evaluation():
         said("system", "You book tables. Be brief."),
         said("user", "Book a table in Ashby."),
     ]
-    assert not template.asking(TURNS[:2], None, "").context
+    for system in ("You book tables.", "You book tables. Be brief."):
+        assert not template.asking([said("system", system), TURNS[1]], None, "").context
 
 
 @pytest.mark.parametrize("chat", [True, False])
@@ -124,8 +134,8 @@ def test_a_long_conversation_is_never_refused_and_keeps_its_examples(chat):
     retriever, *_ = retriever_of(LOG, chat=chat)
     turns = [*[said("user", "word " * 300), said("assistant", "Go on.")] * 200, *TURNS[1:6]]
     for asked in (turns, [said("user", "table " * 900)]):
-        made = retriever.enrich({"messages": asked})
-        assert made.request["messages"][-len(asked) :] == asked and len(made.examples) == 2
+        made = retriever.with_examples({"messages": asked})
+        assert made["messages"][-len(asked) :] == asked and len(chosen(retriever, asked)) == 2
     prompt = retriever.prompt("yes", context=turns[:-1])
     assert len(prompt.split()) < 250 and prompt.endswith("assistant: Shall I book T9?\nInput: yes\nOutput:\n")
 
@@ -136,6 +146,20 @@ def test_replacing_a_turn_takes_out_its_row_though_that_shows_other_fields():
     retriever.add(LOG[0].turns[3]["content"], "Ida will serve you.", replace=True, **asked)
     outputs = [hit.output for hit in retriever.select(LOG[0].turns[3]["content"], 99, **asked)]
     assert outputs[0] == "Ida will serve you." and "Shall I book T0?" not in outputs and "Shall I book T1?" in outputs
+
+
+def test_a_masked_example_is_removed_by_its_text_as_typed_or_as_a_hit_shows_it():
+    rows = [Example(f"mail user{n}@example.com", "Sent.", "user: hi") for n in (1, 2)]
+    retriever = Retriever(*bm25_parts([*POOL, *rows], Template(mask=True)))
+    assert retriever.remove(rows[1].input) == 1 and retriever.select("mail", 1)[0].input == rows[0].input
+    assert retriever.remove("mail ann@shop.test", "Sent.") == 1
+
+
+def test_the_vote_never_answers_a_reply_that_the_caller_has_begun():
+    retriever, *_ = retriever_of(LOG, certificate=Certificate(0.02, 0.0))
+    asked = LOG[0].turns[:-1]
+    assert voted(retriever, messages=asked) == {"Goodbye!"}
+    assert not voted(retriever, messages=[*asked, said("assistant", "Good")])
 
 
 def test_examples_give_way_where_a_local_lm_could_not_read_the_whole_chat():
@@ -152,9 +176,9 @@ def test_the_vote_answers_only_with_a_certificate_and_an_offered_tool(tmp_path):
     assert retriever_of(chats)[0].answer("lock now") is None
     retriever_of(chats, certificate=Certificate(0.02, 0.0))[0].save(tmp_path)
     retriever, asked = Retriever.load(tmp_path), [said("user", "lock now")]
-    assert retriever.answer("lock now") == retriever.answer_request({"messages": asked}) == call_text("lock")
-    assert retriever.answer_request({"messages": asked, "tools": []}) is None
-    assert retriever.answer_request({"messages": [said("user", "Say no."), said("assistant", "Ok."), *asked]}) is None
+    assert {retriever.answer("lock now")} == voted(retriever, messages=asked) == {call_text("lock")}
+    assert not voted(retriever, messages=asked, tools=[])
+    assert not voted(retriever, messages=[said("user", "Say no."), said("assistant", "Ok."), *asked])
 
 
 @pytest.mark.parametrize(
@@ -196,21 +220,22 @@ def test_any_request_is_refused_with_a_cause_or_keeps_its_turns(agent, turns, to
 
 
 SCOPES = ["alder", "birch", "cedar"]
+MARKED_ROWS = st.lists(st.tuples(st.sampled_from([*SCOPES, ""]), st.booleans(), st.booleans()), min_size=1, max_size=6)
 
 
-@settings(max_examples=15)
-@given(
-    rows=st.lists(st.tuples(st.sampled_from([*SCOPES, ""]), st.booleans(), st.booleans()), min_size=1, max_size=6),
-    chat=st.booleans(),
-)
-def test_no_scopes_marker_reaches_another_scope_by_any_route(tmp_path_factory, rows, chat):
-    def row(number, scope, defines_tools, odd_system):
+def marked_log(rows):
+    """Yield chats that hold their scope's name in every turn, tool and system message."""
+    for number, (scope, defines_tools, odd_system) in enumerate(rows):
         mark = scope or "shared"
         system = f"Serve {mark}." + f"\nRow {number} of {mark}." * odd_system
         turns = [said("user", f"book {mark}"), called(f"{mark}_book", at=mark), result(mark), said("assistant", mark)]
-        return Conversation([said("system", system), *turns], [tool(f"{mark}_book")] if defines_tools else None, scope)
+        yield Conversation([said("system", system), *turns], [tool(f"{mark}_book")] if defines_tools else None, scope)
 
-    built, packer, log = retriever_of([row(n, *one) for n, one in enumerate(rows)], chat=chat, max_examples=None)
+
+@settings(max_examples=15)
+@given(rows=MARKED_ROWS, chat=st.booleans())
+def test_no_scopes_marker_reaches_another_scope_by_any_method(tmp_path_factory, rows, chat):
+    built, packer, log = retriever_of(marked_log(rows), chat=chat, max_examples=None)
     built.add("book it", "added by alder", scope="alder")
     built.save(folder := tmp_path_factory.mktemp("saved"))
     turns, told = [said("user", "book"), called("x"), result("ok")], packer.template.instructed(lambda _, old: old)

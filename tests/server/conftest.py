@@ -5,7 +5,6 @@ import httpx2
 import openai
 import pytest
 
-from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.endpoint import Endpoint
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.retriever import Retriever
@@ -51,7 +50,7 @@ def serve(retriever, tmp_path):
     with ExitStack() as stack:
 
         def start(upstream=None, access=None, retriever=retriever, **scoping):
-            retriever._state.pool.follow(CorrectionsFile(tmp_path / "faq.corrections.jsonl"))
+            retriever.follow_corrections(tmp_path / "faq.corrections.jsonl")
             served = Served(Editor(retriever, **scoping), upstream)
             server = make_server(make_app({"faq": served}, access or Access(HOST)))
             listener = stack.enter_context(listen(HOST, 0))

@@ -77,7 +77,7 @@ def test_a_bad_correction_gets_a_400_that_names_the_cause_and_changes_nothing(se
         (scoped | {"ouput": "x"}, "Unknown field 'ouput'"),
         (scoped | {"output": "two\nlines"}, "ends an answer"),
         (scoped | {"output": "word " * 300}, "never be shown"),
-        (scoped | {"input": "w" * 100_001}, "100,001 characters"),
+        (scoped | {"input": "w" * 100_001}, "at most 100,000"),
         (scoped | {"messages": said("a", "b")}, "Unknown field"),
         ({"messages": said("a"), "scope": "acme"}, "the assistant's reply"),
         ({"messages": [{"content": "a"}], "scope": "acme"}, "role"),
@@ -107,6 +107,15 @@ def test_a_chat_is_masked_before_it_is_written_and_leads_the_examples_for_that_c
     client.post("/faq/examples", json={"messages": turns}, headers=EDITOR)
     assert "ann@" not in (tmp_path / "faq.corrections.jsonl").read_text()
     assert list(served(client, input="yes", context=turns[:2])) == ["Sent to user1@example.com.", "Booked."]
+
+
+def test_a_chats_system_message_is_no_part_of_a_correction_where_it_is_none_of_a_query(serve):
+    retriever = Retriever(
+        *bm25_parts([Example("lock the shed", "lock(shed)"), Example("a", "b", "c")], Template(CHATS))
+    )
+    client, system = serve(access=EDITING, retriever=retriever), {"role": "system", "content": "Be brief."}
+    client.post("/faq/examples", json={"messages": [system, *said(*RIGHT.values())]}, headers=EDITOR)
+    assert list(served(client, context=[system])) == ["bolt(shed)", "b"]
 
 
 def test_a_disk_that_refuses_a_correction_is_the_servers_fault_and_nothing_is_acknowledged(serve, monkeypatch):

@@ -53,6 +53,20 @@ def test_a_saved_retriever_loads_untouched_and_makes_its_prompt_also_once_saved_
         assert each.prompt(ASKED) == project.expected["prompts"][method]
 
 
+@archives("format-2")
+@pytest.mark.parametrize("method", ["epr", "sbert"])
+def test_a_saved_encoder_still_reads_the_input_beside_a_long_context(project, method):
+    folder = Path(f"saved-{method}")
+    pool, manifest = (json.loads((folder / name).read_text()) for name in ("pool.json", "retriever.json"))
+    pool["context"][0] = "at home"
+    (folder / "pool.json").write_text(json.dumps(pool))
+    manifest["checksums"]["pool.json"] = files.checksums(folder)["pool.json"]
+    (folder / "retriever.json").write_text(json.dumps(manifest))
+    retriever = PromptRetriever.load(folder)
+    one, other = (retriever.select(text, context="the hall " * 900) for text in (ASKED, "dim the lamp"))
+    assert one != other
+
+
 @archives("format-2-mlflow")
 def test_a_saved_retriever_keeps_its_edits_scopes_and_tools(project):
     assert PromptRetriever.load("saved-edited").prompt(ASKED) == project.expected["edited"]
