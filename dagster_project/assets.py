@@ -98,16 +98,17 @@ def _spec(graph: Graph, key: str) -> dg.AssetSpec:
         asset_key(key),
         deps=map(asset_key, graph.needs[key] or [SOURCE]),
         description=about,
-        group_name=_SHARED_GROUPS.get(key) or _method_group(graph, name),
+        group_name=_SHARED_GROUPS.get(key) or _method_group(graph, key),
         code_version=str(step.version),
         partitions_def=graph.partitions,
     )
 
 
-def _method_group(graph: Graph, method: str) -> str:
-    if method in graph.served:
-        return method
-    return f"baselines/{method}" if f"{method}/evaluation" in graph.compared else f"other_methods/{method}"
+def _method_group(graph: Graph, key: str) -> str:
+    method = key.partition("/")[0]
+    if key not in graph.compared:
+        return f"other_methods/{method}"
+    return method if method in graph.served else f"baselines/{method}"
 
 
 def _step_asset(graph: Graph, key: str) -> dg.AssetsDefinition:

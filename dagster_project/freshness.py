@@ -48,7 +48,7 @@ def build_freshness_checks(project: Project, graph: Graph) -> dg.AssetsDefinitio
     keys = list(map(asset_key, [SOURCE, *graph.offered, REPORT]))
     for dataset in datasets_in_use(project):
         name, job = name_for(dataset, "up_to_date"), name_for(dataset, "update")
-        about = f"{dataset} shows today's files and settings. If not, [launch {job}](/guess/{job}/playground)."
+        about = f"Fails where {dataset} is out of date. To update it, [launch {job}](/guess/{job}/playground)."
         specs += [dg.AssetCheckSpec(name, asset=key, description=about) for key in keys]
 
     @dg.multi_asset_check(specs=specs, can_subset=True, op_tags={"dagster/priority": "-3"})

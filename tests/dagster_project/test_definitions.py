@@ -46,7 +46,7 @@ def test_what_a_users_dataset_needs_stands_apart_from_the_papers_other_methods(w
     dg.Definitions.validate_loadable(loaded)
     specs = {spec.key.to_user_string(): spec for spec in loaded.resolve_all_asset_specs()}
     shown = {key for key, spec in specs.items() if not spec.group_name.startswith("other_methods/")}
-    assert shown == held_by("compare") | {"source", "epr_plus/embedding_map"}
+    assert shown == held_by("compare") | {"source"}
     groups = [specs[f"{method}/evaluation"].group_name for method in ("epr_plus", "bm25", "epr", "cbr")]
     assert groups == ["epr_plus", "baselines/bm25", "other_methods/epr", "other_methods/cbr"]
     assert all(spec.description.endswith(".") for spec in specs.values())

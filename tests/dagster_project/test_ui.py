@@ -90,9 +90,11 @@ def test_a_new_user_runs_two_datasets_edits_a_setting_and_updates_one(workspace,
         expect(page.locator(".CodeMirror-line", has_text="evaluation.size: {}")).to_be_visible()
         page.get_by_placeholder("Partition").click()
         page.get_by_role("menuitem", name="own").click()
-        expect(page.get_by_text("dagster/partition:").first).to_be_visible()
+        expect(page.get_by_text("partition: own").first).to_be_visible()
         typed = "{resources: {settings: {config: {evaluation.sise: 3}}}}"
         page.locator(".CodeMirror").first.evaluate("(node, text) => node.CodeMirror.setValue(text)", typed)
+        # The launchpad takes the editor's text only after a pause in typing.
+        page.wait_for_timeout(2000)
         page.get_by_role("button", name="Launch Run").click()
         expect(page.get_by_text("Did you mean 'evaluation.size'?").first).to_be_in_viewport()
 
@@ -109,9 +111,9 @@ def test_a_new_user_runs_two_datasets_edits_a_setting_and_updates_one(workspace,
         page.goto(f"{url}/assets/report?view=partitions&partition=own")
         runs = page.locator("a[href*='workflowType']").first.get_attribute("href")
         page.goto(page.locator("a[href$='report.html'][href^='http']").first.get_attribute("href"))
-        expect(page.frame_locator("iframe").get_by_text("epr_plus").first).to_be_visible()
+        expect(page.frame_locator("iframe").locator("body")).to_contain_text("epr_plus")
         page.goto(runs)
-        expect(page.get_by_role("link", name="bm25", exact=True).first).to_be_visible()
+        expect(page.get_by_role("link", name=re.compile("^bm25")).first).to_be_visible()
 
 
 def test_the_daemon_runs_only_after_a_file_changes_and_no_server_outlives_the_terminal(workspace):
