@@ -4,22 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from epr_assets.data.conversations import Log
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.reading import ExampleFile, counted
 from epr_assets.data.tables.columns import listed
-from epr_assets.runtime.chat import OMITTED, read_calls, tool_names
+from epr_assets.runtime.chat import OMITTED, Turn, read_calls, tool_names
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.template import Template
 
 OPENAI_MAX_TOOLS = 128
 OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SHOWN_CHARACTERS = 300
+_DETAILS = {"email": "e-mail addresses", "phone": "phone numbers", "card": "card numbers", "date": "birth dates"}
 
 
 def describe(
     dataset: OwnDataset, splits: Sequence[Split], chosen: Mapping[str, object], settings: Mapping[str, object]
 ) -> Iterator[str]:
+    """Yield the lines of the summary. `chosen` has the column of each role, and `settings` what epr.toml sets."""
     files = [dataset.file(split) for split in splits]
     yield from (f"{split}: {file.describe()}" for split, file in zip(splits, files, strict=True))
     yield "Columns: " + ", ".join(f"{role} = {column!r}" for role, column in chosen.items())
@@ -28,9 +31,9 @@ def describe(
     if isinstance(chosen.get("input"), int):
         yield "Read with no header, so the first row is an example."
     yield from _verdicts(files[0])
-    if dropped := sum((file.dropped for file in files), Counter[str]()):
+    if dropped := sum((file.log.dropped for file in files), Counter[str]()):
         yield f"Not learnt from the rows: {counted(dropped)}"
-    yield from files[0].log.describe()
+    yield from _conversations(files[0].log)
     yield from _instructions(dataset, overruled="prompt.instruction" in settings)
     yield from _tools(files)
     if "scope" in chosen:
@@ -82,6 +85,19 @@ def _verdicts(file: ExampleFile) -> Iterator[str]:
         yield f"Corrections under {verdicts.correction!r} replace the reply"
 
 
+def _conversations(log: Log) -> Iterator[str]:
+    if turns := [example for example in log.examples if example.group]:
+        groups = len({example.group for example in turns})
+        calls = sum(Turn("assistant", example.output).is_call for example in turns)
+        yield f"Longer conversations: {groups:,}, which give {len(turns):,} examples ({calls:,} calls)"
+    if log.odd_lines:
+        lines = ", ".join(map(str, log.odd_lines[:5])) + (", ..." if len(log.odd_lines) > 5 else "")
+        yield f"Rows with a system message of their own, which they keep: {len(log.odd_lines):,} (line {lines})"
+    if log.masked:
+        counts = counted({name: log.masked[kind] for kind, name in _DETAILS.items() if log.masked[kind]})
+        yield f"Masked in the examples: {counts}. Names, postal addresses and ids are not masked."
+
+
 def _instructions(dataset: OwnDataset, overruled: bool) -> Iterator[str]:
     instructions = list(dict.fromkeys(setup.instruction for setup in dataset.setups.values() if setup.instruction))
     if not instructions:
@@ -111,13 +127,13 @@ def _tools(files: Sequence[ExampleFile]) -> Iterator[str]:
         yield f"OpenAI's API takes at most {OPENAI_MAX_TOOLS} tools. Choose some with --tools FILE."
     if odd := sorted(name for name in defined if not OPENAI_NAME.fullmatch(name)):
         yield f"OpenAI's API takes names of up to 64 letters, digits, '_' and '-', so it would refuse {listed(odd)}."
-    outputs = Counter(example.output for file in files for example in file.examples)
-    missing = {
-        output: names for output in outputs if (names := {call["name"] for call in read_calls(output)} - defined)
-    }
+    rows, missing = 0, set[str]()
+    for output, count in Counter(example.output for file in files for example in file.examples).items():
+        if names := {call["name"] for call in read_calls(output)} - defined:
+            rows += count
+            missing |= names
     if missing:
-        rows, called = sum(map(outputs.__getitem__, missing)), sorted(set().union(*missing.values()))
-        yield f"Rows that call a tool which is not defined: {rows:,} ({listed(called)})"
+        yield f"Rows that call a tool which is not defined: {rows:,} ({listed(sorted(missing))})"
 
 
 def _scopes(file: ExampleFile) -> str:

@@ -5,8 +5,9 @@ continues another gives only its new turns, and both belong to one group, which 
 """
 
 import json
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -24,14 +25,16 @@ _USUAL_SHARE = 0.75
 _OVERLAP = 8
 """A row continues another if it repeats that row's last turns: this many, or all of them that its window holds."""
 
+_SURE_OVERLAP = 4
+"""Fewer repeated turns than this may be chance, such as a question that opens one chat and closes another."""
+
 _MOST_BRANCHES = 3
 """Turns that go on in more ways than this are a stock phrase, such as a greeting, and link no rows."""
 
-_DETAILS = {"email": "e-mail addresses", "phone": "phone numbers", "card": "card numbers", "date": "birth dates"}
 
+class Conversation(NamedTuple):
+    """A row of a log."""
 
-@dataclass(frozen=True)
-class Conversation:
     turns: Sequence[Message]
     """In OpenAI's format, with any system turns. An assistant's turn with `"weight": 0` is context, but no example."""
     tools: Sequence[Tool] | None = None
@@ -58,51 +61,56 @@ def with_setups(template: Template, setups: Mapping[str, Setup]) -> Template:
 
 @dataclass
 class Log:
+    """A file's examples, each scope's instruction and tools, and counts of all that did not become an example."""
+
     examples: list[Example] = field(default_factory=list)
     setups: dict[str, Setup] = field(default_factory=dict)
     """By scope. That of "" is for a request with no scope or an unknown one, and holds nothing of any one scope's."""
     left_out: Counter[str] = field(default_factory=Counter)
+    """The rows and replies that give no example, by cause."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """What the other rows lose, such as blocks of reasoning."""
     masked: Counter[str] = field(default_factory=Counter)
     odd_lines: list[int] = field(default_factory=list)
-    """The rows whose system message says something else than their scope's instruction."""
+    """The rows whose system message differs from their scope's instruction."""
     derived_tools: bool = False
     """Whether some tools had no definitions, so that plain ones were derived from their calls."""
-
-    def describe(self) -> Iterator[str]:
-        """Yield what `epr add` says of the conversations."""
-        if groups := {example.group for example in self.examples} - {""}:
-            turns = sum(bool(example.group) for example in self.examples)
-            calls = sum(Turn("assistant", example.output).is_call for example in self.examples if example.group)
-            yield f"Longer conversations: {len(groups):,}, which give {turns:,} examples ({calls:,} calls)"
-        if self.odd_lines:
-            lines = ", ".join(map(str, self.odd_lines[:5])) + (", ..." if len(self.odd_lines) > 5 else "")
-            yield f"Rows with a system message of their own, which they keep: {len(self.odd_lines):,} (line {lines})"
-        if self.masked:
-            counts = ", ".join(f"{self.masked[kind]:,} {name}" for kind, name in _DETAILS.items() if self.masked[kind])
-            yield f"Masked in the examples: {counts}. Names, postal addresses and ids are not masked."
 
 
 @dataclass(slots=True, eq=False)
 class _Row:
-    conversation: Conversation
-    messages: list[Message]
+    """A conversation with its turns as text, and its link to the row that it continues."""
+
+    logged: Conversation
     system: str
     turns: list[Turn]
     starts: list[int]
+    """The position among the logged messages at which each turn begins."""
     replies: list[int]
     """The positions of the assistant's turns that answer something."""
-    unlearnt: set[int]
+    unlearnt: Collection[int]
+    """The positions of the turns with the weight 0."""
     parent: "_Row | None" = None
     first_new: int = 0
-    """Turns before this position are given by the parent."""
+    """Turns before this position are given by another row."""
 
     def ending(self, at: int, length: int = _OVERLAP) -> int:
         """Hash the turns that end at a position."""
-        return hash((self.conversation.scope, *self.turns[max(0, at + 1 - length) : at + 1]))
+        return hash((self.logged.scope, *self.turns[max(0, at + 1 - length) : at + 1]))
 
-    def has_asked(self, turns: Sequence[Turn]) -> bool:
-        """Tell whether the request for the row's last reply ends with these turns."""
-        return self.turns[max(0, self.replies[-1] - len(turns)) : self.replies[-1]] == turns
+    def opening(self, at: int) -> int:
+        """Hash all the turns up to a position."""
+        return self.ending(at, at + 1)
+
+    def continues(self, other: "_Row", reply: int) -> bool:
+        """Tell whether the turns before this row's `reply` are the end of the other row's last request."""
+        last = other.replies[-1]
+        if other is self or other.turns[max(0, last - reply) : last] != self.turns[:reply]:
+            return False
+        if reply == last or reply + 1 >= _SURE_OVERLAP:
+            return True
+        # A sliding window moves on by one user turn a row.
+        return sum(turn.role == "user" for turn in self.turns[reply:]) <= 1
 
 
 def read_log(
@@ -117,16 +125,19 @@ def read_log(
     instructions = _instructions(rows)
     if training:
         instructions = {scope: training.setups.get(scope, training.setups[""]).instruction for scope in instructions}
-    systems = {row: own_system(instructions[row.conversation.scope], row.system) for row in rows}
-    log.odd_lines = [row.conversation.line for row in rows if systems[row]]
+    systems = {row: own for row in rows if (own := own_system(instructions[row.logged.scope], row.system))}
+    log.odd_lines = [row.logged.line for row in systems]
     made: dict[_Row, list[Example]] = {}
     for group, members in _groups(rows):
-        said = (turn for row in members for turn in (Turn("user", row.conversation.context), *systems[row], *row.turns))
+        said: list[Turn] = []
+        for row in members:
+            said += [Turn("user", row.logged.context)] if row.logged.context else []
+            said += [*systems.get(row, ()), *row.turns]
         details = Details(said) if mask else None
         if details and details.kinds:
             log.masked.update(details.kinds.values())
         for row in members:
-            made[row] = list(_examples(row, group, systems[row], details, tools, log.left_out))
+            made[row] = list(_examples(row, group, systems.get(row, ()), details, tools, log))
     log.examples = [example for row in rows for example in made[row]]
     by_scope = _tools(rows, tools, log)
     log.setups = {scope: Setup(instructions[scope], by_scope[scope]) for scope in sorted(instructions)}
@@ -134,24 +145,25 @@ def read_log(
 
 
 def _read_rows(conversations: Iterable[Conversation], left_out: Counter[str]) -> Iterator[_Row]:
-    # With a row for each request, a turn is in many rows. All of them share one copy.
-    known_turns: dict[Turn, Turn] = {}
-    known_messages: dict[object, Message] = {}
-    for conversation in conversations:
-        system, turns, starts = read_chat(conversation.turns)
+    # With a row for each request, a message is in many rows. All of them share one copy.
+    known: dict[str, Message] = {}
+    for logged, tools, scope, context, line in conversations:
+        messages, weightless = [], []
+        for at, message in enumerate(logged):
+            if "weight" in message:
+                weightless += [at] if message["weight"] == 0 else []
+                message = {key: value for key, value in message.items() if key != "weight"}
+            content = message.get("content")
+            same = known.setdefault(content if content and isinstance(content, str) else str(message), message)
+            messages.append(same if same == message else message)
+        system, turns, starts = read_chat(messages)
         replies = [at for at, turn in enumerate(turns) if turn.role == "assistant" and turn.text]
-        if not (answers := [at for at in replies if at]):
+        if replies in ([], [0]):
             left_out["with no input" if replies else "with no reply"] += 1
             continue
-        messages, unlearnt = list(conversation.turns), set()
-        for at, message in enumerate(messages):
-            if "weight" in message:
-                unlearnt |= {sum(start <= at for start in starts) - 1} if message["weight"] == 0 else set()
-                message = {key: value for key, value in message.items() if key != "weight"}
-            key = content if isinstance(content := message.get("content"), str) else str(message)
-            messages[at] = known if (known := known_messages.setdefault(key, message)) == message else message
-        bare = Conversation((), conversation.tools, conversation.scope, conversation.context, conversation.line)
-        yield _Row(bare, messages, system, [known_turns.setdefault(t, t) for t in turns], starts, answers, unlearnt)
+        unlearnt = {bisect_right(starts, at) - 1 for at in weightless} if weightless else ()
+        answers = replies if replies[0] else replies[1:]
+        yield _Row(Conversation(messages, tools, scope, context, line), system, turns, starts, answers, unlearnt)
 
 
 def _groups(rows: Sequence[_Row]) -> Iterator[tuple[str, list[_Row]]]:
@@ -160,92 +172,118 @@ def _groups(rows: Sequence[_Row]) -> Iterator[tuple[str, list[_Row]]]:
     if longer:
         # Of several rows that another may continue, the first is taken, so their order must not be the file's.
         _link(sorted(rows, key=lambda row: row.turns), longer)
-    parents = {row.parent for row in longer}
-    openings = defaultdict[int, set[int]](set)
-    for row in longer:
-        for reply, following in zip(row.replies[:_OVERLAP], row.replies[1:], strict=False):
-            openings[row.ending(reply, reply + 1)].add(row.ending(following))
+    parents, stock = {row.parent for row in longer}, _stock_openings(longer)
     names: dict[_Row, str] = {}
     groups = defaultdict[str, list[_Row]](list)
     for row in rows:
         if row.replies[-1] == 1 and row not in parents:
             yield "", [row]
             continue
-        chain = {row: None}
-        while (first := next(reversed(chain))) not in names and first.parent and first.parent not in chain:
-            chain[first.parent] = None
+        # Follow the parents to the conversation's first row, or to one that has its name. Links may form a circle.
+        first, chain = row, {row}
+        while first not in names and first.parent and first.parent not in chain:
+            first = first.parent
+            chain.add(first)
         if first not in names:
-            own = (at for at in first.replies if len(openings.get(first.ending(at, at + 1), ())) <= _MOST_BRANCHES)
-            names[first] = origins(first.conversation.scope, first.turns[: next(own, first.replies[-1]) + 1])[-1]
+            end = next((at for at in first.replies if first.opening(at) not in stock), first.replies[-1])
+            names[first] = origins(first.logged.scope, first.turns[: end + 1])[-1]
         names |= dict.fromkeys(chain, names[first])
         groups[names[row]].append(row)
     yield from groups.items()
 
 
+def _stock_openings(rows: Sequence[_Row]) -> set[int]:
+    """Return the hashes of the openings, such as greetings, after which the rows go on in many ways."""
+    stock: set[int] = set()
+    for step in range(_OVERLAP):
+        rows = [row for row in rows if len(row.replies) > step + 1]
+        branches = defaultdict[int, set[int]](set)
+        for row in rows:
+            branches[row.opening(row.replies[step])].add(row.ending(row.replies[step + 1]))
+        stock |= {opening for opening, following in branches.items() if len(following) > _MOST_BRANCHES}
+        rows = [row for row in rows if row.opening(row.replies[step]) in stock]
+    return stock
+
+
 def _link(rows: Sequence[_Row], longer: Sequence[_Row]) -> None:
-    """Find for each row the latest of its replies with which another row ends."""
+    """Set `first_new` on each longer row that continues another, and `parent` unless a stock phrase links them."""
     ends = defaultdict[int, list[_Row]](list)
+    last_turns: set[Turn] = set()
     for row in rows:
-        for length in range(1, min(_OVERLAP, row.replies[-1] + 1) + 1):
-            ends[row.ending(row.replies[-1], length)].append(row)
+        last = row.replies[-1]
+        last_turns.update(row.turns[last - 1 : last + 1])
+        for length in range(1, min(_OVERLAP, last + 1) + 1):
+            ends[row.ending(last, length)].append(row)
         # Where a reply was corrected, the next row still holds the old one, so only their requests agree.
-        ends[row.ending(row.replies[-1] - 1)].append(row)
+        if last not in row.unlearnt:
+            ends[row.ending(last - 1)].append(row)
     links = defaultdict[int, list[tuple[_Row, _Row]]](list)
     for row in longer:
-        earlier = [*reversed(row.replies[:-1]), *([0] if row.turns[0].role == "assistant" else [])]
-        endings = ((reply, row.ending(at)) for reply in earlier for at in (reply, reply - 1) if at >= 0)
-        for reply, ending in (pair for pair in endings if pair[1] in ends):
-            if parent := next((one for one in ends[ending] if one.has_asked(row.turns[:reply])), None):
+        for reply, ending in _earlier_endings(row, last_turns):
+            if parent := next((other for other in ends.get(ending, ()) if row.continues(other, reply)), None):
                 row.first_new = reply + 1
                 links[ending].append((row, parent))
                 break
     for ending, pairs in links.items():
         candidates = {row.ending(row.replies[-1]) for row in ends[ending]}
-        branches = {tuple(row.turns[row.first_new :][:2]) for row, _ in pairs}
+        branches = {tuple(row.turns[row.first_new : row.first_new + 2]) for row, _ in pairs}
         if max(len(candidates), len(branches)) <= _MOST_BRANCHES:
             for row, parent in pairs:
                 row.parent = parent
 
 
+def _earlier_endings(row: _Row, last_turns: Collection[Turn]) -> Iterator[tuple[int, int]]:
+    """Yield the replies in a row's history, latest first, each with the hashes by which another row may end there."""
+    opens_with_reply = row.turns[0].role == "assistant"
+    for reply in [*reversed(row.replies[:-1]), *([0] if opens_with_reply else [])]:
+        for at in (reply, reply - 1):
+            if at >= 0 and row.turns[at] in last_turns:
+                yield reply, row.ending(at)
+
+
 def _examples(
     row: _Row,
     group: str,
-    system: list[Turn],
+    system: Sequence[Turn],
     details: Details | None,
     given_tools: Sequence[Tool] | None,
-    left_out: Counter[str],
+    log: Log,
 ) -> Iterator[Example]:
-    conversation, messages, shift = row.conversation, row.messages, 0
-    scope, column = conversation.scope, conversation.context
+    """Yield an example for each of a row's assistant turns, or count in `log` why it gives none."""
+    messages, tools, scope, column, line = row.logged
+    tools = tools if given_tools is None else None
     lead = f"{column}\n{write_turns(system)}".strip("\n") if system else column
     hashes = origins(lead, row.turns) if row.replies[-1] > 1 else []
+    shift = 0
     if column and hashes:
         # A chat request has no place for a context but its system message.
         opening = len(list(takewhile(lambda message: message["role"] in INSTRUCTING_ROLES, messages)))
         messages = [{"role": "system", "content": f"{row.system}\n\n{column}".strip()}, *messages[opening:]]
         shift = 1 - opening
-    for reply in row.replies:
-        if reply < row.first_new:
+    for at, (role, text) in enumerate(row.turns):
+        # Whoever gave a turn the weight 0 has counted it, under its cause.
+        if role != "assistant" or at in row.unlearnt:
             continue
-        if reply in row.unlearnt or not row.turns[reply - 1].text:
-            left_out["not to be learnt" if reply in row.unlearnt else "with no input"] += 1
-            continue
-        tools = conversation.tools if given_tools is None else None
-        yield Example(
-            *demonstration(row.turns, reply, system, details, column),
-            scope=scope,
-            group=group,
-            line=conversation.line,
-            origin=hashes[reply] if reply > 1 else "",
-            request=Request(messages, row.starts[reply] + shift, tools, lead, row.turns[reply].text),
-        )
+        if at < row.first_new:
+            log.dropped["replies in a row's history that another row gives or corrects"] += 1
+        elif not (text and at and row.turns[at - 1].text):
+            log.left_out["with no input" if text else "with no reply"] += 1
+        else:
+            yield Example(
+                *demonstration(row.turns, at, system, details, column),
+                scope=scope,
+                group=group,
+                line=line,
+                origin=hashes[at] if at > 1 else "",
+                request=Request(messages, row.starts[at] + shift, tools, lead, text),
+            )
 
 
 def _instructions(rows: Sequence[_Row]) -> dict[str, str]:
-    """A request without a scope gets the shared rows' instruction, or else one that all of several scopes have."""
+    """Return each scope's instruction. That of "" is the shared rows', or else one that all of several scopes have."""
     systems = defaultdict[str, Counter[str]](Counter)
     for row in rows:
-        systems[row.conversation.scope][row.system] += 1
+        systems[row.logged.scope][row.system] += 1
     found = {scope: usual_opening(counts) for scope, counts in systems.items()}
     distinct = set(found.values())
     return {"": distinct.pop() if len(found) > 1 and len(distinct) == 1 else ""} | found
@@ -266,18 +304,21 @@ def usual_opening(systems: Mapping[str, int]) -> str:
 
 
 def _tools(rows: Sequence[_Row], given: Sequence[Tool] | None, log: Log) -> Mapping[str, Sequence[Tool]]:
-    """A scope has its rows' tools, as its commonest list defines them, and the shared rows'. No calls, no tools."""
+    """Return each scope's tools: its rows', as its commonest list defines them, and the shared rows'.
+
+    A log in which no output is a call has none.
+    """
     calls = defaultdict[str, list[str]](list)
     for example in log.examples:
         if Turn("assistant", example.output).is_call:
             calls[example.scope].append(example.output)
     if given is not None or not calls:
         return defaultdict(lambda: given if given and calls else ())
-    distinct = {id(row.conversation.tools): row.conversation.tools for row in rows}
+    distinct = {id(row.logged.tools): row.logged.tools for row in rows}
     spelled = {key: json.dumps(tools or []) for key, tools in distinct.items()}
     lists = defaultdict[str, Counter[str]](Counter)
     for row in rows:
-        lists[row.conversation.scope][spelled[id(row.conversation.tools)]] += 1
+        lists[row.logged.scope][spelled[id(row.logged.tools)]] += 1
     own: dict[str, list[Tool]] = {}
     for scope, counts in lists.items():
         own[scope] = merge_tools(json.loads(text) for _, text in sorted((-n, text) for text, n in counts.items()))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from epr_assets.data.conversations import Conversation, Log, Setup, read_log
 from epr_assets.data.logs import shapes
@@ -35,14 +35,13 @@ class Reading:
 
 @dataclass(frozen=True)
 class ExampleFile:
+    """What was read from a split's sources."""
+
     name: str
     reading: Reading
     log: Log
-    """The examples, each scope's instruction and tools, and the counts of what was left out and masked."""
     is_log: bool
     unused_columns: list[str]
-    dropped: Counter[str] = field(default_factory=Counter)
-    """The parts of rows that are not learnt, such as blocks of reasoning."""
 
     @property
     def examples(self) -> list[Example]:
@@ -66,12 +65,10 @@ def read_examples(name: str, table: Table, reading: Reading, training: ExampleFi
     used = {*names.values(), *reading.verdicts.columns}
     left_out, dropped = Counter(table.left_out), Counter[str]()
     if is_log := "chat" in names or shapes.is_log(table, names["input"], names["output"]):
-        reader = LogReader(table, names, reading.verdicts)
+        reader = LogReader(table, names, reading.verdicts, left_out, dropped)
         conversations = (one for record, scope in rows for one in reader.conversations(record, scope))
         log = read_log(conversations, reading.mask is not False, reading.tools, setups)
-        used, dropped = used | set(reader.fields.values()), reader.dropped
-        # The reader has counted the replies of the weight 0, each under its cause.
-        left_out += reader.left_out + log.left_out - Counter({"not to be learnt": log.left_out["not to be learnt"]})
+        used.update(reader.fields.values())
     elif "system" in names or reading.mask:
         pairs = _pairs(rows, reading, left_out, dropped)
         conversations = (_exchange(example, record.text(names.get("system"))) for record, example in pairs)
@@ -80,9 +77,10 @@ def read_examples(name: str, table: Table, reading: Reading, training: ExampleFi
         log = Log([example for _, example in _pairs(rows, reading, left_out, dropped)])
         called = reading.tools and any(read_calls(example.output) for example in log.examples)
         log.setups[""] = Setup("", (called and reading.tools) or ())
-    log.left_out = +left_out
+    log.left_out = left_out + log.left_out
+    log.dropped = dropped + log.dropped
     unused = [column or f"column {at}" for at, column in enumerate(table.header, 1) if column not in used]
-    return ExampleFile(name, reading, log, is_log, unused, +dropped)
+    return ExampleFile(name, reading, log, is_log, unused)
 
 
 def _pairs(
@@ -97,7 +95,8 @@ def _pairs(
         elif verdicts.rejects(record):
             left_out[REJECTED] += 1
             continue
-        if not input or not (output := correction or output):
+        output = correction or output
+        if not input or not output:
             left_out["with no output" if input else "with no input"] += 1
             continue
         if fault := shapes.unknown_shape(input) or shapes.unknown_shape(output):

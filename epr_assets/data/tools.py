@@ -13,6 +13,7 @@ from epr_assets.runtime.chat import Call, Tool
 
 _SHAPE = 'Write a list of {"name": ..., "description": ..., "parameters": {"type": "object", "properties": {...}}}.'
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
+_FUNCTION_KEYS = ("name", "description", *_SCHEMA_KEYS)
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -47,7 +48,8 @@ def read_tools(value: object) -> tuple[list[Tool], list[str]]:
                 functions.append(_function({**spec, "parameters": schema}, number))
             case {"type": str(kind)} if kind not in ("function", "custom"):
                 built_in.append(kind[:40])
-            case {"googleSearch": _} | {"google_search": _} | {"codeExecution": _} | {"cachePoint": _}:
+            case dict() if len(tool) == 1 and not tool.keys() & {"function", "custom", "toolSpec", *_FUNCTION_KEYS}:
+                # Gemini and Bedrock name a built-in tool by its only key, as in {"googleSearch": {}}.
                 built_in += list(tool)
             case _:
                 functions.append(_function(tool, number))

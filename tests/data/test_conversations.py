@@ -59,7 +59,27 @@ def test_turns_that_give_no_example_are_counted():
     log = read(unlearnt, [said("user", "a")], [said("assistant", "Hello.")], [said("user", ""), said("assistant", "?")])
     assert [(one.context, one.output) for one in log.examples] == [("user: a\nassistant: bad", "good")]
     assert log.examples[0].request.messages[1] == said("assistant", "bad")
-    assert log.left_out == {"not to be learnt": 1, "with no reply": 1, "with no input": 2}
+    assert log.left_out == {"with no reply": 1, "with no input": 2}
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b", "c"]), min_size=2, max_size=9), max_size=5), st.booleans())
+def test_every_reply_is_an_example_or_is_counted(chats, opens_with_reply):
+    roles = ["user", "assistant"] * 6
+    rows = [list(map(said, roles[opens_with_reply:], texts)) for texts in chats]
+    log = read(*rows)
+    replies = sum(turn["role"] == "assistant" for turns in rows for turn in turns)
+    assert len(log.examples) + log.left_out.total() + log.dropped.total() == replies
+
+
+def test_a_chat_that_opens_as_another_closes_is_a_conversation_of_its_own():
+    common = exchanges("common", 1)
+    log = read([*exchanges("a", 2), *common], [*common, *exchanges("b", 2)])
+    assert (len(log.examples), len({one.group for one in log.examples})) == (6, 2)
+
+
+def test_a_rejected_reply_does_not_hide_another_chats_reply_to_the_same_question():
+    turns = exchanges("a", 2)
+    assert len(read([turns[0], said("assistant", "bad", weight=0)], turns).examples) == 2
 
 
 @pytest.mark.parametrize("greet", [False, True])
@@ -105,7 +125,7 @@ def test_one_other_system_message_changes_only_its_own_row():
     log = read(*([said("system", system), *exchanges(n, 1)] for n, system in enumerate(systems)))
     assert [one.context for one in log.examples] == [""] * 12 + ["system: Write a title."]
     assert log.setups == {"": Setup("Answer.")}
-    assert "1 (line 13)" in "".join(log.describe())
+    assert log.odd_lines == [13]
 
 
 @given(st.lists(st.text("ab \n", max_size=8).map(str.strip), min_size=1, max_size=3))

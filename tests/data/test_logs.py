@@ -52,7 +52,10 @@ SPAN = {
         parts("assistant", {"type": "tool_call", "id": "c", "name": "ring", "arguments": AT}),
         parts("tool", {"type": "tool_call_response", "id": "c", "response": "set"}),
     ],
-    "gen_ai.output.messages": [parts("assistant", text("Set for 7.", key="content")) | {"finish_reason": "stop"}],
+    "gen_ai.output.messages": [
+        parts("assistant", text("Set for 7.", key="content")) | {"finish_reason": "stop"},
+        parts("assistant", text("Another choice.", key="content")),
+    ],
 }
 GEMINI = {
     "systemInstruction": {"parts": [{"text": "Be brief."}]},
@@ -61,11 +64,16 @@ GEMINI = {
             "functionDeclarations": [
                 FUNCTION | {"parameters": {"type": "OBJECT", "properties": {"at": {"type": "INTEGER"}}}}
             ]
-        }
+        },
+        {"urlContext": {}},
     ],
     "contents": [
-        parts("user", {"text": "wake me"}),
-        parts("model", {"text": "Hm.", "thought": True}, {"functionCall": {"name": "ring", "args": AT}}),
+        {"parts": [{"text": "wake me"}]},
+        parts(
+            "model",
+            {"text": "Hm.", "thought": True},
+            {"thoughtSignature": "x", "functionCall": {"name": "ring", "args": AT}},
+        ),
         parts("user", {"functionResponse": {"name": "ring", "response": "set"}}),
     ],
 }
@@ -102,13 +110,21 @@ PRODUCERS = {
             "tools": [{"toolSpec": {"name": "ring", "description": "Set an alarm.", "inputSchema": {"json": SCHEMA}}}]
         },
         "messages": [
-            said("user", [{"text": "wake me"}, {"cachePoint": {"type": "default"}}]),
+            said("user", [{"guardContent": {"text": {"text": "wake me"}}}, {"cachePoint": {"type": "default"}}]),
             said("assistant", [{"toolUse": {"toolUseId": "c", "name": "ring", "input": AT}}]),
             said("user", [{"toolResult": {"toolUseId": "c", "content": [{"text": "set"}]}}]),
         ],
-        "response": {"output": {"message": said("assistant", [{"text": "Set for 7."}])}, "stopReason": "end_turn"},
+        "response": {
+            "output": {
+                "message": said(
+                    "assistant", [{"text": "Set for "}, {"citationsContent": {"content": [{"text": "7."}]}}]
+                )
+            },
+            "stopReason": "end_turn",
+        },
     },
-    "gemini": GEMINI | {"contents": [*GEMINI["contents"], parts("model", {"text": "Set for 7."})]},
+    "gemini": GEMINI
+    | {"contents": [*GEMINI["contents"], parts("model", {"executableCode": {"code": "7"}}, {"text": "Set for 7."})]},
     "gemini's envelopes": {
         "request": GEMINI,
         "response": {"candidates": [{"content": parts("model", {"text": "Set for 7."}), "finishReason": "STOP"}]},
@@ -217,13 +233,34 @@ def test_all_that_is_left_out_or_dropped_is_counted(tmp_path):
         "with no reply": 2,
         "whose request holds an image or another attachment": 2,
     }
-    assert file.dropped == {"blocks of reasoning": 1, "blocks of the type 'audio'": 1, "replies of the weight 0": 1}
+    assert file.log.dropped == {"blocks of reasoning": 1, "blocks of the type 'audio'": 1, "replies of the weight 0": 1}
 
 
 def test_a_reply_that_failed_or_was_cut_off_is_no_example(tmp_path):
     replies = [completion(DONE), completion(said("assistant", "Set f"), "length"), {}, {"error": {"message": "Busy."}}]
     file = dataset(tmp_path, [{"messages": [ASKED], "response": reply} for reply in replies]).file("train")
     assert (pairs(file), file.log.left_out) == ([("wake me", "Set for 7.")], {"cut off": 1, "with no reply": 2})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        DONE | {"stop_reason": "refusal"},
+        DONE | {"stop_reason": "model_context_window_exceeded"},
+        {"output": {"message": DONE}, "stopReason": "guardrail_intervened"},
+        {"candidates": [{"content": parts("model", {"text": "Set"}), "finishReason": "SAFETY"}]},
+        [{"type": "reasoning"}, DONE | {"type": "message", "status": "incomplete"}],
+    ],
+)
+def test_each_providers_way_of_saying_that_a_reply_is_unfinished_is_known(tmp_path, reply):
+    rows = [{"input": [ASKED], "output": one} for one in (reply, {"status": "failed"})]
+    file = dataset(tmp_path, rows).file("train")
+    assert (pairs(file), file.log.left_out) == ([("wake me", '{"status": "failed"}')], {"cut off": 1})
+
+
+def test_geminis_request_needs_no_role(tmp_path):
+    row = {"request": {"contents": [{"parts": [{"text": "wake me"}]}]}, "response": "Set for 7."}
+    assert pairs(dataset(tmp_path, [row]).file("train")) == [("wake me", "Set for 7.")]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,12 @@ def test_a_correction_replaces_the_reply_whatever_its_verdict(tmp_path, row):
     assert pairs(dataset(tmp_path, rows).file("train")) == [("ask 0", "right"), ("ask 2", "reply 2")]
 
 
+@pytest.mark.parametrize("logged", [[], [said("assistant", "One moment."), said("assistant", "wrong")]])
+def test_a_chats_correction_answers_its_last_request(tmp_path, logged):
+    rows = [{"messages": [*chat("a", "b"), said("user", "c"), *logged], "expectedOutput": "right"}]
+    assert pairs(dataset(tmp_path, rows).file("train")) == [("a", "b"), ("c", "right")]
+
+
 def test_a_programs_expected_output_does_not_correct_its_code(tmp_path):
     rows = [{"input": "print one", "solution": "print(1)", "expected_output": "1"}]
     assert pairs(dataset(tmp_path, rows, output="solution").file("train")) == [("print one", "print(1)")]
@@ -173,6 +179,15 @@ def test_a_batchs_two_files_are_joined_in_either_order_and_neither_is_read_alone
     assert file.log.left_out == {"failed": 2, "with no request": 1, "with no reply": 1}
     with pytest.raises(EprError, match=f"Give the batch's {'output' if order == 1 else 'input'} file too"):
         own.OwnDataset("x", own.OwnFiles(train=files[0]), tmp_path, None).file("train")
+
+
+def test_a_plain_table_may_stand_beside_sources_of_any_producer(tmp_path):
+    span = {"gen_ai.input.messages": [said("user", "ask s")], "gen_ai.output.messages": [said("assistant", "reply s")]}
+    trace = {"trace_id": "t", "request": {"question": "ask t"}, "response": "reply t", "assessments": []}
+    sources = {"own.csv": table("o"), "spans.jsonl": span, "traces.jsonl": trace}
+    files = [write(tmp_path / name, [row]).name for name, row in sources.items()] + batch(tmp_path)
+    file = own.OwnDataset("x", own.OwnFiles(train=files), tmp_path, None).file("train")
+    assert pairs(file) == [(f"ask {n}", f"reply {n}") for n in "ostab"]
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def assert_refused(path, message):
     ("suffix", "start", "piece", "times", "message"),
     [
         ("jsonl", "", f"{RECORD}\n", 30_000, ROWS),
-        ("json", f"[{RECORD}", f",{RECORD}", 2_000, ROWS),
+        ("json", f"[{RECORD}", f",{RECORD}", 30_000, ROWS),
         ("csv", "input,output\n", "ab,cd\n", 200_000, ROWS),
         ("csv", "input,output\n", "a", 13_000_000, BYTES),
         ("json", "[", " ", 13_000_000, BYTES),

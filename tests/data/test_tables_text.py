@@ -6,8 +6,8 @@ import re
 import pytest
 
 from epr_assets.data.tables import table as limits
-from epr_assets.data.tables.columns import example_columns
-from epr_assets.data.tables.read import Column, load_table, read_columns
+from epr_assets.data.tables.columns import Column, example_columns
+from epr_assets.data.tables.read import load_table, read_columns
 from epr_assets.errors import EprError
 
 EVIDENT = example_columns(None, None)

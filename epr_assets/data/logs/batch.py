@@ -7,13 +7,11 @@ from epr_assets.data.tables.table import Record, Table
 from epr_assets.errors import EprError
 
 
-def adapt(table: Table) -> Table:
-    """Join the requests and replies among a table's rows, which may come from either file first."""
+def join(table: Table) -> Table:
+    """Join the requests and replies among a table's rows, in any order. Rows of other files stay as they are."""
     if "custom_id" not in table.header:
         return table
-    requests = [
-        record for record in table.records if "url" in record.cells and isinstance(record.cells.get("body"), dict)
-    ]
+    requests = [record for record in table.records if _is_request(record)]
     replies = [record for record in table.records if _is_reply(record)]
     if not requests and not replies:
         return table
@@ -29,15 +27,18 @@ def adapt(table: Table) -> Table:
         )
     answered = {record.text("custom_id"): record.cells["response"]["body"] for record in replies if _succeeded(record)}
     failed = {record.text("custom_id") for record in replies} - answered.keys()
-    records = []
+    records = [record for record in table.records if not _is_request(record) and not _is_reply(record)]
+    header = ["custom_id", "input", "output", *(key for record in records for key in record.cells)]
     for record in requests:
         if (custom_id := record.text("custom_id")) not in failed:
             cells = {"custom_id": custom_id, "input": record.cells["body"], "output": answered.get(custom_id)}
             records.append(record._replace(cells=cells))
-    left_out = {"failed": len(requests) - len(records), "with no request": len(answered.keys() - ids.keys())}
-    return replace(
-        table, header=["custom_id", "input", "output"], records=records, left_out={**table.left_out, **left_out}
-    )
+    left_out = {"failed": len(failed & ids.keys()), "with no request": len(answered.keys() - ids.keys())}
+    return replace(table, header=list(dict.fromkeys(header)), records=records, left_out={**table.left_out, **left_out})
+
+
+def _is_request(record: Record) -> bool:
+    return "url" in record.cells and isinstance(record.cells.get("body"), dict)
 
 
 def _is_reply(record: Record) -> bool:

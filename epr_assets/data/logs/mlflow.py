@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from epr_assets import hashing
-from epr_assets.data.logs.shapes import is_error, parsed, reply_items, request_items, unknown_shape
+from epr_assets.data.logs.shapes import is_known, parsed, unknown_shape
 from epr_assets.data.tables.columns import OUTPUT_ALIASES, words_of
 from epr_assets.data.tables.table import Record, Table, as_text, check_size
 from epr_assets.errors import EprError, unknown
@@ -29,9 +29,10 @@ def load_traces(source: str, connect: Connect) -> Table:
     records = []
     for number, trace in enumerate(_traces(source, connect, with_spans=True), 1):
         check_size(rows=number)
-        records.append(Record(number, trace.to_dict(), f"{source}: trace"))
+        cells = trace.to_dict()
         # Inner spans repeat the whole conversation at each step of an agent.
-        records[-1].cells["data"] = {"spans": [_root(records[-1].cells["data"])]}
+        cells["data"] = {"spans": [_root(cells["data"])]}
+        records.append(Record(number, cells, f"{source}: trace"))
     if not records:
         raise EprError(f"{source} has no traces. Log some, or point MLFLOW_TRACKING_URI to the MLflow that has them.")
     return Table(source, ["info", "data"], records, {})
@@ -45,8 +46,8 @@ def traces_stamp(source: str, connect: Connect) -> str:
 def _traces(source: str, connect: Connect, with_spans: bool) -> Iterator[Any]:
     name, token = source.removeprefix(PREFIX), None
     with connect() as client:
-        experiments = {one.name: one.experiment_id for one in filter(None, [client.get_experiment_by_name(name)])}
-        experiments = experiments or {one.name: one.experiment_id for one in client.search_experiments()}
+        named = client.get_experiment_by_name(name)
+        experiments = {one.name: one.experiment_id for one in ([named] if named else client.search_experiments())}
         if name not in (*experiments, *experiments.values()):
             raise unknown("MLflow experiment", name, experiments, "If another MLflow has it, set MLFLOW_TRACKING_URI.")
         while True:
@@ -64,7 +65,8 @@ def _traces(source: str, connect: Connect, with_spans: bool) -> Iterator[Any]:
 
 def adapt(table: Table) -> Table:
     """Give each trace a row with its request, its reply, its assessments and its tags."""
-    header, first = set(table.header), parsed(table.records[0].cells.get("info"))
+    header = set(table.header)
+    first = parsed(table.records[0].cells.get("info"))
     saved = {"info", "data"} <= header and isinstance(first, dict) and bool({"trace_id", "request_id"} & first.keys())
     if not saved and not {"trace_id", "request", "response", "assessments"} <= header:
         return table
@@ -109,7 +111,9 @@ def _decoded(value: object) -> Any:
 
 def _turns(value: Any, role: str) -> Any:
     """Return a traced function's arguments or result as turns. A single argument stands without its name."""
-    if value is None or is_error(value) or request_items(value) or reply_items(value) or unknown_shape(value):
+    if value in (None, {}):
+        return None
+    if is_known(value) or unknown_shape(value):
         return value
     if isinstance(value, dict) and len(value) == 1 and (role == "user" or value.keys() <= {*OUTPUT_ALIASES, "result"}):
         return _turns(next(iter(value.values())), role)

@@ -23,22 +23,25 @@ def adapt(table: Table) -> Table:
     if _MESSAGES not in table.header and not any(_MESSAGES in cell for cell in held):
         return table
     spans = [(record, span) for record in table.records for span in _spans(record.cells)]
-    records = [
-        record._replace(cells={_COLUMNS.get(key, key): value for key, value in span.items()})
-        for record, span in spans
-        if span.get(_MESSAGES)
-    ]
+    records = [record._replace(cells=_row(span)) for record, span in spans if span.get(_MESSAGES)]
     header = list(dict.fromkeys(["input", "output", *(key for record in records for key in record.cells)]))
     left_out = {**table.left_out, "spans with no messages": len(spans) - len(records)}
     return replace(table, header=header, records=records, left_out=left_out)
 
 
+def _row(span: dict[str, Any]) -> dict[str, Any]:
+    row = {_COLUMNS.get(key, key): value for key, value in span.items()}
+    # Each output message is a choice of its own, and the first counts.
+    if isinstance(choices := parsed(row.get("output")), list):
+        row["output"] = choices[:1]
+    return row
+
+
 def _spans(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the attributes of each span in a row of the file."""
     if "resourceSpans" not in row:
-        attributes, others = (
-            _plain(parsed(row.get("attributes"))),
-            {key: row[key] for key in row if key != "attributes"},
-        )
+        attributes = _plain(parsed(row.get("attributes")))
+        others = {key: value for key, value in row.items() if key != "attributes"}
         yield others | attributes if isinstance(attributes, dict) else others
     for resource in parsed(row.get("resourceSpans")) or ():
         for scope in resource.get("scopeSpans", ()):

@@ -22,9 +22,13 @@ _TOOL_KEYS = ("tools", "functions", "toolConfig", "tool_params", "model_paramete
 class LogReader:
     """Reads one table's rows. `left_out` counts the rows that teach nothing, and `dropped` what the others lose."""
 
-    def __init__(self, table: Table, names: Mapping[str, str], verdicts: Verdicts) -> None:
-        self.left_out, self.dropped = Counter[str](), Counter[str]()
-        self._names, self._verdicts, self._padded = names, verdicts, table.pads_with_nulls
+    def __init__(
+        self, table: Table, names: Mapping[str, str], verdicts: Verdicts, left_out: Counter[str], dropped: Counter[str]
+    ) -> None:
+        self._names = names
+        self._verdicts = verdicts
+        self._padded = table.pads_with_nulls
+        self._left_out, self._dropped = left_out, dropped
         usual = {"".join(words_of(key)): key for key in (*_SYSTEM_KEYS, *_TOOL_KEYS)}
         free = (name for name in table.header if name not in names.values())
         self.fields = {usual[same]: name for name in free if (same := "".join(words_of(name))) in usual}
@@ -40,7 +44,7 @@ class LogReader:
             fields |= request if isinstance(request, dict) else {}
             asked, answer, fault = self._sides(request, record)
             fault = REJECTED if self._verdicts.rejects(record) else fault
-            corrected = self._reply(self._cell(record, self._verdicts.correction))
+            corrected = self._reply(self._cell(record, self._verdicts.correction)) if self._verdicts.correction else []
             versions = self._versions([*self._system(fields), *asked], answer, corrected, fault)
             tools = self._tools(fields, scope)
         except EprError as error:
@@ -56,7 +60,8 @@ class LogReader:
         if "chat" in self._names:
             return [], asked, ""
         reply = self._cell(record, self._names["output"])
-        answer, fault = self._reply(reply), "cut off" if shapes.is_cut_off(reply) else ""
+        answer = self._reply(reply)
+        fault = "cut off" if shapes.is_cut_off(reply) else ""
         # An agent's framework may return the whole conversation as its result.
         if any(turn["role"] == "user" for turn in answer):
             return [turn for turn in asked if turn["role"] == "system"], answer, fault
@@ -65,41 +70,50 @@ class LogReader:
     def _versions(
         self, asked: list[Message], answer: list[Message], corrected: list[Message], fault: str
     ) -> list[list[Message]]:
-        """A wrong reply stays in its conversation with the weight 0, so that no later row's history teaches it."""
+        """Return the lists of turns that a row gives, and count what it loses.
+
+        A wrong reply stays in its conversation with the weight 0, so that no later row's history teaches it.
+        """
         turns = asked + answer
-        replies = [at for at in range(len(asked), len(turns)) if turns[at]["role"] == "assistant"]
         if ATTACHMENT in turns:
-            self.left_out["whose request holds an image or another attachment"] += 1
+            self._left_out["whose request holds an image or another attachment"] += 1
             return _if_answered([_unlearnt(turn) if fault else turn for turn in turns[: turns.index(ATTACHMENT)]])
         if corrected:
-            self.dropped["replies that were corrected"] += bool(replies)
-            before = turns[: replies[-1]] if replies else turns
-            return [*_if_answered(list(map(_unlearnt, turns))), before + corrected]
+            # A correction replaces the closing reply. Turns that end without one get it added.
+            before = turns.copy()
+            while len(before) > len(asked) and before[-1]["role"] == "assistant":
+                before.pop()
+            if len(before) == len(turns):
+                return [before + corrected]
+            self._dropped["replies that were corrected"] += 1
+            return [list(map(_unlearnt, turns)), before + corrected]
+        replies = [turn for turn in answer if turn["role"] == "assistant"]
         if fault or not replies:
-            self.left_out[fault or "with no reply"] += 1
+            self._left_out[fault or "with no reply"] += 1
             return _if_answered([*asked, *map(_unlearnt, answer)])
-        for at in replies:
-            if "weight" in turns[at]:
-                self.dropped["replies of the weight 0"] += 1
-            elif "tool_calls" in turns[at] and turns[at]["content"]:
-                self.dropped["texts beside a call"] += 1
+        for reply in replies:
+            if "weight" in reply:
+                self._dropped["replies of the weight 0"] += 1
+            elif "tool_calls" in reply and reply["content"]:
+                self._dropped["texts beside a call"] += 1
         return [turns]
 
-    def _cell(self, record: Record, column: str | None) -> Any:
-        if (cell := record.cells.get(column) if column else None) is None:
+    def _cell(self, record: Record, column: str) -> Any:
+        """Return a cell's value, parsed if it holds a chat, a request or a reply as JSON text. A blank cell is None."""
+        cell = record.cells.get(column)
+        if not isinstance(cell, str):
+            return _without_nulls(cell) if self._padded else cell
+        if not cell.strip():
             return None
-        value = shapes.parsed(_without_nulls(cell) if self._padded else cell)
+        value = shapes.parsed(cell)
         # A text that merely holds JSON, such as a structured reply, keeps its spelling.
-        is_json = isinstance(cell, str) and value is not cell and column != self._names.get("chat")
-        if is_json and not (shapes.is_error(value) or shapes.request_items(value) or shapes.reply_items(value)):
-            return cell
-        return None if isinstance(value, str) and not value.strip() else value
+        return value if column == self._names.get("chat") or shapes.is_known(value) else cell
 
     def _request(self, value: Any) -> list[Message]:
         if value is None or (isinstance(value, list) and "chat" in self._names):
-            return read_turns(value or (), self.dropped)
+            return read_turns(value or (), self._dropped)
         if items := shapes.request_items(value):
-            return read_turns(items, self.dropped)
+            return read_turns(items, self._dropped)
         if (fault := shapes.unknown_shape(value)) or "chat" in self._names:
             raise EprError(fault or f"the chat is not a list. {SHAPE}")
         return [{"role": "user", "content": as_text(value)}]
@@ -111,10 +125,10 @@ class LogReader:
             if fault := shapes.unknown_shape(value):
                 raise EprError(fault)
             items = [{"role": "assistant", "content": as_text(value)}]
-        return read_turns(items, self.dropped)
+        return read_turns(items, self._dropped)
 
     def _system(self, fields: Mapping[str, Any]) -> list[Message]:
-        """A system message beside the turns is a text, a list of blocks, or an object with `parts`."""
+        """Return the system message that stands beside the turns, as a text, as blocks, or as Gemini's `parts`."""
         turns = []
         for value in filter(None, map(fields.get, _SYSTEM_KEYS)):
             match shapes.parsed(value):
@@ -122,18 +136,19 @@ class LogReader:
                     value = blocks
                 case _:
                     value = as_text(value)
-            turns += read_turns([{"role": "system", "content": value}], self.dropped)
+            turns += read_turns([{"role": "system", "content": value}], self._dropped)
         return turns
 
     def _tools(self, fields: Mapping[str, Any], scope: str) -> list[Tool] | None:
-        """A log repeats its tools in every row, so those of a scope's last row are read only once."""
-        given = [fields.get(key) for key in _TOOL_KEYS]
+        """Return a row's tools, or None if it names none. Those that repeat the scope's last row are not read again."""
+        given = list(map(fields.get, _TOOL_KEYS))
         if not any(given):
             return [] if [] in given else None
         if scope not in self._last_tools or self._last_tools[scope][0] != given:
             self._last_tools[scope] = given, *read_tools(self._definitions(given))
         _, tools, built_in = self._last_tools[scope]
-        self.dropped.update(f"built-in tools of the type {kind!r}" for kind in built_in)
+        for kind in built_in:
+            self._dropped[f"built-in tools of the type {kind!r}"] += 1
         return tools or None
 
     def _definitions(self, given: list[Any]) -> Any:
@@ -151,7 +166,7 @@ def _if_answered(turns: list[Message]) -> list[list[Message]]:
 
 
 def _check_texts(record: Record, turns: list[Message]) -> None:
-    """A tool's result may be of any length, since a demonstration keeps only part of it."""
+    """Apply the limits of a cell to each turn. A tool's result may be longer, as an example keeps only part of it."""
     for turn in turns:
         if turn["role"] != "tool" or has_half_character(turn["content"]):
             record.check(turn["content"] or "")

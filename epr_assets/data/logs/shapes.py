@@ -13,7 +13,12 @@ CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "turns", "con
 SAMPLED_ROWS = 200
 _REPLY_NAMES = ("output", "response", "answer", "completion", "reply", "generation", "chosen")
 _REFUSED_WORDS = {"rejected", "non", "expected", "corrected", "correction", "system"}
-_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "content_filter", "incomplete")
+_CUT_OFF = {
+    *"length max_tokens model_context_window_exceeded incomplete in_progress pause_turn".split(),
+    *"content_filter content_filtered guardrail_intervened refusal".split(),
+    *"safety recitation blocklist prohibited_content spii language other".split(),
+    *"error failed cancelled aborted insufficient_system_resource malformed_function_call unexpected_tool_call".split(),
+}
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
 _SPEAKERS = ("user", "human", "customer", "assistant", "agent", "bot")
 _BROKEN_CHAT = re.compile(r"""\s*(\{\s*["']messages["']\s*:\s*)?\[\s*\{[^{}]*?["'](role|from)["']\s*:""")
@@ -49,7 +54,7 @@ def reply_items(value: object) -> list[Any] | None:
         case {"choices": [{"message": dict(turn)}, *_]} | {"output": {"message": dict(turn)}}:
             return [{"role": "assistant"} | turn]
         case {"candidates": [{"content": {"parts": _} as turn}, *_]} | {"message": {"role": "assistant"} as turn}:
-            return [{"role": "assistant", **turn}]
+            return [{**turn, "role": "assistant"}]
         case {"choices": [{"text": str(text), "finish_reason": _}, *_]} | {"raw": str(text), "parsed": _}:
             return [{"role": "assistant", "content": text}]
         case {"object": "response", "output": [*items]}:
@@ -61,20 +66,27 @@ def reply_items(value: object) -> list[Any] | None:
     return None
 
 
+def is_known(value: object) -> bool:
+    """Tell whether a value is a request, a reply or an API's error."""
+    return bool(is_error(value) or request_items(value) or reply_items(value))
+
+
 def is_cut_off(reply: object) -> bool:
-    """Tell whether a reply says that a limit or a filter ended it."""
+    """Tell whether a reply's envelope, or its last item, says that a limit, a filter or a fault ended it."""
+    if not reply_items(reply):
+        return False
     match reply:
-        case {"choices": [first, *_]} | {"candidates": [first, *_]} | [first, *_]:
-            return is_cut_off(first)
-    return isinstance(reply, dict) and any(reply.get(key) in _CUT_OFF for key in (*_REASON_KEYS, "status"))
+        case {"choices": [ending, *_]} | {"candidates": [ending, *_]} | [*_, ending]:
+            reply = ending
+    return isinstance(reply, dict) and any(str(reply.get(key)).lower() in _CUT_OFF for key in (*_REASON_KEYS, "status"))
 
 
 def is_error(reply: object) -> bool:
     """Tell whether what was logged as the reply is empty, or is an API's error."""
     match reply:
-        case (
-            {"error": {"message": _}} | {"choices": []} | {"candidates": [{"finishReason": _}]} | {"promptFeedback": _}
-        ):
+        case {"error": {"message": _}} | {"choices": []} | {"promptFeedback": _}:
+            return not reply_items(reply)
+        case {"candidates": [{"finishReason": _} | {"finish_reason": _}, *_]}:
             return not reply_items(reply)
     return reply in ({}, [])
 
@@ -122,6 +134,7 @@ def is_log(table: Table, input: str, output: str) -> bool:
 
 
 def _is_plain(cell: object) -> bool:
+    """Tell quickly that a cell holds no JSON."""
     return isinstance(cell, str) and cell[:1].isalnum()
 
 

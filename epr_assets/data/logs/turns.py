@@ -34,7 +34,8 @@ _BLOCKS = {
     "reasoning": "reasoning thinking redacted_thinking thought reasoningContent",
     "media": "image image_url input_image audio input_audio video file input_file document blob uri "
     "inlineData inline_data fileData file_data",
-    "mark": "cachePoint",
+    "built-in": "executableCode executable_code codeExecutionResult code_execution_result",
+    "mark": "cachePoint thoughtSignature thought_signature",
 }
 _ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
 _KINDS = {name: kind for kind, names in _BLOCKS.items() for name in names.split()}
@@ -50,6 +51,10 @@ def role_of(item: Any) -> str | None:
         case {"role": str(speaker)} | {"from": str(speaker)} | {"type": "human" | "ai" as speaker}:
             speaks = not {*_CONTENT_KEYS, "tool_calls", "function_call"}.isdisjoint(item)
             return _ROLES.get(speaker.strip().lower()) if speaks else None
+        case {"parts": [{"text": _} | {"inlineData": _} | {"inline_data": _}, *_], **others} if not any(
+            others.values()
+        ):
+            return "user"  # Gemini's role may be left out.
         case {"type": str(name)} if _KINDS.get(name) == "result":
             return "tool"
         case {"type": "text", "text": str()} | {"type": "reasoning" | "thinking" | "thought"}:
@@ -65,11 +70,13 @@ def read_turns(items: Iterable[object], dropped: Counter[str]) -> list[Message]:
     open_reply: Message | None = None
     for number, item in enumerate(items, 1):
         fields = item if isinstance(item, dict) else {}
-        speaker, kind, text = fields.get("role") or fields.get("from"), str(fields.get("type")), fields.get("content")
-        if len(fields) == 2 and fields.get("role") in _PLAIN_ROLES and isinstance(text, str) and "<think>" not in text:
+        if len(fields) == 2 and fields.get("role") in _PLAIN_ROLES and _needs_no_change(fields.get("content")):
             turns.append(fields)
             open_reply = None
-        elif isinstance(speaker, str) or kind in ("human", "ai", "system", "tool"):
+            continue
+        speaker = fields.get("role") or fields.get("from") or ("user" if "parts" in fields else None)
+        kind = str(fields.get("type"))
+        if isinstance(speaker, str) or kind in ("human", "ai", "system", "tool"):
             turns += _read_turn(str(speaker or kind).strip().lower(), fields, number, dropped)
             open_reply = None
         elif kind in _KINDS or kind.endswith(("_call", "_output", "_tools", "_reference")):
@@ -83,6 +90,10 @@ def read_turns(items: Iterable[object], dropped: Counter[str]) -> list[Message]:
         else:
             raise EprError(f"turn {number} does not say who speaks. {SHAPE}")
     return turns
+
+
+def _needs_no_change(content: object) -> bool:
+    return isinstance(content, str) and "<think>" not in content
 
 
 def link_results(turns: list[Message]) -> None:
@@ -110,7 +121,7 @@ def _read_turn(speaker: str, item: dict[str, Any], number: int, dropped: Counter
         results = _read_blocks(content, turn, number, dropped)
     elif content is not None:
         turn["content"] = as_text(content)
-    if calls := _calls(calls, number) if calls else None:
+    if calls and (calls := _calls(calls, number)):
         turn["tool_calls"] = calls
     if turn["role"] == "tool" and (call_id := _first(item, _ID_KEYS)):
         turn["tool_call_id"] = str(call_id)
@@ -151,16 +162,23 @@ def _read_blocks(blocks: list[Any], turn: Message, number: int, dropped: Counter
 
 def _unwrap(block: object, number: int) -> tuple[str, dict[str, Any]]:
     """Return the name of a block's kind, and the object that holds its fields."""
-    if isinstance(block, str):
-        return "text", {"text": block}
+    match block:
+        case str(text) | {"guardContent": {"text": {"text": text}}}:
+            return "text", {"text": text}
+        case {"guardContent": {"image": _}}:
+            return "image", {}
+        case {"citationsContent": dict(cited)}:
+            parts = cited.get("content")
+            return "text", {"text": "".join(as_text(_unwrap(part, number)[1].get("text")) for part in parts or ())}
     if isinstance(block, dict):
         if isinstance(block.get("type"), str):
             return block["type"], block
         if block.get("thought"):
             return "thought", block
-        for key, value in block.items():
-            if key in _KINDS and key != "thought" and value is not None:
-                return key, value if isinstance(value, dict) and _KINDS[key] != "text" else block
+        # Gemini's signature may stand before the content that it signs.
+        keys = [key for key, value in block.items() if key in _KINDS and key != "thought" and value is not None]
+        if key := min(keys, key=lambda key: _KINDS[key] == "mark", default=None):
+            return key, block[key] if isinstance(block[key], dict) and _KINDS[key] != "text" else block
     raise EprError(f"turn {number} needs a content that is text or a list of blocks, each with a type.")
 
 

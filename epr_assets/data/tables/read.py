@@ -16,9 +16,8 @@ from epr_assets.data.tables.delimited import read_delimited
 from epr_assets.data.tables.table import EMPTY, Number, Record, Table, check_size, is_blank
 from epr_assets.errors import EprError
 
-__all__ = ["Column", "load_table", "naming_faults", "read_columns", "reading_text"]
-
 _JSON_SHAPE = 'Write an array of objects, or one object a line, such as {"input": "...", "output": "..."}.'
+_NO_OBJECT = f'is not a JSON object. {_JSON_SHAPE} For a chat, write {{"messages": [...]}}.'
 _CONTENT = re.compile(r"\S")
 # After a double quote, a fence may be part of a cell.
 _FENCE = re.compile(r'(?P<above>(?:[^"\n]*+\n){0,30}?) *+(?:```+|~~~) *+[\w-]*+ *+\r?\n')
@@ -114,48 +113,81 @@ def _load(path: Path, columns: Sequence[Column]) -> Table:
 
 def _read_json(name: str, text: str, one_a_line: bool) -> Table:
     """Read an array or JSON Lines under either suffix, because exporters often name JSON Lines `.json`."""
-    rows, unit = list(_json_values(text)), "line"
-    if len(rows) == 1 and isinstance(rows[0][1], list):
-        rows, unit = list(enumerate(rows[0][1], 1)), "record"
-    elif len(rows) == 1 and not one_a_line:
+    # Counting the lines that open an object refuses too many rows long before parsing them would.
+    check_size(rows=text.count("\n{") + text.startswith("{"))
+    is_array = text.startswith("[", _skip_space(text, 0))
+    unit = "record" if is_array else "line"
+    source = f"{name}: {unit}"
+    header: dict[str, object] = {}
+    records, count, tools = [], 0, None
+    for count, (line, cells) in enumerate(_json_items(text) if is_array else _json_lines(text), 1):
+        if not isinstance(cells, dict):
+            raise EprError(f"{unit} {line} {_NO_OBJECT}")
+        header.update(cells)
+        check_size(rows=count, columns=len(header))
+        # A log repeats its tools in every row, where their copies would take most of the memory.
+        if isinstance(cells.get("tools"), list):
+            tools = cells["tools"] = tools if cells["tools"] == tools else cells["tools"]
+        if not is_blank(cells.values()):
+            records.append(Record(line, cells, source))
+    if count == 1 and not (is_array or one_a_line):
         # Read as one record, a table stored column by column would pass for a single example.
         raise EprError(f"it holds one object, not a list of rows. {_JSON_SHAPE}")
-    header: dict[str, object] = {}
-    for line, cells in rows:
-        if not isinstance(cells, dict):
-            raise EprError(
-                f'{unit} {line} is not a JSON object. {_JSON_SHAPE} For a chat, write {{"messages": [...]}}.'
-            )
-        header.update(cells)
-    check_size(rows=len(rows), columns=len(header))
-    source = f"{name}: {unit}"
-    records = [Record(line, cells, source) for line, cells in rows if not is_blank(cells.values())]
-    return Table(name, list(header), records, {"blank": len(rows) - len(records)})
+    return Table(name, list(header), records, {"blank": count - len(records)})
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Yield each top-level value with the line on which it starts. pandas writes NaN for a missing value."""
-    decoder = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_json_object)
-    line, start, end, count, tools = 1, 0, 0, 0, list[object]()
-    while content := _CONTENT.search(text, end):
-        line, start = line + text.count("\n", start, content.start()), content.start()
-        check_size(rows=(count := count + 1))
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except ValueError as error:
-            # The decoder notices half a JSON Lines record only on the next line, so its own line is the one to name.
-            line = getattr(error, "lineno", line) if content[0] == "[" else line
-            cause = re.sub(r"( starting)? at$", "", str(error).partition(": ")[0])
-            raise EprError(
-                f"line {line} is not valid JSON ({cause}). Correct it or, if the file was cut off, export it again."
-            ) from error
-        except KeyError as error:
-            twice = listed(error.args)
-            raise EprError(f"the JSON that starts on line {line} has the key {twice} twice. Remove one.") from error
-        # A log repeats its tools in every row, where their copies would take most of the memory.
-        if isinstance(value, dict) and isinstance(value.get("tools"), list):
-            tools = value["tools"] = tools if value["tools"] == tools else value["tools"]
+def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each top-level value with the line on which it starts."""
+    line, start, end = 1, 0, 0
+    while (following := _skip_space(text, end)) < len(text):
+        line += text.count("\n", start, following)
+        start = following
+        value, end = _decode(text, start)
         yield line, value
+
+
+def _json_items(text: str) -> Iterator[tuple[int, Any]]:
+    """Yield an array's items with their numbers, one by one, so that too many are refused before memory is full."""
+    opening = _skip_space(text, 0)
+    at, number = _skip_space(text, opening + 1), 0
+    while not text.startswith("]", at):
+        if number and not text.startswith(",", at):
+            raise _invalid_json(text, at, "Expecting ',' delimiter")
+        value, end = _decode(text, _skip_space(text, at + 1) if number else at)
+        number += 1
+        at = _skip_space(text, end)
+        yield number, value
+    if _skip_space(text, at + 1) < len(text):
+        raise EprError(f"line {_line_at(text, opening)} {_NO_OBJECT}")
+
+
+def _decode(text: str, start: int) -> tuple[Any, int]:
+    """Return the JSON value at a position, and the position after it."""
+    try:
+        return _DECODER.raw_decode(text, start)
+    except ValueError as error:
+        # The decoder notices half a record only on the next line, so the record's first line is the one to name.
+        raise _invalid_json(text, start, re.sub(r"( starting)? at$", "", str(error).partition(": ")[0])) from error
+    except KeyError as error:
+        raise EprError(
+            f"the JSON that starts on line {_line_at(text, start)} has the key {listed(error.args)} twice. Remove one."
+        ) from error
+
+
+def _invalid_json(text: str, at: int, cause: str) -> EprError:
+    return EprError(
+        f"line {_line_at(text, at)} is not valid JSON ({cause}). "
+        "Correct it or, if the file was cut off, export it again."
+    )
+
+
+def _line_at(text: str, at: int) -> int:
+    return text.count("\n", 0, at) + 1
+
+
+def _skip_space(text: str, at: int) -> int:
+    content = _CONTENT.search(text, at)
+    return content.start() if content else len(text)
 
 
 def _json_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -163,3 +195,7 @@ def _json_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(value) < len(pairs):
         raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return value
+
+
+# pandas writes NaN for a missing value.
+_DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_json_object)
