@@ -15,7 +15,8 @@ from dagster_project.commands import FILE
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with a verdict for each row.")
 def evaluate(file: Path, metric_name: str, as_json: bool) -> None:
     """Score a table with the columns gold and prediction, and question for lf_em."""
-    from epr_assets.data.tables.read import Column, read_columns
+    from epr_assets.data.tables.columns import Column
+    from epr_assets.data.tables.read import read_columns
     from epr_assets.evaluation.metrics import find_metric
     from epr_assets.evaluation.statistics import interval
 

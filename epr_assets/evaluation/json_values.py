@@ -11,6 +11,8 @@ from typing import Any
 _FENCED = re.compile(r"(`{3,}+|~{3,}+)(?:[\w+#.-]*[ \t]*\r?\n|(?i:json)(?=[\s{\[]))?(.*)\1", re.DOTALL)
 _START_OF_A_CALL = re.compile(r'<tool_call>|\[TOOL_CALLS\]|\[?\s*\{\s*"(?:name|arguments|function)"\s*:')
 _NOT_JSON = (ValueError, ArithmeticError, RecursionError)
+# Floats would make long numbers equal that differ in their last digits.
+_DECODER = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal, parse_constant=float)
 
 
 def unfenced(text: str) -> str:
@@ -52,8 +54,7 @@ def attempts_call(text: str) -> bool:
 
 
 def _load(text: str) -> Any:
-    # Floats would make long numbers equal that differ in their last digits.
-    return json.loads(unfenced(text), parse_int=Decimal, parse_float=Decimal, parse_constant=float)
+    return _DECODER.decode(unfenced(text))
 
 
 def _meaning(text: str) -> Hashable:

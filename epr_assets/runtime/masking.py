@@ -7,6 +7,7 @@ the output does not draw on. Names, postal addresses and ids are not recognised.
 import json
 import re
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from epr_assets.runtime.chat import OMITTED, Turn, is_status, parsed
@@ -170,6 +171,7 @@ def _shares_words(text: str, said: str) -> bool:
     return bool(words) and f" {' '.join(words)} " in said
 
 
+@lru_cache(maxsize=1024)
 def _words(text: str) -> list[str]:
     """A script without spaces gives its characters, and "1,936" reads as "1936"."""
     return _WORD.findall(_THOUSANDS.sub("", text.lower()) if "," in text else text.lower())
