@@ -105,6 +105,9 @@ def test_each_dataset_shows_what_an_edit_put_out_of_date_and_its_update_job_runs
     assert update(project) == (True, planned | {"report"})
     assert (failed_checks(tick(), "own_up_to_date"), shots_served()) == ({}, 3)
 
+    project.pipeline("own").registry.promote(2)
+    assert set(failed_checks(tick(), "own_up_to_date")) == {"source", "report"}
+
 
 def test_a_tick_reads_no_unchanged_dataset_even_after_a_run(project, monkeypatch):
     project.epr("run")

@@ -70,9 +70,11 @@ def chat_answer(reply: Reply, chat: list[Message], stop: str, tools: Sequence[To
     text, out_of_room = reply.said or "", reply.finish_reason in ("length", "model_length")
     if reply.filtered or reply.refusal or reply.finish_reason == "refusal":
         return Faulty.of("filtered" if reply.filtered else "refused")
-    functions = [call.function for call in reply.tool_calls or ()] or [reply.function_call]
-    if any(functions):
-        calls = calls_text(function.model_dump() for function in functions if function)
+    functions = [call.function for call in reply.tool_calls or ()]
+    if reply.function_call and not functions:
+        functions = [reply.function_call]
+    if functions:
+        calls = calls_text(function.model_dump() for function in functions)
         return Faulty.of("cut_off", calls) if out_of_room else calls
     if written := _calls_written(text, tools):
         return written
