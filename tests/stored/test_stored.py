@@ -5,7 +5,7 @@ Each archive is a project that such a release wrote in another folder, with tiny
 
 | archive           | holds                                                                                      |
 |-------------------|--------------------------------------------------------------------------------------------|
-| `format-N`        | a home without MLflow, and saved retrievers of `epr`, `bm25` and `sbert`                   |
+| `format-N`        | a home without MLflow, and saved retrievers: `epr`, `bm25`, `sbert`, from 3 a classifier   |
 | `format-1-mlflow` | versions of `epr_plus`, `epr` (the champion) and `bm25`, each with that release's source   |
 | `format-2-mlflow` | three datasets, one a chat log of two customers; their versions; Dagster's history; saves  |
 """
@@ -15,6 +15,7 @@ import json
 import stat
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -40,8 +41,11 @@ def versions(project):
     return {f"models:/epr-{name if '/' in name else f'own/{name}'}": prompt for name, prompt in found}
 
 
-@archives("format-1", "format-2")
-@pytest.mark.parametrize("method", ["epr", "bm25", "sbert"])
+@pytest.mark.parametrize(
+    ("project", "method"),
+    [*product(["format-1", "format-2", "format-3"], ["epr", "bm25", "sbert"]), ("format-3", "labels")],
+    indirect=["project"],
+)
 def test_a_saved_retriever_loads_untouched_and_makes_its_prompt_also_once_saved_again(project, method):
     before = files.checksums(folder := Path(f"saved-{method}"))
     retriever = PromptRetriever.load(folder)
@@ -114,14 +118,19 @@ print(json.dumps({{uri: model.predict(asked)[0]["prompt"] for uri, model in mode
 
 
 @archives("format-1", "format-2")
-def test_a_home_opens_whole_for_its_owner_alone_and_its_scores_are_not_bought_again(project):
+def test_the_upgrade_closes_the_home_and_keeps_the_registered_method(project):
     project.home.root.chmod(0o750)
     assert Project.load().settings("own").registry.method == "epr"
     assert stat.S_IMODE(project.home.root.stat().st_mode) == 0o700
+
+
+@archives("format-1", "format-2", "format-3")
+def test_a_home_opens_whole_and_its_scores_and_answers_are_not_bought_again(project):
     store = Store(project.home.artifacts)
     assert [found.is_whole() for found in store.stored()] == [True] * project.expected["artifacts"]
     tables = collect(store)
     assert [result.row for table in tables for result in table.results] == project.expected["results"]
+    files.remove(project.home.artifacts)
     pipeline, _ = project.compute("own", "lm_scores", "bm25/predictions")
     assert pipeline.artifact("lm_scores").summary.values["pairs"] > 100
     assert pipeline.resources.models.pairs_scored == 0
