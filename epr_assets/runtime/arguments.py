@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from epr_assets.errors import EprError
-from epr_assets.runtime.chat import Message, Turn, calls_text, read_calls
+from epr_assets.runtime.chat import Message, Turn
 from epr_assets.runtime.demonstrations import last_example
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.masking import Details
@@ -63,9 +63,6 @@ def read_example(template: Template, text: str, output: str, context: Context, s
     query, output = read_query(template, text, context, scope), read_text(output)
     if not (query.input and output):
         raise EprError("An example needs both an input and an output. Nothing was added.")
-    # Calls are stored in one spelling, so that equal ones vote together.
-    if template.for_scope(query.scope).tools and (calls := read_calls(output)):
-        output = read_text(calls_text(calls))
     if query.request:
         messages = [*query.request.messages, {"role": "assistant", "content": output}]
         return last_example(messages, query.scope, template.system_context(messages, query.scope), template.mask)

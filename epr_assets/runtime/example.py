@@ -36,7 +36,7 @@ class Request:
     tools: Sequence[Tool] | None = None
     """None if the request names none, so that its scope's apply."""
     lead: str = ""
-    """What opens its context: a context column, and what its system message says beyond the instruction."""
+    """Text before the turns of its context: a context column, and what its system message adds to the instruction."""
     reply: str = ""
     """The reply that the log gives."""
 
@@ -120,7 +120,7 @@ class Example:
 
     @property
     def question_keys(self) -> list[tuple[str, str, str]]:
-        """Keys of what is asked, the most exact first. A correction replaces the examples that have its first key."""
+        """Identify the question by its whole chat, if any, and by its texts. A correction replaces rows by either."""
         plain = (self.input, self.context, self.scope)
         return [("", self.origin, self.scope), plain] if self.origin else [plain]
 

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ScoredExample:
+    """A hit of `select`."""
+
     input: str
     output: str
     context: str
@@ -110,16 +112,6 @@ class State:
     ) -> list[tuple[list[Example], Example]]:
         """Return what each text's prompt is written from: its examples and its query."""
         return [(self.choose(query, k, min_score, chat), query) for query in self.queries(texts, contexts, scopes)]
-
-    def select(
-        self,
-        texts: Sequence[str],
-        k: int,
-        contexts: Contexts = None,
-        scopes: ScopeNames = None,
-        min_score: float | None = None,
-    ) -> list[list[Example]]:
-        return self.pool.search(self.queries(texts, contexts, scopes), read_count(k), read_min_score(min_score))
 
     def enrich(self, request: Mapping[str, Any], query: Example) -> tuple[dict[str, Any], list[Example]]:
         """Return a chat request with examples for its query, and those examples, best first."""
@@ -260,9 +252,16 @@ class Retriever:
         return voters[0].output if voters else None
 
     def select_batch(
-        self, texts: Sequence[str], k: int = 8, **options: Unpack[BatchOptions]
+        self,
+        texts: Sequence[str],
+        k: int = 8,
+        *,
+        contexts: Contexts = None,
+        scopes: ScopeNames = None,
+        min_score: float | None = None,
     ) -> list[list[ScoredExample]]:
-        found = self.state.select(texts, k, **options)
+        state = self.state
+        found = state.pool.search(state.queries(texts, contexts, scopes), read_count(k), read_min_score(min_score))
         return [[ScoredExample(h.input, h.output, h.context, h.score, h.scope, h.id) for h in hits] for hits in found]
 
     def prompt_batch(self, texts: Sequence[str], k: int | None = None, **options: Unpack[BatchOptions]) -> list[str]:

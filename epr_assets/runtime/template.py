@@ -118,6 +118,7 @@ class Template:
                 )
 
     def show(self, output: str) -> str:
+        """Return an output as the LM sees it, which for BREAK is with numbered steps."""
         if not self.numbered_steps:
             return output
         return " ".join(f"{number}#) {step.strip()}" for number, step in enumerate(output.split(";"), 1))
@@ -129,6 +130,7 @@ class Template:
         return _STEP_NUMBER.sub(" ;", answer.strip()).removeprefix(" ;")
 
     def query(self, example: Example) -> str:
+        """Fill in the pattern up to where the output begins."""
         lead = self.pattern.partition("{output}")[0]
         lead = lead.removeprefix(_CONTEXT_LINE) if self.conversations and not example.context else lead
         return _FIELD.sub(lambda field: example.input if field[1] == "input" else example.context, lead)
@@ -220,7 +222,7 @@ class Template:
         return [{"role": "assistant", "content": self.show(output)}]
 
     def _asked(self, example: Example) -> str:
-        """Write what an example answers as one user turn, so that it cannot be taken for part of its neighbour."""
+        """Write an example's context and input as one user turn, so that its turns stay apart from the next one's."""
         if not self.conversations:
             return trim(self.query(example))
         if not example.context:

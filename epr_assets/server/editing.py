@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from epr_assets.errors import EprError
 from epr_assets.runtime.arguments import Context, read_example, read_scope
-from epr_assets.runtime.chat import Message, read_chat
+from epr_assets.runtime.chat import Message, calls_text, read_calls, read_chat
 from epr_assets.runtime.corrections import CorrectionsFile
 from epr_assets.runtime.demonstrations import last_example
 from epr_assets.runtime.example import Example
@@ -32,9 +32,12 @@ class Editor:
 
     def correct(self, input: str, output: str, context: Context = None, scope: str | None = None) -> Example:
         """Set the output for an input. Where examples have no context, the given one is ignored, as a query's is."""
-        state = self.retriever.state
-        context = context if state.has_context else None
-        return self._record(state, read_example(state.packer.template, input, output, context, self._owner(scope)))
+        state, owner = self.retriever.state, self._owner(scope)
+        template = state.packer.template
+        # Calls are stored in one spelling, so that equal ones vote together.
+        if template.for_scope(owner).tools and (calls := read_calls(output)):
+            output = calls_text(calls)
+        return self._record(state, read_example(template, input, output, context if state.has_context else None, owner))
 
     def correct_chat(self, messages: Sequence[Message], scope: str | None = None) -> Example:
         """Make a chat's last turn the reply to the turns before it."""

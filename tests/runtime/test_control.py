@@ -186,6 +186,9 @@ def test_earlier_turns_are_a_context_and_tools_come_with_the_examples_turns():
     shown = [turn["content"] for turn in messages]
     assert shown[:3] + shown[-2:] == ["book book", "user: drop it yes", "b", "drop it", "yes"]
     assert retriever.example_turns("yes", 1, context=turns) == messages[1:3]
+    call = '{"arguments":{},"name":"book"}'
+    retriever.add("now", call)
+    assert retriever.remove("now", call) == 1
     retriever.tools[0].clear()
     assert (retriever.tools[0]["type"], make().tools) == ("function", [])
 

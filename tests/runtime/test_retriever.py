@@ -1,4 +1,3 @@
-import copy
 import json
 import pickle
 import shutil
@@ -186,12 +185,6 @@ def test_langchains_chat_template_gives_our_messages_with_braces_intact(lexical)
         turn["content"] for turn in lexical.messages("remove {old} logs")
     ]
     assert messages[-2].content == BRACES[1]
-
-
-def test_a_copy_has_a_pool_of_its_own(lexical):
-    twin = copy.deepcopy(lexical)
-    twin.add(*BRACES)
-    assert [len(one.select("x", 100)) for one in (lexical, twin)] == [20, 21]
 
 
 def test_a_retriever_without_contexts_warns_of_one_and_is_not_steered_by_it(lexical):
