@@ -123,8 +123,9 @@ class _TrainingSet:
             errors *= 1 - start / len(order)
             by_term[used] -= terms.T @ errors
             by_vector -= vectors.T @ errors
+        by_term *= scale
         by_vector /= spread
-        return Classifier(self.vocabulary, by_term * scale, by_vector, _PRIOR_POWER * prior - mean @ by_vector)
+        return Classifier(self.vocabulary, by_term, by_vector, _PRIOR_POWER * prior - mean @ by_vector)
 
     def suspects(self, below: float) -> dict[int, Suspect]:
         """Judge each row by a classifier that saw neither it nor its group. Keys are positions, the likeliest first.
