@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,8 +21,10 @@ from epr_assets.data.tables.table import Table
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import find_metric, suited_metric
 from epr_assets.home import Home, locked
+from epr_assets.settings import DataSettings
 
 Keys = dict[str, object]
+"""Keys of a `[datasets.NAME]` table."""
 
 
 @collecting_no_garbage()
@@ -34,7 +36,7 @@ def add_dataset(
     shared_scope: str | None = None,
     metric: str | None = None,
 ) -> list[str]:
-    """Add the dataset, and return what there is to tell of the data. Nothing is written unless every check passes."""
+    """Add the dataset, and return the lines that describe it. Nothing is written unless every check passes."""
     check_name(name)
     project = Project.load()
     if name in project.dataset_names:
@@ -43,9 +45,11 @@ def add_dataset(
         find_metric(metric, project.folder)
     splits = [split for split, given in sources.items() if given]
     keys: Keys = {split: _relative(sources[split], project.folder) for split in splits}
-    keys |= {"tools": _relative([tools], project.folder)} if tools else {}
-    keys |= {} if shared_scope is None else {"shared_scope": shared_scope}
-    dataset, chosen, notes = _read(name, keys, splits, columns, project.folder)
+    if tools:
+        keys["tools"] = _relative([tools], project.folder)
+    if shared_scope is not None:
+        keys["shared_scope"] = shared_scope
+    dataset, chosen, notes = _read(name, keys, splits, columns, project)
     lines = [*describe(dataset, splits, chosen, project.values), *notes]
     outputs = [example.output for example in dataset.file("train").examples]
     if not metric and "evaluation.metric" not in project.values and (suited := suited_metric(outputs)):
@@ -57,6 +61,8 @@ def add_dataset(
 
 
 def _relative(sources: Sequence[str], folder: Path) -> str | list[str]:
+    """Return the sources as epr.toml names them: relative to its folder where they lie inside it."""
+
     def relative(path: Path) -> str:
         return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
@@ -65,16 +71,18 @@ def _relative(sources: Sequence[str], folder: Path) -> str | list[str]:
 
 
 def _read(
-    name: str, keys: Keys, splits: Sequence[Split], flags: Mapping[str, str | None], folder: Path
+    name: str, keys: Keys, splits: Sequence[Split], flags: Mapping[str, str | None], project: Project
 ) -> tuple[OwnDataset, Keys, list[str]]:
     """Read every file under the columns of the training file. Return the dataset, its columns and any notes."""
-    table, numbered = _load(lambda columns: OwnFiles.model_validate(keys | columns), flags, folder)
+    table, numbered = _load(keys, flags, project.folder)
     choice = choose(table, flags)
     chosen: Keys = {role: int(column) if numbered else column.strip() for role, column in choice.columns.items()}
-    chosen |= {"verdict": ""} if flags.get("verdict") == "" else {}
+    if flags.get("verdict") == "":
+        chosen["verdict"] = ""
 
     def read(columns: Keys) -> OwnDataset:
-        dataset = OwnDataset(name, OwnFiles.model_validate(keys | columns), folder, connect_to_mlflow, table)
+        dataset = OwnDataset(name, OwnFiles.model_validate(keys | columns), project.folder, connect_to_mlflow, table)
+        dataset.use(DataSettings.model_validate({"mask": project.values.get("data.mask")}))
         for split in splits:
             dataset.file(split)
         return dataset
@@ -97,22 +105,19 @@ def _read(
         ) from error
 
 
-def _load(entry: Callable[[Keys], OwnFiles], flags: Mapping[str, str | None], folder: Path) -> tuple[Table, bool]:
-    """Load the training table, and tell whether the flags count its columns. Digits do, unless the header has them."""
-
-    def load(columns: Keys) -> Table:
-        named = entry(columns)
-        return load_sources(named.sources("train", folder), named.columns(), connect_to_mlflow)
-
-    names: Keys = {role: name for role, name in flags.items() if name}
-    if not (
-        {"input", "output"} <= names.keys() and all(re.fullmatch("[0-9]{1,6}", str(one)) for one in names.values())
-    ):
-        return load(names), False
+def _load(keys: Keys, flags: Mapping[str, str | None], folder: Path) -> tuple[Table, bool]:
+    """Load the training table, and tell whether the flags number its columns. Digits do, unless they are names."""
+    names = {role: name for role, name in flags.items() if name}
+    entry = OwnFiles.model_validate(keys | names)
+    sources = entry.sources("train", folder)
+    if not ({"input", "output"} <= names.keys() and all(re.fullmatch("[0-9]{1,6}", name) for name in names.values())):
+        return load_sources(sources, entry.columns(), connect_to_mlflow), False
     with suppress(EprError):
-        match_columns(table := load(names), entry(names).columns())
+        table = load_sources(sources, entry.columns(), connect_to_mlflow)
+        match_columns(table, entry.columns())
         return table, False
-    return load({role: int(str(name)) for role, name in names.items()}), True
+    numbered = OwnFiles.model_validate(keys | {role: int(name) for role, name in names.items()})
+    return load_sources(sources, numbered.columns(), connect_to_mlflow), True
 
 
 def _append(path: Path, name: str, table: Mapping[str, object], settings: Mapping[str, object]) -> None:

@@ -1,6 +1,6 @@
 """Chooses the columns of a new dataset, and asks where a person might mean another.
 
-A run is less careful, since it must go on reading what it always has. `epr add` writes its choice down by name.
+`epr add` writes the choice into epr.toml by name, so a run never has to ask.
 """
 
 import re
@@ -50,16 +50,14 @@ def choose(table: Table, flags: Mapping[str, str | None]) -> Choice:
     others = [Column(role, name) for role, name in flags.items() if name and role not in ("input", "output")]
     named = match_columns(table, others)
     if sides := find_log_columns(table, flags.get("input"), flags.get("output")):
-        taken = {*sides.values(), *named.values()}
-        choice = Choice(
-            sides | named, [name for name in table.header if name not in taken and comparable(name) == "context"]
-        )
+        choice = Choice(sides | named)
+        choice.contexts = [name for name in _unused(table, choice) if comparable(name) == "context"]
     else:
         choice = _choose_sides(table, {role: name for role, name in flags.items() if name})
     if flags.get("verdict") is None:
         _ask_about_verdicts(table, choice)
-    owners = [name for name in table.header if _words(name) - {"id", "name"} in ({word} for word in _SCOPE_WORDS)]
-    if "scope" not in named and (owners := [name for name in owners if name not in choice.columns.values()]):
+    owners = [name for name in _unused(table, choice) if " ".join(_words(name) - {"id", "name"}) in _SCOPE_WORDS]
+    if owners and "scope" not in named:
         choice.notes.append(
             f"Every request sees every row. If {owners[0]!r} says whose a row is, keep them apart with "
             f'scope = "{owners[0]}" in epr.toml (--scope).'
@@ -67,8 +65,15 @@ def choose(table: Table, flags: Mapping[str, str | None]) -> Choice:
     return choice
 
 
+def _unused(table: Table, choice: Choice) -> list[str]:
+    return [name for name in table.header if name not in choice.columns.values()]
+
+
 def _choose_sides(table: Table, named: Mapping[str, str]) -> Choice:
-    """Ask about a side with several plausible columns. A command with flags only gets a note, if one is evident."""
+    """Choose a table's input and output, or ask where several columns are plausible.
+
+    A user who has named some columns gets the evident one for the rest, with a note.
+    """
     others = {role: name for role, name in named.items() if role not in ("input", "output")}
     columns = example_columns(named.get("input"), named.get("output"), **others)
     taken = {name for name in table.header for column in columns if column.name and column.matches(name)}
@@ -79,7 +84,8 @@ def _choose_sides(table: Table, named: Mapping[str, str]) -> Choice:
         contexts.append(free.pop("input"))
         # Alpaca's `text` is the other columns joined.
         free.pop("text", None)
-    flagged, notes = bool(named.keys() - {"scope", "verdict"}), []
+    flagged = bool(named.keys() - {"scope", "verdict"})
+    notes = []
     candidates = {column: _candidates(column, list(free.values()), table) for column in columns}
     for column, found in candidates.items():
         evident = [name for name in found if column.matches(name)]
@@ -121,7 +127,7 @@ def _candidates(column: Column, free: Sequence[str], table: Table) -> list[str]:
 
 
 def _ask_if_output_is_verdict(table: Table, outputs: Sequence[str], free: set[str]) -> None:
-    """Beside a column of sentences that nothing else explains, a `label` of 0 or 1 may judge them."""
+    """Refuse to take a `label` of 0 or 1 as the output if it may be a verdict on another column of sentences."""
     verdict = next((name for name in outputs if comparable(name) == "label" and looks_like_verdict(table, name)), None)
     plain = (
         name for name in table.header if name in free and not _words(name) & (_BOOKKEEPING_WORDS | _ANNOTATION_WORDS)
@@ -136,6 +142,7 @@ def _ask_if_output_is_verdict(table: Table, outputs: Sequence[str], free: set[st
 
 
 def _ask_about_verdicts(table: Table, choice: Choice) -> None:
+    """Refuse a column that may hold verdicts until the user decides. Beside evident verdicts, a note is enough."""
     evident = find_verdicts(table, choice.columns)
     if not (doubtful := doubtful_verdicts(table, {*choice.columns.values(), *evident.columns})):
         return
@@ -146,7 +153,7 @@ def _ask_about_verdicts(table: Table, choice: Choice) -> None:
 
 
 def _alpaca(table: Table, choice: Choice, system: str | None) -> Choice:
-    """A file for one task, or a few, repeats its `instruction` as a chat does its system message."""
+    """Give an Alpaca file its system message: its `instruction` if few differ, and else its `system` column."""
     task = choice.columns["input"]
     inputs = [name for name in choice.contexts if comparable(name) == "input"]
     if inputs and len({record.text(task).strip() for record in table.records} - {""}) < MIN_INPUTS:

@@ -37,6 +37,8 @@ class SplitFile:
 
 @dataclass(frozen=True)
 class Benchmark(Dataset):
+    """One of the paper's datasets, in the files that its makers published."""
+
     name: str
     files: Mapping[Split, SplitFile]
     parse: Callable[[TextIO], Iterator[Example]]

@@ -81,12 +81,16 @@ class OwnFiles(Section):
 
 
 class OwnDataset(Dataset):
-    """Each source is read once, so that a run sees one state of it. `training` is one that was loaded already."""
+    """A user's dataset. Each split is read once, so a run sees one state of it. `training` saves loading that table."""
 
     def __init__(
         self, name: str, entry: OwnFiles, folder: Path, connect: mlflow.Connect, training: Table | None = None
     ) -> None:
-        self._name, self._entry, self._folder, self._connect, self._training = name, entry, folder, connect, training
+        self._name = name
+        self._entry = entry
+        self._folder = folder
+        self._connect = connect
+        self._training = training
         self._files: dict[Split, ExampleFile] = {}
         self._mask: bool | None = None
         self.dev_is_cut_from_train = not entry.dev
@@ -107,7 +111,9 @@ class OwnDataset(Dataset):
 
     def metric(self, split: str) -> str:
         kinds = {Turn("assistant", example.output).is_call for example in self.file("train").examples}
-        return "em" if True not in kinds else "calls" if False in kinds else "json"
+        if True not in kinds:
+            return "em"
+        return "calls" if False in kinds else "json"
 
     def stamp(self) -> str:
         paths = [*self._entry.paths(self._folder), self.corrections_path]
@@ -119,16 +125,22 @@ class OwnDataset(Dataset):
         )
 
     def read(self, split: Split, settings: DataSettings, downloads: Path) -> Rows:
-        if settings.mask != self._mask:
-            self._mask, self._files = settings.mask, {}
+        self.use(settings)
         return self.rows(split)
+
+    def use(self, settings: DataSettings) -> None:
+        """Read under these settings from now on."""
+        if settings.mask != self._mask:
+            self._mask = settings.mask
+            self._files = {}
 
     def rows(self, split: Split) -> Rows:
         """Return a split's rows. The corrections apply to the training file, before dev is cut from it."""
         file = self.file(split if split == "test" or self._entry.dev else "train")
         if split != "train" and file is not self._files.get("train"):
             return Rows(file.examples, file.describe())
-        examples, origin = self.corrections.applied_to(file.examples), file.describe()
+        examples = self.corrections.applied_to(file.examples)
+        origin = file.describe()
         if corrections := len(self.corrections.examples):
             origin += f", with {corrections:,} corrections"
         if split == "train" and (overruled := self.corrections.overruled(file.examples)):
@@ -140,10 +152,12 @@ class OwnDataset(Dataset):
             )
         if self._entry.dev:
             return Rows(examples, origin)
-        examples = cut_dev(examples)[split == "dev"]
+        train, dev = cut_dev(examples)
+        examples = dev if split == "dev" else train
         return Rows(examples, f"{len(examples):,} {split} rows cut from the {origin}")
 
     def file(self, split: Split) -> ExampleFile:
+        """Return what a split's own sources hold, before any correction."""
         if split not in self._files:
             with collecting_no_garbage():
                 self._files[split] = self._read(split)
@@ -158,7 +172,8 @@ class OwnDataset(Dataset):
         if entry.shared_scope is not None and not entry.scope:
             raise EprError("A shared scope needs a column of scopes. Name it with --scope (in epr.toml, scope).")
         columns = entry.columns(training=split == "train")
-        table = (split == "train" and self._training) or load_sources(sources, columns, self._connect)
+        loaded = self._training if split == "train" else None
+        table = loaded or load_sources(sources, columns, self._connect)
         names = _find_columns(table, columns)
         reading = Reading(
             names,
@@ -169,7 +184,8 @@ class OwnDataset(Dataset):
         )
         short_name = " and ".join(source.name if isinstance(source, Path) else source for source in sources)
         file = read_examples(short_name, table, reading, None if split == "train" else self.file("train"))
-        inputs, needed = len({example.input for example in file.examples}), MIN_INPUTS if split == "train" else 1
+        inputs = len({example.input for example in file.examples})
+        needed = MIN_INPUTS if split == "train" else 1
         if inputs < needed:
             judged = ' Or ignore the verdicts, with --verdict "".' if REJECTED in file.log.left_out else ""
             raise EprError(

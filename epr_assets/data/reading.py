@@ -60,7 +60,8 @@ def counted(counts: Mapping[str, int]) -> str:
 
 def read_examples(name: str, table: Table, reading: Reading, training: ExampleFile | None = None) -> ExampleFile:
     """Read a table's examples. A dev or test file takes the instructions of the `training` file."""
-    names, setups = reading.names, training.log if training else None
+    names = reading.names
+    setups = training.log if training else None
     rows = list(zip(table.records, _scopes(table, reading, training), strict=True))
     used = {*names.values(), *reading.verdicts.columns}
     left_out, dropped = Counter(table.left_out), Counter[str]()
@@ -75,8 +76,9 @@ def read_examples(name: str, table: Table, reading: Reading, training: ExampleFi
         log = read_log(conversations, bool(reading.mask), reading.tools or (), setups)
     else:
         log = Log([example for _, example in _pairs(rows, reading, left_out, dropped)])
-        called = reading.tools and any(read_calls(example.output) for example in log.examples)
-        log.setups[""] = Setup("", (called and reading.tools) or ())
+        log.setups[""] = Setup()
+        if reading.tools and any(read_calls(example.output) for example in log.examples):
+            log.setups[""] = Setup(tools=reading.tools)
     log.left_out = left_out + log.left_out
     log.dropped = dropped + log.dropped
     unused = [column or f"column {at}" for at, column in enumerate(table.header, 1) if column not in used]
@@ -87,7 +89,8 @@ def _pairs(
     rows: Sequence[tuple[Record, str]], reading: Reading, left_out: Counter[str], dropped: Counter[str]
 ) -> Iterator[tuple[Record, Example]]:
     """Yield the example of each row that has one, and count the other rows."""
-    names, verdicts, faults = reading.names, reading.verdicts, []
+    names, verdicts = reading.names, reading.verdicts
+    faults = []
     for record, scope in rows:
         input, output = trim(record.text(names["input"])), trim(record.text(names["output"]))
         if correction := trim(record.text(verdicts.correction)):

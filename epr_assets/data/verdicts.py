@@ -37,6 +37,8 @@ _DOUBTFUL = set("label score rating grade stars vote quality good ok valid outco
 
 @dataclass(frozen=True)
 class Verdicts:
+    """The columns of a table that judge or correct its replies."""
+
     bad: dict[str, set[str]]
     """For each column of verdicts, the values that reject a row."""
     correction: str | None
@@ -86,19 +88,23 @@ def looks_like_verdict(table: Table, column: str) -> bool:
 
 
 def _is_evident(table: Table, column: str) -> bool:
-    """Evident are a verdict's name with mostly words such as "bad", or with -1, 0 and 1. A reward may be partial."""
+    """Tell whether a column has a verdict's name, and mostly words such as "bad" or the numbers -1, 0 and 1."""
     if (name := _name(column)) not in _EVIDENT | _INVERTED and not column.startswith(_ASSESSMENT):
         return False
-    counts = Counter[str]()
+    verdicts = odd_words = odd_numbers = 0
     for value, count in _values(table, column).items():
-        if (number := _number(value)) is None:
-            counts["odd word" if value not in _WORDS else "none" if _WORDS[value] is None else "verdict"] += count
+        number = _number(value)
+        if value in _WORDS:
+            verdicts += 0 if _WORDS[value] is None else count
+        elif number is None:
+            odd_words += count
+        # A reward may be partial, and a status of 0 is a success as often as a failure.
+        elif (name == "reward" and abs(number) <= 1) or (name != "status" and number in (-1, 0, 1)):
+            verdicts += count
         else:
-            # A status of 0 is a success as often as a failure.
-            plain = abs(number) <= 1 if name == "reward" else number in (-1, 0, 1) and name != "status"
-            counts["verdict" if plain else "odd number"] += count
+            odd_numbers += count
     # A stray value, such as a total, is refused by its line. Many other numbers make the column something else.
-    return counts["verdict"] > max(counts["odd word"], 10 * counts["odd number"])
+    return verdicts > max(odd_words, 10 * odd_numbers)
 
 
 def _grades(values: Collection[str], column: str, scales: Sequence[int]) -> dict[str, bool | None]:

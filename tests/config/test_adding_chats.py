@@ -87,6 +87,11 @@ def test_it_says_how_a_log_was_read(workspace, rows, fact):
     assert fact in add(workspace, rows)
 
 
+def test_nothing_is_said_to_be_masked_if_epr_toml_turns_masking_off(workspace):
+    workspace.configure({"data.mask": False})
+    assert "Masked" not in add(workspace, [*ROWS, {"messages": chat("I am kim@shop.test", CALL)}])
+
+
 def test_a_dev_context_that_the_template_cannot_show_is_named(workspace):
     write(workspace.folder / "dev.jsonl", [{"messages": chat("a", "b", "Be long.")}])
     assert "hides the context of 1 rows" in add(workspace, ROWS, "--dev", "dev.jsonl")

@@ -147,37 +147,45 @@ def find_log_columns(table: Table, input: str | None, output: str | None) -> dic
     for record in table.records[:SAMPLED_ROWS]:
         for name, cell in record.cells.items():
             samples.setdefault(name, []).append(parsed(cell))
+    # By content: the columns that hold requests, and those that hold replies.
     free = [name for name in samples if _REFUSED_WORDS.isdisjoint(words_of(name))]
     requests = [name for name in samples if any(_may_be_chat(name, value) for value in samples[name])]
     replies = [name for name in free if name not in requests and any(map(reply_items, samples[name]))]
+    # By name: the columns that the user gave, or else those with an evident name.
     inputs = [name for name in table.header if Column("input", input, INPUT_ALIASES).matches(name)]
     outputs = [name for name in table.header if Column("output", output, OUTPUT_ALIASES).matches(name)]
-    # A category describes a chat as often as it is an output.
+    if (input and not inputs) or (output and not outputs):
+        return {}
+    # An evident pair of plain columns wins. But a category describes a chat as often as it is an output.
     paired = len(inputs) == len(outputs) == 1 and inputs != outputs and (output or comparable(outputs[0]) != "category")
     if paired and inputs[0] not in requests and outputs[0] not in replies:
         return {}
+
     request = _best(inputs if input else [name for name in free if name in requests], (*INPUT_ALIASES, *CHAT_NAMES))
-    request = request or _best([name for name in free if name not in replies], (*INPUT_ALIASES, "request"), only=True)
-    if not request or (input and not inputs) or (output and not outputs) or not (request in requests or replies):
+    request = request or _most_usual([name for name in free if name not in replies], (*INPUT_ALIASES, "request"))
+    if not request or not (request in requests or replies):
         return {}
     chats = list(filter(None, map(request_items, samples.get(request, ()))))
     finished = sum(role_of(items[-1]) == "assistant" for items in chats) > len(chats) / 2
     if outputs and outputs != [request] and finished and (input or output or comparable(request) not in CHAT_NAMES):
         return {}  # The task is about the chat, such as to sum it up.
-    evident = None if finished else _best(replies, _REPLY_NAMES) or _best(free, _REPLY_NAMES, only=True)
+    evident = None if finished else _best(replies, _REPLY_NAMES) or _most_usual(free, _REPLY_NAMES)
     reply = outputs[0] if output else evident
     return {"input": request, "output": reply} if reply and reply != request else {"chat": request}
 
 
 def _may_be_chat(name: str, value: object) -> bool:
-    """Under a usual name, a faulty chat counts too, so that the message names its fault."""
+    """Tell whether a cell holds a chat. Under a usual name a faulty one counts, so that its fault is reported."""
     if request_items(value):
         return True
     is_listing = isinstance(value, list | str) and as_text(value[:2]).startswith("[{")
     return is_listing and comparable(name) in CHAT_NAMES
 
 
-def _best(names: Sequence[str], usual: Sequence[str], only: bool = False) -> str | None:
-    """Return the column with the earliest of the usual names, or else the single candidate, unless `only`."""
-    found = [name for alias in usual for name in names if comparable(name) == alias]
-    return found[0] if found else names[0] if len(names) == 1 and not only else None
+def _best(names: Sequence[str], usual: Sequence[str]) -> str | None:
+    return names[0] if len(names) == 1 else _most_usual(names, usual)
+
+
+def _most_usual(names: Sequence[str], usual: Sequence[str]) -> str | None:
+    """Return the column whose name comes first among the usual ones."""
+    return next((name for alias in usual for name in names if comparable(name) == alias), None)

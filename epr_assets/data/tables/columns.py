@@ -43,10 +43,6 @@ def example_columns(input: str | int | None, output: str | int | None, **others:
     return [*sides, *(Column(role, name) for role, name in others.items() if name)]
 
 
-def wants_examples(columns: Iterable[Column]) -> bool:
-    return {"input", "output"} <= {column.role for column in columns}
-
-
 def match_columns(table: Table, columns: Sequence[Column]) -> dict[str, str]:
     """Return each role's name in the header, or refuse a header that leaves a role in doubt."""
     header = [name for name in table.header if name.strip()]

@@ -32,12 +32,14 @@ def read_delimited(name: str, text: str, columns: Sequence[Column], usual_delimi
     # A cell may hold a whole chat. The limit for a cell applies to what is taken from it.
     csv.field_size_limit(MAX_FILE_BYTES)
     declared = _DECLARED.match(text)
-    delimiters, start = (declared[1], 2) if declared else (dict.fromkeys(usual_delimiter + DELIMITERS), 1)
+    delimiters = declared[1] if declared else dict.fromkeys(usual_delimiter + DELIMITERS)
+    start = 2 if declared else 1
     tops = {mark: top_rows(_rows(text, start, delimiter=mark, skipinitialspace=True)) for mark in delimiters}
     if not all(tops.values()):
         raise EprError(EMPTY)
     delimiter = max(tops, key=lambda mark: _delimiter_fit(tops[mark], columns))
-    top, headed = tops[delimiter], not is_headerless(columns)
+    top = tops[delimiter]
+    headed = not is_headerless(columns)
     start = find_header(top, columns).line if headed else top[0].line
     rows = _rows(text, start, strict=True, **_dialect(text, start, delimiter, headed))
     first = next(rows)
@@ -50,7 +52,8 @@ def read_delimited(name: str, text: str, columns: Sequence[Column], usual_delimi
 
 def _rows(text: str, start: int, **dialect: Any) -> Iterator[Row]:
     """Yield each row from the line `start` on, with the line on which it begins."""
-    reader, line = csv.reader((found[0] for found in islice(_LINE.finditer(text), start - 1, None)), **dialect), start
+    reader = csv.reader((found[0] for found in islice(_LINE.finditer(text), start - 1, None)), **dialect)
+    line = start
     try:
         for count, cells in enumerate(reader):
             check_size(rows=count, columns=len(cells))
@@ -78,6 +81,7 @@ def _delimiter_fit(top: list[Row], columns: Sequence[Column]) -> tuple[int, int]
 
 
 def _dialect(text: str, start: int, delimiter: str, headed: bool) -> dict[str, Any]:
+    """Return `csv.reader`'s options for the table that begins on the line `start`."""
     first = next(islice(_LINE.finditer(text), start - 1, None))
     if delimiter == "\t":
         # Quotes in a header settle the question and those in an example do not, so an empty header stands in.
@@ -119,6 +123,7 @@ def _ragged_without_wrapping(text: str, wrapped: list[re.Match[str]]) -> bool:
 
 
 def _check_widths(body: Sequence[Row], header: Row, model: str, delimiter: str) -> None:
+    """Refuse a row with too few or too many cells. `model` is what a message calls the row that sets the width."""
     width = len(header.cells)
     named_width = max((at for at, name in enumerate(header.cells, 1) if name.strip()), default=0)
     # Where only some rows end in a delimiter it is likely their text, as in `find -exec rm {} \;`.

@@ -6,7 +6,7 @@ from itertools import dropwhile, islice, takewhile
 from statistics import mode, multimode
 from typing import NamedTuple
 
-from epr_assets.data.tables.columns import TWO_COLUMNS, Column, comparable, listed, wants_examples
+from epr_assets.data.tables.columns import TWO_COLUMNS, Column, comparable, listed
 from epr_assets.data.tables.table import Record, Table, is_blank
 from epr_assets.errors import EprError
 
@@ -32,7 +32,7 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def header_fit(row: Row, columns: Sequence[Column]) -> int:
-    """Rate a row as the header: best if it names every required column, next if a flag's column or one of chats."""
+    """Rate a row as the header: `NAMES_ALL` for every required column, 1 for a flag's or one of chats, or else 0."""
     found = [column for column in columns if any(map(column.matches, row.cells))]
     if found and all(column in found for column in columns if column.required):
         return NAMES_ALL
@@ -76,7 +76,7 @@ def check_header(top: Sequence[Row], header: Row, columns: Sequence[Column], uni
             f"header. Give the names instead, or delete that {unit}."
         )
     named = any(column.matches(cell) for column in columns for cell in header.cells)
-    if named or header.filled < 2 or not wants_examples(columns):
+    if named or header.filled < 2 or not {"input", "output"} <= {column.role for column in columns}:
         return ""
     widths = [len(row.cells) for row in top if row.filled]
     # Lines of free text fall into cells wherever they happen to have a comma.
@@ -93,7 +93,8 @@ def check_header(top: Sequence[Row], header: Row, columns: Sequence[Column], uni
 
 def table_under(header: Row, rows: Iterable[Row], name: str, unit: str, doubt: str, headed: bool) -> Table:
     """Make the table of the rows below a header."""
-    names, source = [cell.strip() for cell in header.cells], f"{name}: {unit}"
+    names = [cell.strip() for cell in header.cells]
+    source = f"{name}: {unit}"
     records, blank_rows = [], 0
     for line, cells in rows:
         # Joining two files leaves the second header behind as a row.

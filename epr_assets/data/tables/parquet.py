@@ -26,13 +26,15 @@ def read_parquet(path: Path) -> Table:
             raise
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise EprError("it is cut off, damaged or not a Parquet file. Copy or export it again.") from error
-    header, source, rows = table.column_names, f"{path}: record", enumerate(zip(*columns, strict=True), 1)
+    header = table.column_names
+    source = f"{path}: record"
+    rows = enumerate(zip(*columns, strict=True), 1)
     records = [Record(line, dict(zip(header, row, strict=True)), source) for line, row in rows if not is_blank(row)]
     return Table(str(path), header, records, {"blank": table.num_rows - len(records)}, pads_with_nulls=True)
 
 
 def _read_within_limits(stream: IO[bytes]) -> pa.Table:
-    """Parquet stores a repeated text once, so texts stay in their dictionaries until they have been measured."""
+    """Read the file once its size is known. A repeated text is stored once, so it is measured before it is copied."""
     footer = pq.read_metadata(stream)
     groups = map(footer.row_group, range(footer.num_row_groups))
     chunks = [group.column(at) for group in groups for at in range(footer.num_columns)]
@@ -57,7 +59,7 @@ def _unpacked_bytes(values: Any) -> int:
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
-    """Lists, structs and bytes stay as they are. All else becomes text, and NaN counts as missing."""
+    """Return a column's cells as text, with None for NaN. Lists, structs and bytes stay as they are."""
     try:
         return list(pc.if_else(column.is_null(nan_is_null=True), None, column.cast(pa.large_string())).to_pylist())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -80,7 +80,8 @@ def _rows(sheet: Any) -> Iterator[tuple[Row, Sequence[Any]]]:
     for line, cells in enumerate(sheet.iter_rows(), 1):
         texts = ["" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in cells]
         # A workbook stores a repeated text once, so the size of its parts says too little.
-        check_size(size=(size := size + sum(map(len, texts))), rows=line, columns=len(cells))
+        size += sum(map(len, texts))
+        check_size(size=size, rows=line, columns=len(cells))
         yield Row(line, texts), cells
 
 
@@ -112,7 +113,7 @@ def _fill_merged_cells(sheet: Any, rows: dict[int, Row]) -> None:
 
 
 def _may_await_calculation(cell: Any, uncalculated: bool) -> bool:
-    """Libraries that write formulas store no result, or a 0 in a workbook that they mark for calculation."""
+    """Tell whether a cell may be a formula with no result. Libraries store none, or 0 in an `uncalculated` workbook."""
     # A formula that really gave empty text has the type "str".
     return (
         cell is not EMPTY_CELL and cell.data_type == "n" and (cell.value is None or (uncalculated and not cell.value))
@@ -120,7 +121,7 @@ def _may_await_calculation(cell: Any, uncalculated: bool) -> bool:
 
 
 def _refuse_formulas(sheet: Any, coordinates: set[str]) -> None:
-    """openpyxl gives either values or formulas, so telling a formula from an empty cell takes a second reading."""
+    """Refuse any of these cells that is a formula. openpyxl gives values or formulas, so this is a second reading."""
     for cell in (cell for _, cells in _rows(sheet) for cell in cells):
         if cell.data_type == "f" and cell.coordinate in coordinates:
             raise EprError(
@@ -130,7 +131,7 @@ def _refuse_formulas(sheet: Any, coordinates: set[str]) -> None:
 
 
 def _shown(value: object, number_format: str) -> str:
-    """Dates and times come out in ISO 8601, because what a cell shows for them depends on the reader's locale."""
+    """Return the text that a cell shows. Dates and times are in ISO 8601, as their display depends on the locale."""
     match value:
         case bool():
             return str(value).upper()
