@@ -13,7 +13,7 @@ from epr_assets.runtime.chat import Call, Tool
 
 _SHAPE = 'Write a list of {"name": ..., "description": ..., "parameters": {"type": "object", "properties": {...}}}.'
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
-_FUNCTION_KEYS = ("name", "description", *_SCHEMA_KEYS)
+_FUNCTION_KEYS = ("type", "function", "custom", "toolSpec", "name", "description", *_SCHEMA_KEYS)
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -48,9 +48,9 @@ def read_tools(value: object) -> tuple[list[Tool], list[str]]:
                 functions.append(_function({**spec, "parameters": schema}, number))
             case {"type": str(kind)} if kind not in ("function", "custom"):
                 built_in.append(kind[:40])
-            case dict() if len(tool) == 1 and not tool.keys() & {"function", "custom", "toolSpec", *_FUNCTION_KEYS}:
-                # Gemini and Bedrock name a built-in tool by its only key, as in {"googleSearch": {}}.
-                built_in += list(tool)
+            case dict() if tool and tool.keys().isdisjoint(_FUNCTION_KEYS):
+                # Gemini and Bedrock name a built-in tool by its key, as in {"googleSearch": {}}.
+                built_in += [key[:40] for key, options in tool.items() if options is not None]
             case _:
                 functions.append(_function(tool, number))
     for name, count in Counter(function["name"] for function in functions).items():

@@ -159,7 +159,7 @@ def read_chat(messages: Iterable[Mapping[str, Any]]) -> tuple[str, list[Turn], l
 
 def write_turns(turns: Iterable[Turn]) -> str:
     """Write turns as `role: text`. A line of a text that would read as another turn is indented."""
-    return "\n".join(f"{role}: " + _LIKE_A_SPEAKER.sub("\n ", text) for role, text in turns)
+    return "\n".join(f"{role}: " + (_LIKE_A_SPEAKER.sub("\n ", text) if "\n" in text else text) for role, text in turns)
 
 
 def split_context(context: str) -> tuple[str, list[Turn]]:

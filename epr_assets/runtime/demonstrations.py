@@ -39,11 +39,16 @@ def demonstration(
         column, *texts, output = details.masked([column, *texts, output])
     earlier = len(shown) - (reply - start)
     # A turn is clipped after it is masked, since half of a detail would not be recognised.
-    context = [
-        Turn(turn.role, text if turn.role in ("tool", "system") or turn.is_call else clipped(text))
-        for turn, text in zip(shown[:earlier], texts, strict=False)
-    ]
+    context = map(_shortened, shown[:earlier], texts)
     return "\n".join(texts[earlier:]), output, "\n".join(filter(None, [column, write_turns(context)]))
+
+
+def _shortened(turn: Turn, masked: str) -> Turn:
+    """Return a turn of the context with its masked text, which is clipped if it is long prose."""
+    text = clipped(masked)
+    if text == turn.text:
+        return turn
+    return Turn(turn.role, masked if turn.role in ("tool", "system") or turn.is_call else text)
 
 
 def _explaining(turns: Sequence[Turn], start: int, reply: int) -> list[int]:
@@ -52,8 +57,8 @@ def _explaining(turns: Sequence[Turn], start: int, reply: int) -> list[int]:
     older = range(recent.start - 1, max(0, start - HORIZON) - 1, -1)
     if not older:
         return list(recent)
-    has_call = any(turns[at].is_call for at in recent)
-    kept = [] if has_call else [at for at in older if turns[at].is_call][:1]
+    last_call = next((at for at in range(start - 1, older.stop, -1) if turns[at].is_call), start)
+    kept = [last_call] if last_call < recent.start else []
     missing = {word.lower() for word in _values(turns[reply])}
     sources = 0
     for at in (*range(recent.start, reply), *kept, *older):

@@ -72,8 +72,8 @@ class Template:
     @classmethod
     def suited_to(cls, pool: Sequence[Example], pattern: str | None, instruction: str, numbered_steps: bool) -> Self:
         """Return a template under which every output can be read back. Without a pattern, one is chosen."""
-        contexts = [example for example in pool if example.context]
-        conversations = bool(contexts) and not any(split_context(example.context[:20])[0] for example in contexts)
+        openings = {example.context[:20] for example in pool if example.context}
+        conversations = bool(openings) and not any(split_context(opening)[0] for opening in openings)
         template = cls(pattern or _choose_pattern(pool), instruction, numbered_steps, conversations=conversations)
         template.check(pool)
         return template

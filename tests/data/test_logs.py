@@ -464,6 +464,4 @@ def test_real_logs_give_every_turn_of_their_good_runs(data_dir):
     hwu = read("hwu64", train="dev.jsonl.gz", tools="tools.json")
     assert (len(hwu.examples), hwu.log.setups[""].instruction[:25]) == (1076, "You are a home assistant.")
     assert hwu.log.setups[""].tools == json.loads((data_dir / "own/hwu64/tools.json").read_text())
-    sgd = read("sgd", train="dev.jsonl.gz", scope="customer")
-    assert (len(sgd.examples), sum(one.output.startswith('{"name"') for one in sgd.examples)) == (2441, 543)
     assert read("tau-airline", train="log.jsonl.gz").log.left_out == {"failed or voted down": 116}

@@ -102,7 +102,7 @@ def test_an_example_is_masked_alike_throughout_and_evaluated_unmasked():
     assert (call.input, call.output) == ("January 1, 1900", call_text("find", dob="1900-01-01"))
     assert (reply.input, reply.output) == ('{"email": "user2@example.com"}', "I wrote to user2@example.com.")
     assert (call.as_query().input, call.with_gold().output) == ("April 5, 1990", call_text("find", dob="1990-04-05"))
-    assert "1 e-mail addresses, 1 birth dates" in "".join(log.describe())
+    assert log.masked == {"email": 1, "date": 1}
     assert read_log([Conversation(CHAT)], mask=False).examples[2].input == CHAT[4]["content"]
 
 

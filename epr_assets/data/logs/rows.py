@@ -87,14 +87,13 @@ class LogReader:
                 return [before + corrected]
             self._dropped["replies that were corrected"] += 1
             return [list(map(_unlearnt, turns)), before + corrected]
-        replies = [turn for turn in answer if turn["role"] == "assistant"]
-        if fault or not replies:
+        if fault or not any(turn["role"] == "assistant" for turn in answer):
             self._left_out[fault or "with no reply"] += 1
             return _if_answered([*asked, *map(_unlearnt, answer)])
-        for reply in replies:
-            if "weight" in reply:
+        for at, turn in enumerate(turns):
+            if "weight" in turn:
                 self._dropped["replies of the weight 0"] += 1
-            elif "tool_calls" in reply and reply["content"]:
+            elif "tool_calls" in turn and turn["content"] and at >= len(asked):
                 self._dropped["texts beside a call"] += 1
         return [turns]
 

@@ -35,7 +35,7 @@ _BLOCKS = {
     "media": "image image_url input_image audio input_audio video file input_file document blob uri "
     "inlineData inline_data fileData file_data",
     "built-in": "executableCode executable_code codeExecutionResult code_execution_result",
-    "mark": "cachePoint thoughtSignature thought_signature",
+    "mark": "cachePoint citationsContent thoughtSignature thought_signature",
 }
 _ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
 _KINDS = {name: kind for kind, names in _BLOCKS.items() for name in names.split()}
@@ -167,9 +167,8 @@ def _unwrap(block: object, number: int) -> tuple[str, dict[str, Any]]:
             return "text", {"text": text}
         case {"guardContent": {"image": _}}:
             return "image", {}
-        case {"citationsContent": dict(cited)}:
-            parts = cited.get("content")
-            return "text", {"text": "".join(as_text(_unwrap(part, number)[1].get("text")) for part in parts or ())}
+        case {"citationsContent": {"content": [*parts]}}:
+            return "text", {"text": "".join(as_text(_unwrap(part, number)[1].get("text") or "") for part in parts)}
     if isinstance(block, dict):
         if isinstance(block.get("type"), str):
             return block["type"], block
