@@ -76,7 +76,7 @@ def read_overrides(config: dict[str, Any]) -> dict[str, object]:
         build_settings(overrides)
     except EprError as error:
         # Dagster shows its own errors as they are, and buries any other under a traceback.
-        raise dg.DagsterInvalidConfigError(str(error), [], {}) from None
+        raise dg.DagsterInvalidConfigError(str(error), [], {}) from None  # type: ignore[no-untyped-call]
     return overrides
 
 
@@ -86,14 +86,10 @@ def _settings_resource() -> dg.ResourceDefinition:
     Dagster answers an unknown key with the whole schema, so the schema accepts any key, and `read_overrides` checks
     the keys and values as the run is launched.
     """
-
-    @dg.resource(config_schema=dg.Any)
-    def settings(context: dg.InitResourceContext) -> dict[str, object]:
-        return dict(context.resource_config)
-
+    settings = dg.ResourceDefinition(lambda context: context.resource_config, dg.Field(dict))
     fields = {key: dg.Field(dg.Noneable(dg.Any), {}, description=_describe(field)) for key, field in FIELDS.items()}
     about = "Overrides epr.toml for one run. A setting that is left at {} keeps its value."
-    return settings.configured(read_overrides, dg.Permissive(fields), about)
+    return settings.configured(read_overrides, dg.Permissive(fields), about)  # type: ignore[no-untyped-call]
 
 
 def _describe(field: FieldInfo) -> str:
