@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks import inputs
 from benchmarks.measure import Options, Row, Timing, timed
-from epr_assets.config.profiles import profile_values
+from epr_assets.config.project import profile_values
 from epr_assets.data.built_in import BREAK, MTOP, SMCALFLOW
 from epr_assets.lm.local.lm import LocalLM
 from epr_assets.models.hardware import pick_device, pick_dtype

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dagster_project.commands import add, clean, evaluate, run, serve, suspects, ui
+from dagster_project.commands import files, run, serve, ui
 from epr_assets.console import quiet_libraries
 from epr_assets.errors import EprError, explaining_storage_faults
 
@@ -41,7 +41,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
 
 
-main.add_command(add.add)
+main.add_command(files.add)
 main.add_command(run.run)
 main.add_command(run.plan)
 main.add_command(ui.ui)
@@ -49,6 +49,6 @@ main.add_command(serve.prompt)
 main.add_command(serve.correct)
 main.add_command(serve.serve)
 main.add_command(serve.export)
-main.add_command(evaluate.evaluate)
-main.add_command(suspects.suspects)
-main.add_command(clean.clean)
+main.add_command(files.evaluate)
+main.add_command(files.suspects)
+main.add_command(files.clean)

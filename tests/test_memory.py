@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from epr_assets.pipeline.memory import releasing_memory
+from epr_assets.pipeline.pipeline import releasing_memory
 
 
 class Model:

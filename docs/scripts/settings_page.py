@@ -3,14 +3,13 @@
 import json
 
 from epr_assets.config.keys import build_settings
-from epr_assets.config.profiles import FEW_QUERIES, FOR_DATASET, FOR_OWN_DATA, PROFILES
-from epr_assets.config.project import DatasetEntry
+from epr_assets.config.project import FEW_QUERIES, FOR_DATASET, FOR_OWN_DATA, PROFILES, DatasetEntry
 from epr_assets.settings import FIELDS
 
 INTRODUCTION = """\
 # Settings
 
-This page is generated from the code by `make docs`.
+<!-- Written by `make docs`. -->
 
 Each layer overrides the one before: the profile, `./epr.toml`, its `[datasets.NAME]` table, then `--set KEY=VALUE` or
 Dagster's launchpad. Schedules and sensors use `epr.toml` alone. A mistyped key is an error that suggests the right one.
@@ -30,10 +29,10 @@ quotes may hold escapes: `--set 'prompt.template="Q: {input}\\nA:\\n{output}\\n"
 
 ## Keys
 
-Sizes also take `all`. An empty cell under `full` or `paper` means the same as under `quick`.
+Sizes also take `all`. `paper` has the defaults of `full`, and `full` those of `quick`, unless it is named.
 
-| key | meaning | quick | full | paper |
-|---|---|---|---|---|"""
+| key | meaning | default |
+|---|---|---|"""
 
 
 def shown(value: object) -> str:
@@ -44,9 +43,13 @@ def page() -> str:
     lines = [INTRODUCTION]
     profiles = [build_settings(values | {"profile": name}) for name, values in PROFILES.items()]
     for key, field in FIELDS.items():
-        quick, *others = (shown(profile[key]) for profile in profiles)
-        cells = [f"`{key}`", field.description, quick, *("" if other == quick else other for other in others)]
-        lines.append(f"| {' | '.join(cells)} |")
+        quick, full, paper = (shown(profile[key]) for profile in profiles)
+        defaults = [
+            quick,
+            *([f"full: {full}"] if full != quick else []),
+            *([f"paper: {paper}"] if paper != full else []),
+        ]
+        lines.append(f"| `{key}` | {field.description} | {'; '.join(defaults)} |")
     lines += ["", "Some datasets have defaults of their own:", ""]
     lines.append("- Your own: " + ", ".join(f"`{k} = {json.dumps(v)}`" for k, v in FOR_OWN_DATA.items()) + ".")
     lines.append(

@@ -13,12 +13,11 @@ from epr_assets.pipeline.examples import evaluation_set, examples
 from epr_assets.pipeline.index import pretrained_index, retrieving, trained_index, weighted_index
 from epr_assets.pipeline.labels import labels_of, surrogate
 from epr_assets.pipeline.lm_scores import lm_scores
-from epr_assets.pipeline.predictions import looked_up, predictions
+from epr_assets.pipeline.predictions import looked_up, predictions, voted
 from epr_assets.pipeline.promotion import promotion
 from epr_assets.pipeline.prompts import prompts
 from epr_assets.pipeline.registration import registered_model
 from epr_assets.pipeline.step import Step
-from epr_assets.pipeline.vote import voted
 
 SHARED = [examples, evaluation_set, candidate_sets, lm_scores]
 

@@ -1,9 +1,14 @@
 """A pipeline is one dataset under one set of settings. It fingerprints each step, and computes those not stored."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+import ctypes
+import gc
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Self
+
+import psutil
 
 from epr_assets import hashing
 from epr_assets.config.keys import setting_of
@@ -12,7 +17,6 @@ from epr_assets.errors import explaining_storage_faults
 from epr_assets.home import Home, locked
 from epr_assets.lm.named import Models
 from epr_assets.pipeline.graph import all_steps, direct_needs, lineage
-from epr_assets.pipeline.memory import releasing_memory
 from epr_assets.pipeline.step import NotStored, Step, StepContext
 from epr_assets.reads.context import Environment, Launch, Read, Resolver
 from epr_assets.reads.data import EVALUATION_DATA, TEMPLATE, TRAINING_DATA
@@ -161,3 +165,25 @@ class Pipeline:
 
     def _parameters(self) -> dict[str, object]:
         return self.settings.values | {"lm.inference": ", ".join(self.settings.lm.inference_names)}
+
+
+_WORTH_COLLECTING = 100 * 2**20
+"""A search for garbage takes half a second once the libraries are loaded, so it is made only for this many bytes."""
+
+
+@contextmanager
+def releasing_memory() -> Iterator[None]:
+    before = psutil.Process().memory_info().rss
+    try:
+        yield
+    finally:
+        _trim()
+        if psutil.Process().memory_info().rss - before > _WORTH_COLLECTING:
+            gc.collect()
+            _trim()
+
+
+def _trim() -> None:
+    """glibc keeps what each thread has freed, so an LM's gigabytes would otherwise add to those of training."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,4 +1,4 @@
-"""`predictions` has the inference LMs answer a method's prompts."""
+"""`predictions` holds a method's answers: the inference LMs', or with no LM, the top hit's or the hits' vote."""
 
 import csv
 from collections import Counter
@@ -6,16 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from epr_assets.console import progress
 from epr_assets.files import write_rows
 from epr_assets.lm.base import Faulty, count_faults, with_tools
 from epr_assets.lm.named import NamedLM, Work
 from epr_assets.pipeline.examples import EvaluationSet, Examples
+from epr_assets.pipeline.index import searcher_of
 from epr_assets.pipeline.prompts import Prompts, for_lm, inputs_of
 from epr_assets.pipeline.step import StepContext, step
-from epr_assets.reads.data import EVALUATION_DATA, TRAINING_DATA
+from epr_assets.reads.data import EVALUATION_DATA, TRAINING_DATA, TRAINING_FILE
 from epr_assets.reads.models import INFERENCE_LMS, typical_prompts
 from epr_assets.runtime.template import Template
-from epr_assets.store import SAMPLE_ROWS, Artifact, Summary
+from epr_assets.runtime.vote import DEPTH, count_votes
+from epr_assets.store import SAMPLE_ROWS, Artifact, Summary, Values
 
 
 class Predictions(Artifact):
@@ -105,3 +108,39 @@ def looked_up(ctx: StepContext, folder: Path, examples: Examples, prompts: Promp
     ]
     write_rows(folder / "predictions.parquet", rows)
     return Summary(values={"answers": len(rows)})
+
+
+_SHOWN_SUSPECTS = 20
+
+
+@step(
+    Predictions,
+    needs=[Examples, EvaluationSet, Prompts],
+    reads=[INFERENCE_LMS, TRAINING_DATA, TRAINING_FILE, "vote.max_error"],
+)
+def voted(ctx: StepContext, folder: Path, examples: Examples, asked: EvaluationSet, prompts: Prompts) -> Summary:
+    """Each input's answer is the output that its top hits vote for, weighted by their scores.
+
+    A row's `answered` tells whether the input would skip the LM when served. The LMs count in the fingerprint only so
+    that the report sets this result in the table of each.
+    """
+    from epr_assets.training.certificate import calibrate
+    from epr_assets.training.classes import find_suspects
+
+    searcher, data, max_error = searcher_of(ctx, examples.pool), ctx[TRAINING_DATA], ctx.settings.vote.max_error
+    calibration = calibrate(searcher, data.calibration, max_error) if max_error else None
+    answers: dict[str, dict[str, Any]] = {}
+    for example in progress(asked.examples, "Voting", len(asked.examples), " inputs"):
+        query = example.as_query()
+        vote = count_votes(query, searcher.top(query, DEPTH))
+        answers[example.id] = {
+            "prediction": vote.output if vote else "",
+            "confidence": vote.confidence if vote and vote.eligible else 0.0,
+            "answered": bool(calibration and calibration.certificate.accepts(vote)),
+        }
+    rows = [{"lm": row["lm"], "id": row["id"]} | answers[row["id"]] for row in prompts.rows()]
+    write_rows(folder / "predictions.parquet", rows)
+    suspects = find_suspects(data.whole_file)
+    values: Values = {"answers": len(rows), "retriever": ctx.method.searches_as, "suspects": len(suspects)}
+    values |= {"certificate": str(calibration)} if calibration else {}
+    return Summary(values=values, tables={"suspects": [one.as_row() for one in suspects[:_SHOWN_SUSPECTS]]})

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from epr_assets import EprError, PromptRetriever
-from epr_assets.config.profiles import FOR_OWN_DATA
+from epr_assets.config.project import FOR_OWN_DATA
 from epr_assets.hashing import fingerprint
 from epr_assets.pipeline.promotion import Decision, remove_rows_from_champion
 from epr_assets.runtime.corrections import CorrectionsFile
