@@ -29,6 +29,8 @@ _context = click.option("--context", metavar="TEXT", help="The input's context, 
 def prompt(dataset: str, text: str, ids: bool, **options: Any) -> None:
     """Print the champion's few-shot prompt for one input."""
     retriever = _champion(dataset)
+    if not retriever.select(text, k=1, **options):
+        click.echo("No example is in this scope. Give --scope, spelt as in the dataset's file.", err=True)
     if not ids:
         # Piped on, the prompt must arrive exactly as it is: a newline after it would change the LM's answer.
         click.echo(retriever.prompt(text, **options), nl=sys.stdout.isatty(), color=True)

@@ -8,6 +8,7 @@ from epr_assets.data.conversations import Log
 from epr_assets.data.dataset import Split
 from epr_assets.data.own import OwnDataset
 from epr_assets.data.reading import ExampleFile, counted
+from epr_assets.data.splits import FEWEST_GROUPS, cut_dev, group_of
 from epr_assets.data.tables.columns import listed
 from epr_assets.runtime.chat import OMITTED, Turn, read_calls, tool_names
 from epr_assets.runtime.example import Example
@@ -16,6 +17,7 @@ from epr_assets.runtime.template import Template
 OPENAI_MAX_TOOLS = 128
 OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SHOWN_CHARACTERS = 300
+_SMALL_LOG = 10_000
 _DETAILS = {"email": "e-mail addresses", "phone": "phone numbers", "card": "card numbers", "date": "birth dates"}
 
 
@@ -45,7 +47,7 @@ def describe(
         seen = sum((example.input, example.context) in asked for example in dataset.file("dev").examples)
         yield f"Dev rows whose input is also in train: {seen:,}"
     else:
-        yield "Dev: about a tenth of the rows, chosen by a hash. Give your own with --dev FILE."
+        yield f"{_dev(train)}. Give your own with --dev FILE."
     template = Template.suited_to(train, str(settings.get("prompt.template", "")), "", numbered_steps=False)
     yield f"Template: {template.pattern!r}"
     unshown = sum(bool(example.context) for file in files for example in file.examples)
@@ -73,6 +75,17 @@ def _shortened(text: str) -> str:
     half = SHOWN_CHARACTERS // 2
     text = text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _dev(train: Sequence[Example]) -> str:
+    """The hash gives a tenth only on average, so a small log's dev split can be a single conversation."""
+    if len(train) > _SMALL_LOG:
+        return "Dev: about a tenth of the rows, chosen by a hash"
+    _, dev = cut_dev(train)
+    groups = len(set(map(group_of, dev)))
+    independent = f" ({groups:,} independent)" if groups < len(dev) else ""
+    few = ", which is too few to compare methods" if groups < FEWEST_GROUPS else ""
+    return f"Dev examples, cut from train by a hash: {len(dev):,}{independent}{few}"
 
 
 def _verdicts(file: ExampleFile) -> Iterator[str]:
@@ -139,5 +152,6 @@ def _tools(files: Sequence[ExampleFile]) -> Iterator[str]:
 def _scopes(file: ExampleFile) -> str:
     sizes = Counter(example.scope for example in file.examples)
     shared = sizes.pop("", 0)
-    span = f", of {min(sizes.values()):,} to {max(sizes.values()):,} examples each" if sizes else ""
+    ends = sorted({min(sizes.values()), max(sizes.values())}) if sizes else []
+    span = f", of {' to '.join(f'{end:,}' for end in ends)} examples each" if ends else ""
     return f"Scopes: {len(sizes):,}{span}. Shared examples, which every scope sees: {shared:,}"

@@ -20,13 +20,15 @@ DEV_SHARE = 0.1
 CALIBRATION_SHARE = 0.25
 """With 10,000 rows, a smaller share often leaves too few to certify an error of 2%."""
 MAX_HOLDOUT_SHARE = 0.1
+FEWEST_GROUPS = 20
+"""An evaluation with fewer independent examples carries no advice."""
 MAX_COPIES = 3
 """An input gives a holdout or an evaluation set no more rows than this."""
 
 _TICKET_LABEL = r"\b(?:ticket|case|order|ref|id|no)[\s\p{P}]*"
 _TICKET = regex.compile(rf"{_TICKET_LABEL}[a-z]*-?\d+|#\s*\d+|(?:\b[a-z]+-)?\d{{3,}}")
 _PUNCTUATION = regex.compile(r"[\s\p{P}]+")
-_FEWEST_GROUPS = 10
+_FEWEST_KEYS = 10
 
 
 def near_key(text: str, keep_numbers: bool = False) -> str:
@@ -74,7 +76,7 @@ def unseen(rows: Sequence[Example], training: Sequence[Example]) -> list[Example
 def _near_keys(examples: Iterable[Example]) -> dict[str, str]:
     """Where little but numbers tells the inputs apart, the numbers are the task, and not tickets."""
     keys = {example.input: near_key(example.input) for example in examples}
-    return keys if len(set(keys.values())) >= _FEWEST_GROUPS else {text: near_key(text, True) for text in keys}
+    return keys if len(set(keys.values())) >= _FEWEST_KEYS else {text: near_key(text, True) for text in keys}
 
 
 def sample(examples: Sequence[Example], size: int | Literal["all"], purpose: str) -> list[Example]:

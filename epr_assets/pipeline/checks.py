@@ -48,6 +48,10 @@ def scores_not_flat(ctx: Artifacts) -> Finding:
     told = f"The choice of example changes the score for {share:.0%} of the training queries."
     if share >= FLAT_SHARE:
         return Finding(True, told)
+    if (too_long := int(scores.summary.values["pairs_too_long"])) > len(every):
+        remedy = "raise prompt.context_tokens" if scores.from_answers else "choose an lm.scoring that reads more"
+        cause = f"{too_long:,} pairs were too long to score, and {len(every):,} fitted."
+        return Finding(False, f"{cause} Shorten the instruction or the examples, or {remedy}.")
     why = "is right with any example" if scores.from_answers and every and fmean(every) > 0.9 else "ignores the example"
     return Finding(False, f"The scores are flat, since the LM {why}. {told} A trained method may not pay.")
 

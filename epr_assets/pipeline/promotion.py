@@ -3,8 +3,9 @@
 1. An experiment, a run with overrides or extra methods, never replaces a champion unless it sets `registry.method`.
 2. A decision stands until the data or the settings change. So does a rollback that was made after it.
 3. The champion serves today's rows with today's prompt settings. The holdout only chooses the encoder: the new one
-   wins if a loss of more than `registry.margin` is ruled out, or if there is no holdout. Otherwise the champion's is
-   re-indexed over today's rows. A provisional champion (see `Standing`) gives way unless it is clearly better.
+   wins if a loss of more than `registry.margin` is ruled out, or if no holdout example tells the two apart. Otherwise
+   the champion's is re-indexed over today's rows. A provisional champion (see `Standing`) gives way unless it is
+   clearly better.
 4. Only if new rows do clear harm, with either encoder, do the old rows stay. The run then fails. Rows that have left
    the file leave the champion even so.
 5. A winner that is clearly worse than `bm25` is replaced by `bm25`, unless `registry.method` is set.
@@ -104,9 +105,12 @@ def _choose_encoder(contest: Contest) -> Decision:
     new = contest.compare("challenger", "reindexed")
     figures = f"a loss of more than {contest.margin * 100:g} points on the holdout ({new.figures}, n = {new.n})"
     if contest.champion == "provisional" and not new.clearly_worse:
-        return Decision("challenger", "the earlier champion was provisional, and not clearly better")
+        origin = "came from an experiment, or from before vote.max_error was set"
+        return Decision("challenger", f"the earlier champion {origin}, and was not clearly better")
+    if new.difference == new.variance == 0:
+        return Decision("challenger", f"the new encoder scored the same as the earlier on the holdout (n = {new.n})")
     if _rules_out_loss(new, contest.margin):
-        return Decision("challenger", f"the new encoder ruled out {figures}")
+        return Decision("challenger", f"with {CONFIDENCE:.0%} confidence, the new encoder ruled out {figures}")
     return Decision(
         "reindexed", f"the new encoder could not rule out {figures}, so the earlier one serves today's rows"
     )
@@ -339,7 +343,7 @@ def _count_removed(ctx: StepContext, champion: Model) -> int:
 def _describe(reason: str, before: int | None, after: int, removed: int) -> str:
     """The sentence is dated and in the past tense, so that it is still true after a rollback."""
     what = "stayed champion" if after == before else f"replaced version {before}" if before else "became champion"
-    lost = f" Rows that had left the file or changed, and are no longer served: {removed:,}." if removed else ""
+    lost = f" Deleted or edited rows, which are no longer served as they were: {removed:,}." if removed else ""
     return f"{_today()}, version {after} {what}: {reason}.{lost}"
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from epr_assets.data.splits import FEWEST_GROUPS
 from epr_assets.evaluation.statistics import SIGNIFICANCE, Comparison, loss_bounds
 from epr_assets.methods.table import METHODS
 from epr_assets.report.findings import causes_of, count_causes, fault_warning, partner_of, trades, vote_beside
@@ -14,7 +15,6 @@ from epr_assets.report.results import BASELINE, Result, count_of_shots, shots_or
 
 MARGIN = 0.03
 """A method is recommended only if the data rule out that it is this much worse than the best."""
-FEWEST_GROUPS = 20
 LOWEST_USEFUL = 0.10
 _TYPICAL_SAVING = 0.75
 
@@ -140,7 +140,9 @@ def _obstacle(best: Result, results: Sequence[Result]) -> str:
     """Say why the results can carry no advice, and what to look at."""
     row, groups = best.row, len(set(best.groups.values()))
     if groups < FEWEST_GROUPS:
-        return f"The evaluation needs {FEWEST_GROUPS} independent examples or more, and has {groups}. {_more(best)}"
+        why = ", as a conversation or a set of near-copies counts once" if groups < row["n"] else ""
+        needs = f"The evaluation needs {FEWEST_GROUPS} independent examples or more"
+        return f"{needs}, and has {groups}{why}. {_more(best)}"
     if int(best.about.get("inputs_in_pool", 0)) * 2 > row["n"]:
         return f"Most {row['split']} inputs are in the pool, so the figures flatter. Evaluate on new inputs."
     most_common_share = max(Counter(best.column("gold").values()).values()) / row["n"]
@@ -254,7 +256,8 @@ def _trade(results: Sequence[Result]) -> str:
 def _misses(result: Result, results: Sequence[Result]) -> Iterator[str]:
     causes = causes_of(result, vote_beside(result, results)).values()
     for count, what, remedy in count_causes(causes)[:1]:
-        yield f"In {count:,} of the {len(causes):,} misses of {_name(result)}, {what}. {remedy}"
+        misses = f"{count:,} of the {len(causes):,} misses" if len(causes) > 1 else "the one miss"
+        yield f"In {misses} of {_name(result)}, {what}. {remedy}"
     by_lm = [one for one in results if is_usable(one) and not one.kind.looks_up]
     if by_lm and (faults := fault_warning(_best_of(by_lm))):
         yield f"For {_name(_best_of(by_lm))}, {faults}"
@@ -277,7 +280,8 @@ def _serving(pick: Result) -> str:
     if method == "fixed":
         return "With `fixed` there is nothing to serve: copy the examples from any of its prompts in the report."
     if method == "vote":
-        settings = "a `vote.max_error`, such as 0.02,"
+        error = pick.conditions.get("vote.max_error")
+        settings = f"`vote.max_error = {error}`" if error else "a `vote.max_error`, such as 0.02,"
         then = " `retriever.answer` and `epr serve` then skip the LM wherever the vote is sure enough, and only there."
     elif method == "nearest":
         settings = f'`registry.method = "{BASELINE}"`'

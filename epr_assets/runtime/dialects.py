@@ -52,7 +52,7 @@ def alternating(request: Request) -> Request:
 
 
 def short_call_ids(request: Request) -> Request:
-    """Number the calls in order. Mistral takes only ids of nine letters and digits."""
+    """Number the calls in order. Mistral takes only ids of nine letters and digits, and Anthropic no id twice."""
     turns, ids, count = [], {}, 0
     for turn in request["messages"]:
         if calls := turn.get("tool_calls"):
@@ -95,7 +95,7 @@ def with_descriptions(request: Request) -> Request:
 
 TEMPLATE_REPAIRS: dict[str, Rewrite] = {
     r"unexpected role|roles must alternate": lambda request: short_call_ids(alternating(request)),
-    r"tool.call.id.*(length (of )?9|alphanumeric)": short_call_ids,
+    r"tool.call.id.*(length (of )?9|alphanumeric)|tool.use.{0,2} ids must be unique": short_call_ids,
     r"single tool.call": one_call_a_turn,
     r"ToolDescription|no attribute .description|description.{0,40}(required|valid string)": with_descriptions,
 }

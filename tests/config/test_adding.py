@@ -228,7 +228,7 @@ def test_a_blank_scope_stops_add_and_a_later_run_unless_it_is_declared_shared(wo
     workspace.write_table("t.csv", rows, ("input", "output", "customer"))
     assert "--scope" in workspace.epr("add", "open", "t.csv").stdout
     told = workspace.epr("add", "new", "t.csv", "--scope", "customer", "--shared-scope", "all").stdout
-    assert "Scopes: 1, of 17 to 17 examples each. Shared examples, which every scope sees: 16" in told
+    assert "Scopes: 1, of 17 examples each. Shared examples, which every scope sees: 16" in told
     workspace.write_table("t.csv", [*rows, ("a", "b", "")], ("input", "output", "customer"))
     for command in (["add", "other", "t.csv", "--scope", "customer"], ["plan", "new"]):
         assert "line 35: the scope under 'customer' is blank" in workspace.epr(*command, code=2).stderr

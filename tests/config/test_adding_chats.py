@@ -162,3 +162,10 @@ def test_json_is_the_metric_where_outputs_are_objects_or_lists(workspace, output
 def test_evaluate_compares_json(workspace):
     write(workspace.folder / "p.jsonl", [{"gold": {"a": 1}, "prediction": json.dumps({"a": a})} for a in (1.0, True)])
     assert workspace.json("evaluate", "p.jsonl", "--metric", "json")["verdicts"] == [True, False]
+
+
+def test_add_says_how_large_the_dev_split_really_is(workspace):
+    chats = [{"messages": chat(f"ask {word}", "Sure?") + chat("yes", f"did {word}")} for word in "abcdefghijkl"]
+    told = add(workspace, chats)
+    dev = added(workspace).read("dev", workspace.pipeline("new").settings.data, workspace.folder).examples
+    assert f"by a hash: {len(dev)} ({len(dev) // 2} independent), which is too few" in told

@@ -3,7 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from epr_assets.pipeline.checks import answers_not_cut_off, inputs_not_in_pool, loss_fell, not_worse_than_bm25
+from epr_assets.pipeline.checks import (
+    answers_not_cut_off,
+    inputs_not_in_pool,
+    loss_fell,
+    not_worse_than_bm25,
+    scores_not_flat,
+)
 from epr_assets.store import Artifact, Manifest, Summary
 from tests.workspace import copycat_lm, demo_rows
 
@@ -33,3 +39,9 @@ def test_short_answers_to_new_inputs_pass(workspace):
     assert inputs_not_in_pool(pipeline.context("evaluation_set")).passed
     assert answers_not_cut_off(pipeline.context("bm25/predictions")).passed
     assert not_worse_than_bm25(pipeline.context("bm25/evaluation")).passed
+
+
+def test_pairs_that_are_too_long_are_not_blamed_on_the_lm(workspace):
+    workspace.own(demo_rows(20))
+    pipeline, _ = workspace.compute("own", "lm_scores", overrides={"prompt.instruction": "Follow the policy. " * 400})
+    assert "too long to score, and 0 fitted" in str(scores_not_flat(pipeline.context("lm_scores")))

@@ -47,6 +47,10 @@ def test_the_winner(options, winner):
     assert decide(contest(**options)).winner == winner
 
 
+def test_a_tie_on_a_small_holdout_is_not_said_to_rule_out_a_loss():
+    assert decide(contest(n=6)).reason == "the new encoder scored the same as the earlier on the holdout (n = 6)"
+
+
 def test_a_named_method_is_served_with_a_warning_that_has_the_figures():
     decision = decide(contest(champion=None, wrong={"challenger": range(52)}, method_is_set=True))
     assert decision.winner == "challenger"

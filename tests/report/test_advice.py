@@ -100,8 +100,8 @@ def test_a_tie_still_says_what_to_use_and_why(rival, tied, said):
 @pytest.mark.parametrize(
     ("ways", "n", "options", "said"),
     [
-        ("zero_shot 0 0, bm25 8 3", 3, {}, "needs 20 independent examples or more, and has 3"),
-        ("zero_shot 0 0, bm25 8 90", 100, {"group": [at % 4 for at in range(100)]}, "and has 4"),
+        ("zero_shot 0 0, bm25 8 3", 3, {}, "needs 20 independent examples or more, and has 3. All"),
+        ("zero_shot 0 0, bm25 8 90", 100, {"group": [at % 4 for at in range(100)]}, "and has 4, as a conversation"),
         ("zero_shot 0 0, bm25 8 17", 1000, {}, "bm25 with 8 shots, scores only 1.7%. Read the predictions"),
         ("fixed 8 0, bm25 8 0", 50, {"cause": ["cut_off"] * 50}, "50 of the 50 misses.*Raise prompt.answer_tokens"),
         ("fixed 8 50, bm25 8 79", 100, {"gold": ["yes"] * 80 + ["no"] * 20}, "always giving the most common"),
@@ -123,6 +123,12 @@ def test_without_two_usable_methods_there_is_no_advice(ways):
 def test_a_verdict_on_the_lm_says_how_many_of_its_answers_were_lost():
     lookup, by_lm = made("nearest", 1, [1] * 100), made("bm25", 8, [0] * 100, fault=["refused"] * 42 + [""] * 58)
     assert "For bm25 with 8 shots, 42 of 100 inputs got no whole answer" in text_of(advise([lookup, by_lm]))
+
+
+def test_the_vote_is_served_with_the_error_that_the_run_set():
+    vote = made("vote", 1, [1] * 100)
+    vote.artifact.manifest.upstream = {"vote.max_error": 0.05}
+    assert "have vote.max_error = 0.05 under" in text_of(advise([vote, made("bm25", 8, [1, 0] * 50)]))
 
 
 def test_a_lookup_is_not_advised_where_any_text_counts_as_right():

@@ -55,3 +55,12 @@ def test_each_single_call_is_followed_by_its_result(request):
             (call,) = turn["tool_calls"]
             assert turns[at + 1]["tool_call_id"] == call["id"]
             assert len(call["id"]) == 9
+
+
+def test_an_id_that_a_log_repeats_is_renumbered_once_the_server_refuses_it():
+    call = {"id": "call_0", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    step = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "call_0", "content": "ok"}]
+    request, dialect = {"messages": [{"role": "user", "content": "go"}, *step, *step]}, dialects.Dialect()
+    assert broken_rule(dialect.adapt(request))
+    dialect.learn("messages.3.content.0: `tool_use` ids must be unique")
+    assert broken_rule(dialect.adapt(request)) is None

@@ -11,7 +11,8 @@ import requests
 
 from epr_assets import PromptRetriever
 from epr_assets.runtime.example import Example
-from tests.registered import register
+from epr_assets.runtime.retriever import Retriever
+from tests.registered import bm25_parts, register
 from tests.servers import HOST, answer, fault, free_port, mock_server
 from tests.workspace import answers_http, demo_rows, wait_for
 
@@ -37,6 +38,13 @@ def test_mistakes_at_the_start_get_a_plain_message(ready, monkeypatch):
     monkeypatch.delenv("EPR_SERVE_TOKEN")
     monkeypatch.setattr("epr_assets.server.app.listen", lambda *_: pytest.fail("It must not bind."))
     assert "EPR_SERVE_TOKEN" in message("--host", "0.0.0.0")
+
+
+def test_prompt_says_when_the_scope_has_no_examples(workspace, monkeypatch):
+    retriever = Retriever(*bm25_parts([Example("lock the shed", "lock(shed)", scope="Acme")]), 1)
+    monkeypatch.setattr("dagster_project.commands.serve._champion", lambda _: retriever)
+    assert "No example is in this scope" in workspace.epr("prompt", "shed", "lock", "--scope", "acme").stderr
+    assert not workspace.epr("prompt", "shed", "other words", "--scope", "Acme").stderr
 
 
 def test_a_correction_reaches_a_loaded_retriever_and_outlasts_a_new_champion_and_a_rollback(ready):
