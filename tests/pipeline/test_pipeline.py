@@ -33,8 +33,8 @@ def test_a_step_that_fails_leaves_nothing(workspace):
 
 def test_a_newer_artifact_is_refused_by_name(workspace):
     run, _ = workspace.compute("demo", "examples")
-    (run.artifact("examples").path / "manifest.json").write_text('{"format": 3}')
-    with pytest.raises(EprError, match=r"manifest\.json has format 3"):
+    (run.artifact("examples").path / "manifest.json").write_text('{"format": 99}')
+    with pytest.raises(EprError, match=r"manifest\.json has format 99"):
         workspace.compute("demo", "examples")
 
 

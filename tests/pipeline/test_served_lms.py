@@ -67,10 +67,10 @@ def test_a_new_revision_gets_new_answers_and_the_old_one_keeps_its_own(workspace
     assert len(server.requests) == 16
 
 
-def test_a_chat_lms_results_go_stale_once_but_its_cache_keys_stand(workspace):
+def test_a_served_lms_cache_identity_holds_no_unset_key(workspace):
     workspace.configure({"lm.inference": "chat:m,completions:m", "server.url": URL})
     chat, completions = workspace.pipeline().resolver[INFERENCE_LMS]
-    assert chat.identity() != chat._cache_identity() == {"model": "chat:m", "url": URL}
+    assert chat.identity() == {"model": "chat:m", "url": URL}
     assert completions.identity() == {"model": "completions:m", "url": URL}
 
 
