@@ -181,7 +181,8 @@ def _answer(choice: Choice) -> str:
         why = "it scores highest" + (", and none of the others costs less" if pick is choice.tied[0] else "")
     else:
         why = f"it {saving}, and scores within {MARGIN * 100:g} points of the highest"
-    return f"it is a tie between {_listed(choice.tied)}. Use {_name(pick)} for now: {why}."
+    tie = f"it is a tie between {_listed(choice.tied)}. These examples cannot tell which is best."
+    return f"{tie} If you must choose now, take {_name(pick)}: {why}."
 
 
 def _sureness(choice: Choice) -> Iterator[str]:

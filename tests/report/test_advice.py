@@ -94,7 +94,7 @@ def test_a_tie_still_says_what_to_use_and_why(rival, tied, said):
     method, shots, right = rival
     told = advise([made(method, shots, np.arange(100) < right), made("epr", 8, np.arange(100) >= 20)])
     assert (told.as_json()["method"], [one["method"] for one in told.as_json()["tied"]]) == (None, tied.split())
-    assert re.search(rf"Use {tied.split()[0]}[\w ]* for now: {said}.*(serve|With) {tied.split()[0]}", text_of(told))
+    assert re.search(rf"now, take {tied.split()[0]}[\w ]*: {said}.*(serve|With) {tied.split()[0]}", text_of(told))
 
 
 @pytest.mark.parametrize(
