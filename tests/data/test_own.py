@@ -198,6 +198,8 @@ def test_mlflows_traces_are_read_live_in_pages_and_from_both_kinds_of_export(tmp
     monkeypatch.setenv("EPR_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_TRACE_LOGGING", "false")
     monkeypatch.setattr(traces, "PAGE_SIZE", 2)
+    # MLflow's tracer keeps the address that it first saw in this process, which may be another test's.
+    mlflow.tracing.reset()
     client = mlflow.MlflowClient()
     experiment, ids = client.create_experiment("shop", (tmp_path / "artifacts").as_uri()), []
     long = "o" * 12_000  # A trace's own preview is cut short.

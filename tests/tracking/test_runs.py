@@ -21,6 +21,7 @@ def test_the_terminal_json_csv_report_dagster_and_mlflow_agree_where_methods_dif
     workspace.own([(f"{fingerprint(n)} job{n % 10} {fingerprint(-n)}", f"label{n % 10}") for n in range(300)])
     with copycat_lm() as server:
         workspace.configure({"lm.inference": "chat:copycat", "server.url": server.url, "evaluation.size": 30})
+        workspace.configure({"registry.method": "epr", "evaluation.baselines": ["random"]})
         printed = workspace.json("run")
         terminal = workspace.epr("run").stdout
     results, pipeline = {row["method"]: row for row in printed["results"]}, workspace.pipeline("own")
