@@ -233,7 +233,7 @@ def test_all_that_is_left_out_or_dropped_is_counted(tmp_path):
         "with no reply": 2,
         "whose request holds an image or another attachment": 2,
     }
-    assert file.log.dropped == {"blocks of reasoning": 1, "blocks of the type 'audio'": 1, "replies of the weight 0": 1}
+    assert file.log.dropped == {"blocks of reasoning": 1, "blocks of the type 'audio'": 1, "replies with weight 0": 1}
 
 
 def test_a_reply_that_failed_or_was_cut_off_is_no_example(tmp_path):

@@ -92,7 +92,7 @@ class LogReader:
             return _if_answered([*asked, *map(_unlearnt, answer)])
         for at, turn in enumerate(turns):
             if "weight" in turn:
-                self._dropped["replies of the weight 0"] += 1
+                self._dropped["replies with weight 0"] += 1
             elif "tool_calls" in turn and turn["content"] and at >= len(asked):
                 self._dropped["texts beside a call"] += 1
         return [turns]
