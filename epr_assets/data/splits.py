@@ -130,10 +130,11 @@ def cut_holdout(
     train: Sequence[Example], size: int, merge_repeats: bool
 ) -> tuple[list[Example], list[Example], list[Example]]:
     """Split training examples by group. Return those left for the pool, the holdout, and all rows of its groups."""
-    examples = number_repeats(train)
     if merge_repeats:
         # Identical rows may stand in several conversations. The same one is kept, whatever the order of the file.
         examples = list({row: row for row in sorted(train, key=group_of, reverse=True)}.values())
+    else:
+        examples = number_repeats(train)
     size, holdout, copies = min(size, int(len(examples) * MAX_HOLDOUT_SHARE)), list[Example](), Counter[object]()
     for example in sorted(examples, key=lambda example: (hashing.number("holdout", group_of(example)), example.id)):
         if len(holdout) == size:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from epr_assets import hashing
+from epr_assets.data.splits import group_of
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Searcher
 from epr_assets.runtime.vote import DEPTH, Certificate, count_votes
@@ -74,7 +75,7 @@ def calibrate(searcher: Searcher, held_out: Sequence[Example], max_error: float)
     """
     drawn: dict[str, Example] = {}
     for row in sorted(held_out, key=lambda row: hashing.number("calibration", row.id)):
-        drawn.setdefault(row.group or row.input, row)
+        drawn.setdefault(group_of(row), row)
     rows = list(drawn.values())[:_MOST_ROWS]
     votes = [count_votes(row.as_query(), searcher.top(row.as_query(), DEPTH)) for row in rows]
     cast = [(vote, row) for vote, row in zip(votes, rows, strict=True) if vote and vote.eligible]

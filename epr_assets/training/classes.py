@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from epr_assets import hashing
 from epr_assets.data.outputs import MOST_LABELS, are_labels, outputs_repeat
+from epr_assets.data.splits import group_of
 from epr_assets.runtime.chat import read_calls
 from epr_assets.runtime.classifier import Classifier, Vectors, Vocabulary, hashed_terms, softmax
 from epr_assets.runtime.dense import SUSPECT_SCALE, ClassifiedEmbedder, DenseSearcher, Embedder
@@ -132,7 +133,7 @@ class _TrainingSet:
 
         A correction, which has no line, is never a suspect. Nor is more than half of a class, so none can vanish.
         """
-        folds = np.array([hashing.number("fold", row.group or row.input) % _FOLDS for row in self.examples])
+        folds = np.array([hashing.number("fold", group_of(row)) % _FOLDS for row in self.examples])
         scopes = np.unique(["", *(row.scope for row in self.examples)], return_inverse=True)[1][1:]
         rivals, plausibility = self.classes.copy(), np.ones(len(folds))
         for fold in np.unique(folds) if len(set(folds)) > 1 else ():
