@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, pairwise
 
@@ -13,6 +13,7 @@ _STRUCTURE = re.compile(r"\[(?:IN|SL):\w+|#\d+")
 """MTOP's labels and BREAK's references would otherwise be masked where an input has "in" or a digit."""
 
 MOST_LABELS = 512
+_FEWEST_KEYWORD_USES = 5
 
 
 def outputs_repeat(pool: Sequence[Example]) -> bool:
@@ -31,20 +32,30 @@ def _inputs_by_output(pool: Sequence[Example]) -> Counter[str]:
     return Counter(output for _, output in {(example.input, example.output) for example in pool})
 
 
-def pattern(text: str, output: str) -> tuple[str | None, ...]:
-    """Return the output's words, with None for each run of words that also occur in its own input."""
+def pattern(text: str, output: str, keywords: Container[str] = ()) -> tuple[str | None, ...]:
+    """Return the output's words, with None for each run of words that also occur in its own input. Keywords stay."""
     given = set(split_words(text.lower()))
     marked: list[tuple[str, bool]] = []
     for part in re.split(f"({_STRUCTURE.pattern})", output):
         if _STRUCTURE.fullmatch(part):
             marked.append((part, False))
         else:
-            marked += [(word, word.lower() in given) for word in split_words(part)]
+            marked += [(word, word.lower() in given and word not in keywords) for word in split_words(part)]
     words: list[str | None] = []
     for in_input, group in groupby(marked, key=lambda mark: mark[1]):
         run = [word for word, _ in group]
         words += [None] if in_input and any(word.isalnum() for word in run) else run
     return tuple(words)
+
+
+def find_keywords(pool: Sequence[Example]) -> set[str]:
+    """Return the words of the outputs' own language: those that several outputs have, mostly when the input has not."""
+    written, copied = Counter[str](), Counter[str]()
+    for example in pool:
+        given, words = set(split_words(example.input_text.lower())), set(split_words(example.output))
+        written.update(words)
+        copied.update(word for word in words if word.lower() in given)
+    return {word for word, count in written.items() if count >= _FEWEST_KEYWORD_USES and copied[word] < count / 2}
 
 
 def nearness(gold: str, answer: str) -> float:

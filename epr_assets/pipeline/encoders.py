@@ -75,6 +75,7 @@ def contrastive_encoders(
         "training.plus_learning_rate",
         "labels.positives",
     ],
+    version=2,
     uses_models=True,
 )
 def ranking_encoder(

@@ -69,18 +69,20 @@ class SurrogateWeights(Artifact):
         return dict(files.read_json(self.path / "weights.json")["weights"])
 
 
-@step(SurrogateWeights, needs=[Examples, LMScores])
+@step(SurrogateWeights, needs=[Examples, LMScores], version=2)
 def surrogate(ctx: StepContext, folder: Path, examples: Examples, scores: LMScores) -> Summary:
     """A linear model is fitted to the LM's scores, and can then score any two pool examples."""
-    from epr_assets.training.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate
+    from epr_assets.training.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate, merit
 
     sets = [found for found in scores.sets() if len(found.candidates) > 1]
     seen = [found for found in sets if found.query < len(examples.pool)]
+    if not scores.from_answers:
+        seen = [replace(found, scores=list(map(merit, found.scores))) for found in seen]
     overlaps = Overlaps(examples.all)
     weights = overlaps.fit(seen) if seen and scores.share_of_informative_queries() >= FLAT_SHARE else {}
     learned = any(map(any, weights.values()))
     if scores.from_answers or not learned:
-        weights = overlaps.like_log_probabilities(weights if learned else SIMILAR_OUTPUTS, seen)
+        weights = overlaps.like_merits(weights if learned else SIMILAR_OUTPUTS, seen)
     files.write_json(folder / "weights.json", {"weights": weights})
     values: Values = {"fitted_pairs": sum(len(found.candidates) for found in seen) if learned else 0}
     if unseen := sets[len(seen) :]:

@@ -20,7 +20,7 @@ from epr_assets.training.loop import Batch
 COSINE_SCALE = 20.0
 _PARTS_LOSS_WEIGHT = 5.0
 TEMPERATURE = 1.5
-"""Divides the surrogate's scores, which are log-probabilities."""
+"""Divides the surrogate's scores."""
 DEPTH = 4
 """A query's neighbour is drawn from this many of the best."""
 BLOCK = 16_000

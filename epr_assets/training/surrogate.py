@@ -4,6 +4,7 @@ An LM gains from a demonstration by copying from it, and is misled by the rest. 
 much two examples share, and in how much the candidate has besides, under a few views of an example.
 """
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.optimize import nnls
 from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from epr_assets.data.outputs import pattern
+from epr_assets.data.outputs import find_keywords, pattern
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.searcher import Scores
 from epr_assets.runtime.words import split_words
@@ -19,11 +20,6 @@ from epr_assets.training.labels import CandidateSet
 
 Words = Sequence[Hashable]
 
-_READINGS: dict[str, Callable[[Example], Words]] = {
-    "input": lambda example: split_words(example.input_text.lower()),
-    "output": lambda example: split_words(example.output),
-    "pattern": lambda example: pattern(example.input_text, example.output),
-}
 _VIEWS: dict[str, tuple[str, int | None]] = {
     "input words": ("input", 1),
     "input word pairs": ("input", 2),
@@ -34,8 +30,8 @@ _VIEWS: dict[str, tuple[str, int | None]] = {
     "pattern word triples": ("pattern", 3),
     "whole pattern": ("pattern", None),
 }
-_PART_VIEWS = ("pattern words", "pattern word triples", "whole output")
-_MOST_PARTS = 1000
+_PART_VIEWS = ("pattern words", "pattern word triples", "output word pairs", "whole output")
+_MOST_PARTS = 2000
 
 Weights = Mapping[str, tuple[float, float]]
 """For each view, the gain of a term that both examples have, and the cost of one that only the candidate has."""
@@ -47,14 +43,30 @@ SIMILAR_OUTPUTS: Weights = {"input words": (0.2, 0), "output word pairs": (1, 0.
 """The fallback where the LM's scores are flat: an example helps as far as its output is like the query's."""
 
 _TYPICAL_SPREAD = 4.0
-"""Roughly the standard deviation of the log-probabilities among one query's candidates."""
+"""Roughly the standard deviation of the merits among one query's candidates."""
+
+_MERIT_SCALE, _LEAST_LOSS = 15.0, 0.05
+
+
+def merit(log_probability: float) -> float:
+    """Return what the surrogate predicts: minus the logarithm of the LM's loss, so that halving any loss counts alike.
+
+    An answer is right only where the loss is near zero. Fitted to the log-probability itself, the weights would mostly
+    tell a bad candidate from a worse one.
+    """
+    return -_MERIT_SCALE * math.log(max(-log_probability, _LEAST_LOSS))
 
 
 class Overlaps:
     """Each example's terms under each view, weighted by inverse document frequency."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
-        words = {name: [read(example) for example in examples] for name, read in _READINGS.items()}
+        keywords = find_keywords(examples)
+        words: dict[str, Sequence[Words]] = {
+            "input": [split_words(example.input_text.lower()) for example in examples],
+            "output": [split_words(example.output) for example in examples],
+            "pattern": [pattern(example.input_text, example.output, keywords) for example in examples],
+        }
         self.terms = {view: _terms(words[reading], length) for view, (reading, length) in _VIEWS.items()}
         self.sizes = {view: terms.power(2).sum(axis=1) for view, terms in self.terms.items()}
 
@@ -79,8 +91,8 @@ class Overlaps:
         weights = nnls(centred[:, :-1], centred[:, -1])[0].reshape(-1, 2).tolist()
         return {view: (gain, cost) for view, (gain, cost) in zip(self.terms, weights, strict=True)}
 
-    def like_log_probabilities(self, weights: Weights, sets: Sequence[CandidateSet]) -> Weights:
-        """Scale weights that have another unit, so that their scores spread as log-probabilities do."""
+    def like_merits(self, weights: Weights, sets: Sequence[CandidateSet]) -> Weights:
+        """Scale weights that have another unit, so that their scores spread as merits do."""
         flat = [weight for view in self.terms for weight in weights.get(view, (0, 0))]
         spread = float((self._differences(sets)[:, :-1] @ flat).std()) if sets else 0.0
         scale = _TYPICAL_SPREAD / spread if spread > 1e-9 else 1.0
@@ -107,7 +119,7 @@ def _terms(texts: Sequence[Words], length: int | None) -> csr_array:
 
 
 class Surrogate:
-    """Predicts the LM's log-probability for any query and candidate, up to a constant for each query."""
+    """Predicts any candidate's merit for any query, up to a constant for each query."""
 
     def __init__(self, overlaps: Overlaps, weights: Weights) -> None:
         self._queries = hstack([overlaps.terms[view] * sum(both) for view, both in weights.items()], format="csr")

@@ -23,11 +23,18 @@ def with_parts(name):
     return model
 
 
-def test_the_frequent_parts_are_those_of_the_pattern_and_the_whole_output_that_recur():
+def test_the_frequent_parts_are_those_of_the_pattern_and_the_output_that_recur():
     pool = [Example("play jazz", "on jazz"), Example("play folk", "on folk"), Example("stop", "off")]
-    # The first two share two words, "on" and the mask, and two triples, which count the start and the end.
-    assert Overlaps(pool).frequent_parts().toarray().tolist() == [[1] * 4, [1] * 4, [0] * 4]
+    # The first two share two words, "on" and the mask, two triples, which count the start and the end, and the
+    # output's first pair: the start and "on".
+    assert Overlaps(pool).frequent_parts().toarray().tolist() == [[1] * 5, [1] * 5, [0] * 5]
     assert Overlaps(pool[1:]).frequent_parts().shape == (2, 1)
+
+
+def test_outputs_of_one_pattern_share_one_more_part_if_their_values_begin_alike():
+    pool = [Example(f"wake me {time}", f"alarm {time} now") for time in ("at six", "at ten", "by two")]
+    parts = Overlaps(pool).frequent_parts().toarray()
+    assert parts[0] @ parts[1] == parts[0] @ parts[2] + 1
 
 
 @pytest.mark.parametrize(("weight", "width"), [(0, 32), (0.6, 160)])

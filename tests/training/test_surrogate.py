@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from epr_assets.data.demo import generate
+from epr_assets.data.outputs import find_keywords, pattern
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.words import split_words
 from epr_assets.training.labels import CandidateSet
-from epr_assets.training.surrogate import Overlaps, Surrogate
+from epr_assets.training.surrogate import Overlaps, Surrogate, merit
 
 POOL = generate("train", 80)
 WEIGHTS = {"input words": (0.5, 0.0), "output words": (2.0, 0.25)}
@@ -45,3 +46,18 @@ def test_examples_without_words_or_spaces_are_scored():
     scores = Surrogate(overlaps, dict.fromkeys(overlaps.terms, (1, 1))).among(range(4))([0, 1])
     assert np.isfinite(scores).all()
     assert np.argsort(-scores[1])[:2].tolist() == [1, 2]
+
+
+def test_halving_a_loss_gains_the_same_merit_at_any_size_and_a_certain_output_has_a_finite_one():
+    assert merit(-1) - merit(-2) == pytest.approx(merit(-40) - merit(-80)) == pytest.approx(15 * math.log(2))
+    assert merit(-1) < merit(0) == merit(1e-9) < math.inf
+
+
+def test_a_word_of_the_outputs_own_language_stays_in_the_pattern_of_an_input_that_happens_to_have_it():
+    pool = [Example(f"book {name} today", f"Event({name}, today)") for name in ("yoga", "golf", "tea", "gym", "lunch")]
+    pool.append(unlucky := Example("book the event chess today", "Event(chess, today)"))
+    keywords = find_keywords(pool)
+    assert keywords == {"Event", "(", ",", ")"}
+    assert pattern(unlucky.input, unlucky.output)[0] is None
+    assert pattern(unlucky.input, unlucky.output, keywords) == ("Event", "(", None, ",", None, ")")
+    assert Overlaps(pool).terms["whole pattern"].shape == (6, 1)
