@@ -86,7 +86,7 @@ def ranking_encoder(
     Where outputs are labels, it is kept as published. The classifier that the index adds then does as well in seconds.
     """
     from epr_assets.training.encoders.dual_encoder import SharedEncoder
-    from epr_assets.training.recipes import Neighbourhoods
+    from epr_assets.training.recipes import BLOCK, Neighbourhoods
     from epr_assets.training.surrogate import SIMILAR_INPUTS, Overlaps, Surrogate
 
     model, settings = _pretrained(ctx, SharedEncoder), ctx.settings
@@ -94,13 +94,15 @@ def ranking_encoder(
         model.save(folder)
         values: Values = {"encoder": ctx[STARTING_ENCODER].description, "training_queries": 0}
         return Summary(values=values, curves={"loss": []})
-    overlaps = Overlaps(examples.pool)
-    helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
-    batches = Neighbourhoods(model, examples.pool, helpful.among, alike.among, overlaps.frequent_parts())
-    labels = make_labels(scores.sets(), examples.all, settings.labels.positives, settings.labels.same_output != "all")
-    most = settings.training.plus_queries
+    most, epochs = settings.training.plus_queries, settings.training.plus_epochs
     queries = most if most != "all" and most < len(examples.pool) else None
-    schedule = _schedule(ctx, settings.training.plus_epochs, settings.training.plus_learning_rate, queries)
+    # The pool is in hash order, so its head is a random sample. Rows that no epoch has time for are not prepared.
+    pool = examples.pool[: max(BLOCK, queries * epochs)] if queries else examples.pool
+    overlaps = Overlaps(pool)
+    helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
+    batches = Neighbourhoods(model, pool, helpful.among, alike.among, overlaps.frequent_parts())
+    labels = make_labels(scores.sets(), examples.all, settings.labels.positives, settings.labels.same_output != "all")
+    schedule = _schedule(ctx, epochs, settings.training.plus_learning_rate, queries)
     return _fit(ctx, folder, model, batches, schedule, examples, scores, labels)
 
 

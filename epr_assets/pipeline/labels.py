@@ -72,20 +72,22 @@ class SurrogateWeights(Artifact):
 @step(SurrogateWeights, needs=[Examples, LMScores], version=2)
 def surrogate(ctx: StepContext, folder: Path, examples: Examples, scores: LMScores) -> Summary:
     """A linear model is fitted to the LM's scores, and can then score any two pool examples."""
-    from epr_assets.training.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate, merit
+    from epr_assets.training.surrogate import SIMILAR_OUTPUTS, Overlaps, Surrogate, merit, with_sample
 
     sets = [found for found in scores.sets() if len(found.candidates) > 1]
-    seen = [found for found in sets if found.query < len(examples.pool)]
+    training_queries = sum(found.query < len(examples.pool) for found in sets)
+    sampled, sets = with_sample(examples.all, sets)
+    seen, unseen = sets[:training_queries], sets[training_queries:]
     if not scores.from_answers:
         seen = [replace(found, scores=list(map(merit, found.scores))) for found in seen]
-    overlaps = Overlaps(examples.all)
+    overlaps = Overlaps(sampled)
     weights = overlaps.fit(seen) if seen and scores.share_of_informative_queries() >= FLAT_SHARE else {}
     learned = any(map(any, weights.values()))
     if scores.from_answers or not learned:
         weights = overlaps.like_merits(weights if learned else SIMILAR_OUTPUTS, seen)
     files.write_json(folder / "weights.json", {"weights": weights})
     values: Values = {"fitted_pairs": sum(len(found.candidates) for found in seen) if learned else 0}
-    if unseen := sets[len(seen) :]:
+    if unseen:
         fitted = Surrogate(overlaps, weights)
         picks = (fitted.among(found.candidates)([found.query]).argmax() for found in unseen)
         lost = [max(found.scores) - found.scores[pick] for found, pick in zip(unseen, picks, strict=True)]

@@ -164,13 +164,12 @@ class DenseSearcher(Searcher):
     def over(self, pool: Sequence[Example]) -> Searcher:
         """Return a searcher over another pool, encoding only the examples that are new."""
         rows = {example: row for row, example in enumerate(self.pool)}
-        vectors = all_vectors(self._index)
-        if new := [example for example in pool if example not in rows]:
-            rows |= {example: row for row, example in enumerate(new, len(self.pool))}
-            added = self._embedder.embed_pool(new)
-            added[[example in self._suspects for example in new]] *= SUSPECT_SCALE
-            vectors = np.concatenate([vectors, added])
-        return DenseSearcher.build(pool, self._embedder, vectors[[rows[example] for example in pool]])
+        # A large pool's vectors take gigabytes, so they are copied once, with the first row in place of each new one.
+        vectors = self._index.reconstruct_batch(np.array([rows.get(example, 0) for example in pool], dtype=np.int64))
+        if new := {at: example for at, example in enumerate(pool) if example not in rows}:
+            vectors[list(new)] = self._embedder.embed_pool(list(new.values()))
+            vectors[[at for at, example in new.items() if example in self._suspects]] *= SUSPECT_SCALE
+        return DenseSearcher.build(pool, self._embedder, vectors)
 
     def save(self, folder: Path) -> dict[str, object]:
         self.save_index(folder)

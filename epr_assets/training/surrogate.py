@@ -32,6 +32,8 @@ _VIEWS: dict[str, tuple[str, int | None]] = {
 }
 _PART_VIEWS = ("pattern words", "pattern word triples", "output word pairs", "whole output")
 _MOST_PARTS = 2000
+_SAMPLE = 16_000
+"""This many examples tell well enough how rare a term is."""
 
 Weights = Mapping[str, tuple[float, float]]
 """For each view, the gain of a term that both examples have, and the cost of one that only the candidate has."""
@@ -55,6 +57,14 @@ def merit(log_probability: float) -> float:
     tell a bad candidate from a worse one.
     """
     return -_MERIT_SCALE * math.log(max(-log_probability, _LEAST_LOSS))
+
+
+def with_sample(examples: Sequence[Example], sets: Sequence[CandidateSet]) -> tuple[list[Example], list[CandidateSet]]:
+    """Keep the examples that the sets name and the first few thousand, and return them with the sets renumbered."""
+    named = (at for found in sets for at in (found.query, *found.candidates))
+    numbers = {at: number for number, at in enumerate(sorted({*range(min(len(examples), _SAMPLE)), *named}))}
+    sets = [CandidateSet(numbers[one.query], [numbers[at] for at in one.candidates], one.scores) for one in sets]
+    return [examples[at] for at in numbers], sets
 
 
 class Overlaps:

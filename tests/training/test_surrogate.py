@@ -8,8 +8,9 @@ from epr_assets.data.demo import generate
 from epr_assets.data.outputs import find_keywords, pattern
 from epr_assets.runtime.example import Example
 from epr_assets.runtime.words import split_words
+from epr_assets.training import surrogate
 from epr_assets.training.labels import CandidateSet
-from epr_assets.training.surrogate import Overlaps, Surrogate, merit
+from epr_assets.training.surrogate import Overlaps, Surrogate, merit, with_sample
 
 POOL = generate("train", 80)
 WEIGHTS = {"input words": (0.5, 0.0), "output words": (2.0, 0.25)}
@@ -61,3 +62,10 @@ def test_a_word_of_the_outputs_own_language_stays_in_the_pattern_of_an_input_tha
     assert pattern(unlucky.input, unlucky.output)[0] is None
     assert pattern(unlucky.input, unlucky.output, keywords) == ("Event", "(", None, ",", None, ")")
     assert Overlaps(pool).terms["whole pattern"].shape == (6, 1)
+
+
+def test_sets_name_the_same_examples_in_a_sample_as_in_the_whole_pool(monkeypatch):
+    monkeypatch.setattr(surrogate, "_SAMPLE", 3)
+    sampled, sets = with_sample(POOL, [CandidateSet(1, [70, 2], [-1, -2]), CandidateSet(79, [40, 70], [-3, -4])])
+    assert sampled == [POOL[at] for at in (0, 1, 2, 40, 70, 79)]
+    assert sets == [CandidateSet(1, [4, 2], [-1, -2]), CandidateSet(5, [3, 4], [-3, -4])]

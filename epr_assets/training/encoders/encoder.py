@@ -65,8 +65,8 @@ class PartsHead(nn.Module):
         meaning_share, parts_share = self.weights[:2].tolist()
         if not (self.training or parts_share):
             return meaning
-        # A part's logit is its maximum over the input's tokens.
-        by_token = linear(states, self.head).masked_fill(~mask[..., None], -torch.inf)
+        # A part's logit is its maximum over the input's tokens. Padding repeats the first, and so changes no maximum.
+        by_token = linear(torch.where(mask[..., None], states, states[:, :1]), self.head)
         logits = _HEAD_GAIN * (by_token.max(dim=1).values.float() + self.bias)
         if self.training:
             return torch.cat([meaning, logits], dim=1)
