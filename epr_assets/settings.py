@@ -120,8 +120,8 @@ class RetrievalSettings(Section):
     """Seeds the samples of `random` and `brute_force`."""
     brute_force_sample: PositiveInt = 200
     """Random examples that `brute_force` ranks for each input."""
-    parts_weight: NonNegativeFloat | None = None
-    """What the output's likely parts count for in `epr_plus`, beside 1 for meaning. Unset: chosen on the holdout."""
+    parts_weight: NonNegativeFloat = 0.3
+    """What the output's likely parts count for in `epr_plus`, beside 1 for meaning."""
 
 
 class TrainingSettings(Section):

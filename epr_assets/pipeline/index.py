@@ -46,14 +46,14 @@ def weighted_index(ctx: StepContext, folder: Path, examples: Examples, encoders:
     """Each pool input becomes a vector of its meaning, and of the parts and the class that its output likely has."""
     from epr_assets.training.classes import build_searcher
     from epr_assets.training.encoders.dual_encoder import SharedEncoder
-    from epr_assets.training.holdout import weigh_parts
 
-    device, given = pick_device(ctx.settings.training.device), ctx.settings.retrieval.parts_weight
+    device = pick_device(ctx.settings.training.device)
     model = SharedEncoder.load(encoders.path).to(device)
+    model.set_parts_weight(ctx.settings.retrieval.parts_weight)
     with products_in(pick_dtype(ctx.settings.training.dtype, device), device):
-        weight, vectors = weigh_parts(model, examples.pool, examples.holdout, given)
+        vectors = model.embed_pool(examples.pool)
     searcher, suspects = build_searcher(examples.pool, OnTorch(model), vectors)
-    return Summary(values=_write_index(folder, searcher) | {"parts_weight": weight, "suspects_set_aside": suspects})
+    return Summary(values=_write_index(folder, searcher) | {"suspects_set_aside": suspects})
 
 
 @step(FaissIndex, needs=[Examples], reads=[SENTENCE_ENCODER], uses_models=True)

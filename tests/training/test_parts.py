@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.preprocessing import normalize
 
 from epr_assets.data.demo import generate
 from epr_assets.runtime.dense import all_vectors, read_index
@@ -9,7 +8,6 @@ from epr_assets.runtime.example import Example
 from epr_assets.runtime.onnx_encoder import OnnxEncoder
 from epr_assets.training.encoders.dual_encoder import SharedEncoder, load_trained
 from epr_assets.training.encoders.on_torch import OnTorch
-from epr_assets.training.holdout import choose_parts_weight, weigh_parts
 from epr_assets.training.surrogate import Overlaps
 from tests.tiny_encoder import save_tiny_t5
 
@@ -39,37 +37,19 @@ def test_outputs_of_one_pattern_share_one_more_part_if_their_values_begin_alike(
 
 @pytest.mark.parametrize(("weight", "width"), [(0, 32), (0.6, 160)])
 @pytest.mark.parametrize("base", ["bert", "t5"])
-def test_weighed_saved_and_exported_vectors_equal_those_of_one_text_at_a_time(
+def test_batched_saved_and_exported_vectors_equal_those_of_one_text_at_a_time(
     tiny_encoder, tmp_path, base, weight, width
 ):
     model = with_parts(tiny_encoder if base == "bert" else save_tiny_t5(tmp_path / "t5"))
-    weighed = weigh_parts(model, POOL, generate("dev", 5), weight)[1]
+    model.set_parts_weight(weight)
     plain = np.concatenate([model.embed_queries([one]) for one in POOL])
     assert plain.shape[1] == width
     np.testing.assert_allclose(np.linalg.norm(plain, axis=1), 1, atol=1e-5)
 
     model.save(tmp_path / "saved")
     OnTorch(model).save(tmp_path / "served")
-    others = (load_trained(tmp_path / "saved"), OnnxEncoder(tmp_path / "served"))
-    for vectors in (weighed, *(other.embed_pool(POOL) for other in others)):
-        np.testing.assert_allclose(vectors, plain, atol=1e-4)
-
-
-def choose(telling, held=40, scope=""):
-    """Only the section `telling` knows which of four labels an example has. The other is noise."""
-    rng, labels = np.random.default_rng(0), np.arange(80 + held) % 4
-    sections = [normalize(rng.normal(size=(len(labels), 64))) for _ in range(2)]
-    sections[telling] = np.eye(4)[labels]
-    examples = [Example(f"text {at}", f"label{label}", scope=scope * (at < 80)) for at, label in enumerate(labels)]
-    return choose_parts_weight(examples[:80], examples[80:], *sections)
-
-
-def test_the_holdout_gives_weight_to_the_parts_only_if_they_find_its_outputs():
-    assert choose(telling=0) == 0 < choose(telling=1)
-
-
-def test_a_holdout_that_is_tiny_or_sees_no_example_keeps_the_meaning_alone():
-    assert choose(1, held=0) == choose(1, held=1) == choose(1, scope="other") == 0
+    for other in (model, load_trained(tmp_path / "saved"), OnnxEncoder(tmp_path / "served")):
+        np.testing.assert_allclose(other.embed_pool(POOL), plain, atol=1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "rounding"), [("float32", 1e-4), ("bfloat16", 0.02)])
@@ -77,6 +57,7 @@ def test_the_index_holds_the_vectors_that_its_served_encoder_gives(workspace, dt
     workspace.configure({"retrieval.parts_weight": 0.5, "training.dtype": dtype})
     run, _ = workspace.compute("demo", "epr_plus/faiss_index")
     index, pool = run.artifact("epr_plus/faiss_index"), run.artifact("examples").pool
-    assert [index.summary.values[key] for key in ("parts_weight", "dimensions")] == [0.5, 160]
+    assert index.summary.values["dimensions"] == 160
     served = index.searcher(pool).embed_examples(pool)
+    np.testing.assert_allclose(np.square(served)[:, 32:].sum(axis=1), 0.5 / 1.5, atol=1e-4)
     np.testing.assert_allclose(all_vectors(read_index(index.path)), served, atol=rounding)
