@@ -24,6 +24,7 @@ from epr_assets.data.verdicts import REJECTED, find_verdicts
 from epr_assets.errors import EprError
 from epr_assets.runtime.chat import Turn
 from epr_assets.runtime.corrections import Corrections, CorrectionsFile, corrections_path
+from epr_assets.runtime.example import Example
 from epr_assets.settings import DataSettings, Section
 
 MIN_INPUTS = 10
@@ -92,6 +93,7 @@ class OwnDataset(Dataset):
         self._connect = connect
         self._training = training
         self._files: dict[Split, ExampleFile] = {}
+        self._train_and_dev: tuple[list[Example], list[Example]] | None = None
         self._mask: bool | None = None
         self.dev_is_cut_from_train = not entry.dev
         first = next((source for source in entry.sources("train", folder) if isinstance(source, Path)), None)
@@ -132,7 +134,7 @@ class OwnDataset(Dataset):
         """Read under these settings from now on."""
         if settings.mask != self._mask:
             self._mask = settings.mask
-            self._files = {}
+            self._files, self._train_and_dev = {}, None
 
     def rows(self, split: Split) -> Rows:
         """Return a split's rows. The corrections apply to the training file, before dev is cut from it."""
@@ -152,7 +154,7 @@ class OwnDataset(Dataset):
             )
         if self._entry.dev:
             return Rows(examples, origin)
-        train, dev = cut_dev(examples)
+        train, dev = self._train_and_dev = self._train_and_dev or cut_dev(examples)
         examples = dev if split == "dev" else train
         return Rows(examples, f"{len(examples):,} {split} rows cut from the {origin}")
 
