@@ -64,6 +64,9 @@ def find_verdicts(table: Table, names: dict[str, str], evident: bool = True) -> 
                 '1 or 0, or nothing. To ignore verdicts, give --verdict "" (in epr.toml, verdict = "").'
             )
         bad[column] = {value for value, good in grades.items() if good is False}
+    # Langfuse's datasets keep a withdrawn item as archived. Elsewhere, an archived ticket is as good as any.
+    if "expectedOutput" in table.header and "status" in free and "archived" in _values(table, "status"):
+        bad.setdefault("status", set()).add("archived")
     return Verdicts(bad, next((name for name in free if corrects(name, names.get("output"))), None))
 
 

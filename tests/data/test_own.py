@@ -65,6 +65,12 @@ def test_a_stray_value_among_verdicts_is_refused_by_its_line(tmp_path, values):
         dataset(tmp_path, with_column("verdict", values)).file("train")
 
 
+@pytest.mark.parametrize(("output", "kept"), [("expectedOutput", [1]), ("output", [1, 2])])
+def test_an_archived_row_is_left_out_only_of_a_langfuse_dataset(tmp_path, output, kept):
+    rows = with_column("status", ["ACTIVE", "ARCHIVED"], lambda n: {"input": f"ask {n}", output: f"reply {n}"})
+    assert lines(dataset(tmp_path, rows, output=output)) == kept
+
+
 def test_a_dev_file_need_not_have_the_named_verdicts(tmp_path):
     dev = write(tmp_path / "dev.jsonl", [table(9)]).name
     assert len(dataset(tmp_path, with_column("ok", [1, 0]), verdict="ok", dev=dev).rows("dev").examples) == 1
