@@ -40,7 +40,9 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in page.read_text().splitlines()]
     (result,) = run.artifact("epr_plus/evaluation").summary.tables["results"]
     assert ["epr_plus", f"{100 * result['value']:.1f}"] in rows
-    assert sum(int(row[1]) for row in rows if row[:1] in (["in the pool"], ["new"])) == result["n"]
+    (split,) = (line for line in page.read_text().splitlines() if "demo, epr_plus" in line)
+    in_top_hit, *elsewhere = map(int, re.findall(r"n = (\d+)", split))
+    assert 0 < in_top_hit == result["n"] - sum(elsewhere)
 
 
 def test_the_manuals_commands_name_only_flags_methods_and_settings_that_exist():

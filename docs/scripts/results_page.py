@@ -11,24 +11,25 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
 from dagster_project.commands.run import run as run_command
 from epr_assets.errors import EprError
-from epr_assets.evaluation.analyses import PoolPatterns
-from epr_assets.evaluation.statistics import compare, in_percent, mean_difference
-from epr_assets.pipeline.pipeline import Pipeline
+from epr_assets.evaluation.analyses import pattern
+from epr_assets.evaluation.statistics import in_percent, mean_difference
 from epr_assets.pipeline.request import read_request
 from epr_assets.report.results import Result, results_of
 from epr_assets.report.tables import table_rows
 
 HEADERS = ("95% interval", "n", "against bm25")
+PLACES = ("the top hit's", "elsewhere in the pool", "new")
 BLOCK = re.compile(r"(<!-- (?P<kind>table|by pattern) -->\n```sh\n(?P<commands>.+?)\n```\n).*?<!-- end -->", re.DOTALL)
 
 
-def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
-    """Yield each result, with the settings that its command adds to the first, and its pipeline."""
+def read(commands: Sequence[str]) -> Iterator[tuple[Result, str]]:
+    """Yield each result, with the settings that its command adds to the first."""
     first = shlex.split(commands[0])
     for command in commands:
         arguments = shlex.split(command)[2:]
@@ -38,7 +39,7 @@ def read(commands: Sequence[str]) -> Iterator[tuple[Result, str, Pipeline]]:
         (request,) = read_request(**asked)
         with contextlib.closing(request.pipeline) as pipeline:
             for name in request.methods:
-                yield from ((result, added, pipeline) for result in results_of(pipeline.artifact(f"{name}/evaluation")))
+                yield from ((result, added) for result in results_of(pipeline.artifact(f"{name}/evaluation")))
 
 
 def figures(result: Result) -> list[str]:
@@ -51,7 +52,7 @@ def verdict(result: Result, rival: Result) -> str:
 
 
 def methods_table(commands: Sequence[str]) -> str:
-    results = [result for result, _, _ in read(commands)]
+    results = [result for result, _ in read(commands)]
     names = ["method", "accuracy %", *HEADERS]
     names += ["prompt tokens"] if any(result.method == "zero_shot" for result in results) else []
     rows = [[row[name] for name in names] for row in table_rows(results)]
@@ -61,7 +62,7 @@ def methods_table(commands: Sequence[str]) -> str:
 
 def variants_table(commands: Sequence[str]) -> str:
     """Each command runs the same one method, and is set against the first."""
-    results, added, _ = zip(*read(commands), strict=True)
+    results, added = zip(*read(commands), strict=True)
     rows = [
         [result.method + more, *figures(result), verdict(result, results[0])]
         for result, more in zip(results, added, strict=True)
@@ -72,7 +73,7 @@ def variants_table(commands: Sequence[str]) -> str:
 
 def gains_table(commands: Sequence[str]) -> str:
     """The commands run `epr` and `epr_plus` on each of several datasets."""
-    found = {(result.row["dataset"], result.row["method"]): result for result, _, _ in read(commands)}
+    found = {(result.row["dataset"], result.row["method"]): result for result, _ in read(commands)}
     gains = {name: [found[name, "epr_plus"].against(found[name, "epr"])] for name, _ in found}
     gains["mean"] = [comparison for (comparison,) in gains.values()]
     rows = []
@@ -85,22 +86,26 @@ def gains_table(commands: Sequence[str]) -> str:
 
 
 def patterns_table(commands: Sequence[str]) -> str:
-    """The commands run `bm25` and `epr_plus`, and the examples of all their datasets are pooled."""
-    scores: dict[tuple[bool, str], dict[str, float]] = defaultdict(dict)
-    inputs: dict[str, str] = {}
-    for result, _, pipeline in read(commands):
-        pool = PoolPatterns(pipeline.artifact("examples").pool)
-        for row in result.verdicts("id", "input", "gold", "score"):
-            key = f"{pipeline.dataset} {row['id']}"
-            scores[pool.has(row["input"], row["gold"]), result.method][key] = row["score"]
-            inputs[key] = f"{pipeline.dataset} {row['input']}"
+    """Split each result's accuracy by where the gold output's pattern is."""
     rows = []
-    for known, name in ((True, "in the pool"), (False, "new")):
-        theirs, ours = scores[known, "bm25"], scores[known, "epr_plus"]
-        if comparison := compare(ours, theirs, inputs):
-            both = (in_percent(list(one.values()), [inputs[key] for key in one]) for one in (theirs, ours))
-            rows.append([name, comparison.n, *both, comparison.verdict])
-    return tabulate(rows, ["the gold output's pattern", "n", "bm25 %", "epr_plus %", HEADERS[-1]], "github")
+    for result, _ in read(commands):
+        by_place = defaultdict(list)
+        for row in result.verdicts():
+            by_place[place_of_pattern(row)].append(row)
+        cells = (accuracy(by_place[place]) for place in PLACES)
+        rows.append([f"{result.row['dataset']}, {result.method}", *cells])
+    return tabulate(rows, ["right, in %, where the pattern is", *PLACES], "github")
+
+
+def place_of_pattern(verdict: dict[str, Any]) -> str:
+    top = map(pattern, verdict["hit_inputs"][:1], verdict["hit_outputs"][:1])
+    return PLACES[0 if pattern(verdict["input"], verdict["gold"]) in top else 1 if verdict["pattern_in_pool"] else 2]
+
+
+def accuracy(verdicts: Sequence[dict[str, Any]]) -> str:
+    if not verdicts:
+        return "n = 0"
+    return f"{in_percent([row['score'] for row in verdicts], [row['group'] for row in verdicts])}, n = {len(verdicts)}"
 
 
 def table(commands: Sequence[str]) -> str:

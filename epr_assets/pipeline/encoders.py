@@ -132,8 +132,8 @@ def _fit(
 ) -> Summary:
     """Train and save the model. The labels of the holdout's queries measure its recall before and after."""
     from epr_assets.report.plots import plot_loss
-    from epr_assets.training.recall import recall_at
     from epr_assets.training.loop import Trainer
+    from epr_assets.training.recall import recall_at
 
     unseen = [label for label in labels if label.query >= len(examples.pool)]
     among = sorted({at for found in candidates.sets() if found.query >= len(examples.pool) for at in found.candidates})

@@ -8,9 +8,9 @@ from transformers import AutoModel, AutoTokenizer
 from epr_assets.data.demo import generate
 from epr_assets.training import loop
 from epr_assets.training.encoders.dual_encoder import DualEncoder
-from epr_assets.training.recall import recall_at
 from epr_assets.training.labels import Label
 from epr_assets.training.loop import Batch, Schedule, Trainer, backpropagate, rate_factor
+from epr_assets.training.recall import recall_at
 from epr_assets.training.recipes import Triples, contrastive_loss
 from tests.tiny_encoder import save_tiny_encoder
 
