@@ -96,8 +96,9 @@ def ranking_encoder(
         return Summary(values=values, curves={"loss": []})
     most, epochs = settings.training.plus_queries, settings.training.plus_epochs
     queries = most if most != "all" and most < len(examples.pool) else None
-    # The pool is in hash order, so its head is a random sample. Rows that no epoch has time for are not prepared.
-    pool = examples.pool[: max(BLOCK, queries * epochs)] if queries else examples.pool
+    # Preparing a row takes time, so a large pool is thinned to about as many as the epochs can draw.
+    stride = max(1, len(examples.pool) // max(BLOCK, queries * epochs)) if queries else 1
+    pool = examples.pool[::stride]
     overlaps = Overlaps(pool)
     helpful, alike = Surrogate(overlaps, surrogate.weights()), Surrogate(overlaps, SIMILAR_INPUTS)
     batches = Neighbourhoods(model, pool, helpful.among, alike.among, overlaps.frequent_parts())

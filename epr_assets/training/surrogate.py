@@ -60,9 +60,10 @@ def merit(log_probability: float) -> float:
 
 
 def with_sample(examples: Sequence[Example], sets: Sequence[CandidateSet]) -> tuple[list[Example], list[CandidateSet]]:
-    """Keep the examples that the sets name and the first few thousand, and return them with the sets renumbered."""
+    """Keep the examples that the sets name and an even sample of the rest, and return them with the sets renumbered."""
     named = (at for found in sets for at in (found.query, *found.candidates))
-    numbers = {at: number for number, at in enumerate(sorted({*range(min(len(examples), _SAMPLE)), *named}))}
+    sample = range(0, len(examples), max(1, len(examples) // _SAMPLE))
+    numbers = {at: number for number, at in enumerate(sorted({*sample, *named}))}
     sets = [CandidateSet(numbers[one.query], [numbers[at] for at in one.candidates], one.scores) for one in sets]
     return [examples[at] for at in numbers], sets
 

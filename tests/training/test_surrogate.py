@@ -65,7 +65,7 @@ def test_a_word_of_the_outputs_own_language_stays_in_the_pattern_of_an_input_tha
 
 
 def test_sets_name_the_same_examples_in_a_sample_as_in_the_whole_pool(monkeypatch):
-    monkeypatch.setattr(surrogate, "_SAMPLE", 3)
+    monkeypatch.setattr(surrogate, "_SAMPLE", 4)
     sampled, sets = with_sample(POOL, [CandidateSet(1, [70, 2], [-1, -2]), CandidateSet(79, [40, 70], [-3, -4])])
-    assert sampled == [POOL[at] for at in (0, 1, 2, 40, 70, 79)]
-    assert sets == [CandidateSet(1, [4, 2], [-1, -2]), CandidateSet(5, [3, 4], [-3, -4])]
+    assert sampled == [POOL[at] for at in (0, 1, 2, 20, 40, 60, 70, 79)]
+    assert sets == [CandidateSet(1, [6, 2], [-1, -2]), CandidateSet(7, [4, 6], [-3, -4])]
