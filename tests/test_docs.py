@@ -41,8 +41,14 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     (result,) = run.artifact("epr_plus/evaluation").summary.tables["results"]
     assert ["epr_plus", f"{100 * result['value']:.1f}"] in rows
     (split,) = (line for line in page.read_text().splitlines() if "demo, epr_plus" in line)
-    in_top_hit, *elsewhere = map(int, re.findall(r"n = (\d+)", split))
-    assert 0 < in_top_hit == result["n"] - sum(elsewhere)
+    assert sum(map(int, re.findall(r"n = (\d+)", split))) == result["n"]
+    verdict = {"input": "play jazz", "gold": "on(jazz)", "hit_inputs": ["play folk", "stop folk"]}
+    for outputs, in_pool, place in (
+        (["on(folk)", "off(folk)"], True, "the top hit's"),
+        (["off(folk)", "on(folk)"], True, "elsewhere in the pool"),
+        (["off(folk)", "off(folk)"], False, "new"),
+    ):
+        assert results_page.place_of_pattern(verdict | {"hit_outputs": outputs, "pattern_in_pool": in_pool}) == place
 
 
 def test_the_manuals_commands_name_only_flags_methods_and_settings_that_exist():
