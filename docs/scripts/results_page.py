@@ -24,7 +24,7 @@ from epr_assets.report.results import Result, results_of
 from epr_assets.report.tables import table_rows
 
 HEADERS = ("95% interval", "n", "against bm25")
-PLACES = ("the top hit's", "elsewhere in the pool", "new")
+PLACES = IN_TOP_HIT, ELSEWHERE, NEW = "the top hit's", "elsewhere in the pool", "new"
 BLOCK = re.compile(r"(<!-- (?P<kind>table|by pattern) -->\n```sh\n(?P<commands>.+?)\n```\n).*?<!-- end -->", re.DOTALL)
 
 
@@ -99,7 +99,9 @@ def patterns_table(commands: Sequence[str]) -> str:
 
 def place_of_pattern(verdict: dict[str, Any]) -> str:
     top = map(pattern, verdict["hit_inputs"][:1], verdict["hit_outputs"][:1])
-    return PLACES[0 if pattern(verdict["input"], verdict["gold"]) in top else 1 if verdict["pattern_in_pool"] else 2]
+    if pattern(verdict["input"], verdict["gold"]) in top:
+        return IN_TOP_HIT
+    return ELSEWHERE if verdict["pattern_in_pool"] else NEW
 
 
 def accuracy(verdicts: Sequence[dict[str, Any]]) -> str:
