@@ -115,3 +115,8 @@ def browser():
         )
         yield launched
         launched.close()
+
+
+@pytest.fixture
+def one_input_is_enough(monkeypatch):
+    monkeypatch.setattr("epr_assets.data.own.MIN_INPUTS", 0)

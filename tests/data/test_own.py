@@ -13,10 +13,7 @@ from epr_assets.runtime.example import Example
 from epr_assets.settings import DataSettings
 from tests.data.logs import CALL, chat, dataset, pairs, said, write
 
-
-@pytest.fixture(autouse=True)
-def one_input_is_enough(monkeypatch):
-    monkeypatch.setattr(own, "MIN_INPUTS", 0)
+pytestmark = pytest.mark.usefixtures("one_input_is_enough")
 
 
 def table(n):
