@@ -74,7 +74,7 @@ class Outcome:
         notes = (f"{self.dataset}, {key}: {shown['note']}" for (key, _), shown in self._made.items() if "note" in shown)
         lines = [*notes, *(f"Warning: {warning}" for warning in self.warnings)]
         if serving := self.serving():
-            lines.append(f"Registered {serving['method']} as {serving['model_uri']}. {serving['reason']}")
+            lines.append(f"{serving['method']} is registered as {serving['model_uri']}. {serving['reason']}")
             lines.append(f"The champion is version {serving['champion']} ({serving['champion_method']}).")
             if (score := serving["suggested_min_score"]) is not None:
                 lines.append(
