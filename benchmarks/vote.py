@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from tabulate import tabulate
 
 from epr_assets.console import quiet_libraries
-from epr_assets.data.splits import cut_calibration, cut_holdout, group_of, grouped, sample, unseen
+from epr_assets.data.splits import cut_calibration, cut_holdout, group_of, grouped, sample_pool, unseen
 from epr_assets.evaluation.statistics import in_percent
 from epr_assets.report.plots import plotting
 from epr_assets.runtime.bm25 import LexicalSearcher
@@ -62,7 +62,7 @@ def read(path: Path) -> list[Example]:
 def split(train: list[Example], certify: bool = False) -> tuple[list[Example], list[Example]]:
     """Return the pool and the calibration rows of a run at the default settings."""
     rest, calibration = cut_calibration(train, certify)
-    return sample(cut_holdout(rest, Settings().holdout.size, True)[0], "all", "pool"), calibration
+    return sample_pool(cut_holdout(rest, Settings().holdout.size, True)[0], "all"), calibration
 
 
 def epr_plus(pool: list[Example], encoder: CachedEncoder) -> Searcher:

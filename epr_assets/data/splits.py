@@ -29,6 +29,7 @@ _TICKET_LABEL = r"\b(?:ticket|case|order|ref|id|no)[\s\p{P}]*"
 _TICKET = regex.compile(rf"{_TICKET_LABEL}[a-z]*-?\d+|#\s*\d+|(?:\b[a-z]+-)?\d{{3,}}")
 _PUNCTUATION = regex.compile(r"[\s\p{P}]+")
 _FEWEST_KEYS = 10
+_MOST_SHARING_A_HASH = 10
 
 
 def near_key(text: str, keep_numbers: bool = False) -> str:
@@ -79,9 +80,19 @@ def _near_keys(examples: Iterable[Example]) -> dict[str, str]:
     return keys if len(set(keys.values())) >= _FEWEST_KEYS else {text: near_key(text, True) for text in keys}
 
 
-def sample(examples: Sequence[Example], size: int | Literal["all"], purpose: str) -> list[Example]:
-    """Take the first `size` examples in an order fixed by `purpose`. A larger sample holds every smaller one."""
-    ordered = sorted(examples, key=lambda example: (hashing.number(purpose, example.input), example.id))
+def sample_pool(examples: Sequence[Example], size: int | Literal["all"]) -> list[Example]:
+    """Take the first `size` examples in hash order, so that the pool's head of any length is a random sample.
+
+    The rows of an input share its hash. Those of a frequent one, such as "yes" in many conversations, could then fill
+    the head, so each has a hash of its own.
+    """
+    copies = Counter(example.input for example in examples)
+
+    def place(example: Example) -> tuple[int, str]:
+        drawn = example.id if copies[example.input] > _MOST_SHARING_A_HASH else example.input
+        return hashing.number("pool", drawn), example.id
+
+    ordered = sorted(examples, key=place)
     return ordered if size == "all" else ordered[:size]
 
 

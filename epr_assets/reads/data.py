@@ -12,7 +12,7 @@ from epr_assets import hashing
 from epr_assets.data.conversations import with_setups
 from epr_assets.data.dataset import Rows, Split
 from epr_assets.data.own import OwnDataset
-from epr_assets.data.splits import cut_calibration, cut_holdout, grouped, sample, sample_for_evaluation, unseen
+from epr_assets.data.splits import cut_calibration, cut_holdout, grouped, sample_for_evaluation, sample_pool, unseen
 from epr_assets.errors import EprError
 from epr_assets.evaluation.metrics import Metric, find_metric
 from epr_assets.reads.context import Context, Environment, Resolved
@@ -42,7 +42,7 @@ class TrainingData:
         self.rows = self.read("train")
         rest, self.calibration = cut_calibration(self.rows.examples, ctx.settings.vote.max_error is not None)
         rest, self.holdout, self._held = cut_holdout(rest, ctx.settings.holdout.size, self._settings.merge_repeats)
-        self.pool = sample(rest, self._settings.pool_size, "pool")
+        self.pool = sample_pool(rest, self._settings.pool_size)
 
     def read(self, split: Split) -> Rows:
         """Read a split. In a user's data, near-copies get a group; the benchmarks keep their published rows apart."""

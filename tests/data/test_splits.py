@@ -4,7 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epr_assets.data.splits import cut_calibration, cut_dev, cut_holdout, grouped, sample, sample_for_evaluation, unseen
+from epr_assets import hashing
+from epr_assets.data.splits import (
+    cut_calibration,
+    cut_dev,
+    cut_holdout,
+    grouped,
+    sample_for_evaluation,
+    sample_pool,
+    unseen,
+)
 from epr_assets.runtime.example import Example, number_repeats, read_examples, write_examples
 
 tables = st.lists(st.builds(Example, st.text("abc", min_size=1, max_size=4), st.sampled_from("xy")), min_size=2)
@@ -41,8 +50,17 @@ def test_a_file_sorted_by_label_gives_dev_every_label_and_added_rows_move_nothin
     assert set(dev) < set(more_dev)
 
 
-def test_a_larger_sample_starts_with_the_smaller_one():
-    assert sample(rows(0, 100), 30, "evaluation")[:10] == sample(rows(0, 100), 10, "evaluation")
+@given(tables, st.integers(1, 20))
+def test_a_smaller_pool_is_the_head_of_the_whole_one_in_any_row_order(table, size):
+    table = number_repeats(table)
+    assert sample_pool(table[::-1], size) == sample_pool(table, "all")[:size]
+
+
+def test_a_frequent_input_has_its_share_of_the_pools_head_and_no_more():
+    (first,) = sample_pool(rows(0, 900), 1)
+    copies = [Example(first.input, "x", f"conversation {number}") for number in range(100)]
+    head = sample_pool([*rows(0, 900), *copies], 100)
+    assert 3 < sum(example.input == first.input for example in head) < 20
 
 
 def test_any_text_survives_being_stored(tmp_path):
@@ -52,7 +70,7 @@ def test_any_text_survives_being_stored(tmp_path):
 
 
 def test_copies_of_one_input_do_not_fill_the_evaluation_sample():
-    (first,) = sample(rows(0, 200), 1, "evaluation")
+    (first,) = sample_for_evaluation(rows(0, 200), 1, merge_repeats=True)
     drawn = sample_for_evaluation([*rows(0, 200), *[first] * 150], 100, merge_repeats=True)
     assert len({example.input for example in drawn}) == 100
 
@@ -64,9 +82,12 @@ def test_one_input_with_many_contexts_is_sampled_context_by_context():
 
 @given(tables, st.integers(1, 20))
 def test_a_table_with_few_copies_is_sampled_by_input_alone(table, size):
+    def by_input(examples):
+        return sorted(number_repeats(examples), key=lambda one: (hashing.number("evaluation", one.input), one.id))
+
     few = [example for example in table if sum(other.input == example.input for other in table) <= 3]
-    assert sample_for_evaluation(few, size, True) == sample(number_repeats(few), size, "evaluation")
-    assert sample_for_evaluation(table, size, False) == sample(number_repeats(table), size, "evaluation")
+    assert sample_for_evaluation(few, size, True) == by_input(few)[:size]
+    assert sample_for_evaluation(table, size, False) == by_input(table)[:size]
 
 
 def sides(table):
