@@ -79,9 +79,9 @@ def gains_table(commands: Sequence[str]) -> str:
     rows = []
     for name, comparisons in gains.items():
         mean, low, high = (f"{100 * value:+.1f}" for value in mean_difference(comparisons))
-        theirs = "{} ({})".format(*figures(found[name, "epr"])) if name != "mean" else ""
-        rows.append([name, theirs, mean, f"{low} to {high}", sum(one.n for one in comparisons)])
-    headers = ["dataset", "epr %", "epr_plus less epr, points", *HEADERS[:-1]]
+        both = ["{} ({})".format(*figures(found[name, one])) if name != "mean" else "" for one in ("epr", "epr_plus")]
+        rows.append([name, *both, mean, f"{low} to {high}", sum(one.n for one in comparisons)])
+    headers = ["dataset", "epr %", "epr_plus %", "paired gain, points", *HEADERS[:-1]]
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 
