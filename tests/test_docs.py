@@ -28,7 +28,8 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
         return f"<!-- {kind} -->\n```sh\nepr run demo --method {methods}\n```\n\nas it was\n<!-- end -->\n"
 
     absent, page = block("table", "cbr"), workspace.folder / "results.md"
-    page.write_text(absent + block("table", "epr --method epr_plus") + block("by pattern", "bm25 --method epr_plus"))
+    by_pattern = (block(kind, "bm25 --method epr_plus") for kind in ("by pattern", "new patterns"))
+    page.write_text(absent + block("table", "epr --method epr_plus") + "".join(by_pattern))
     with copycat_lm() as server:
         workspace.configure(
             {"lm.inference": "completions:copycat", "server.url": server.url, "evaluation.metric": "f1"}
@@ -40,8 +41,13 @@ def test_the_results_page_takes_what_is_stored_and_keeps_what_is_not(workspace, 
     rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in page.read_text().splitlines()]
     (result,) = run.artifact("epr_plus/evaluation").summary.tables["results"]
     assert ["epr_plus", f"{100 * result['value']:.1f}"] in rows
-    (split,) = (line for line in page.read_text().splitlines() if "demo, epr_plus" in line)
+    split, paired = (line for line in page.read_text().splitlines() if "demo, epr_plus" in line)
     assert sum(map(int, re.findall(r"n = (\d+)", split))) == result["n"]
+    (rival,) = run.artifact("bm25/evaluation").summary.tables["results"]
+    _, _, whole, gain, new, _ = map(str.strip, paired.split("|"))
+    assert whole.startswith(f"{100 * result['value']:.1f} (")
+    assert gain.startswith(f"{100 * (result['value'] - rival['value']):+.1f} (")
+    assert new == split.split("|")[-2].strip()
     verdict = {"input": "play jazz", "gold": "on(jazz)", "hit_inputs": ["play folk", "stop folk"]}
     for outputs, in_pool, place in (
         (["on(folk)", "off(folk)"], True, "the top hit's"),

@@ -25,7 +25,7 @@ from epr_assets.report.tables import table_rows
 
 HEADERS = ("95% interval", "n", "against bm25")
 PLACES = IN_TOP_HIT, ELSEWHERE, NEW = "the top hit's", "elsewhere in the pool", "new"
-BLOCK = re.compile(r"(<!-- (?P<kind>table|by pattern) -->\n```sh\n(?P<commands>.+?)\n```\n).*?<!-- end -->", re.DOTALL)
+BLOCK = re.compile(r"(<!-- (?P<kind>[a-z ]+) -->\n```sh\n(?P<commands>.+?)\n```\n).*?<!-- end -->", re.DOTALL)
 
 
 def read(commands: Sequence[str]) -> Iterator[tuple[Result, str]]:
@@ -97,6 +97,18 @@ def patterns_table(commands: Sequence[str]) -> str:
     return tabulate(rows, ["right, in %, where the pattern is", *PLACES], "github")
 
 
+def new_patterns_table(commands: Sequence[str]) -> str:
+    """Set each method against `bm25`, and give apart its accuracy on the inputs whose gold pattern the pool lacks."""
+    found = {(result.row["dataset"], result.method): result for result, _ in read(commands)}
+    rows = []
+    for (dataset, method), result in found.items():
+        gain = result.against(found[dataset, "bm25"]) if method != "bm25" else None
+        points = f"{100 * gain.difference:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})" if gain else ""
+        new = [row for row in result.verdicts() if not row["pattern_in_pool"]]
+        rows.append([f"{dataset}, {method}", accuracy(result.verdicts()), points, accuracy(new)])
+    return tabulate(rows, ["right, in %", "all inputs", "against bm25", "new patterns"], "github")
+
+
 def place_of_pattern(verdict: dict[str, Any]) -> str:
     top = map(pattern, verdict["hit_inputs"][:1], verdict["hit_outputs"][:1])
     if pattern(verdict["input"], verdict["gold"]) in top:
@@ -118,11 +130,15 @@ def table(commands: Sequence[str]) -> str:
     return variants_table(commands) if one_method and len(commands) > 1 else methods_table(commands)
 
 
+TABLES = {"table": table, "by pattern": patterns_table, "new patterns": new_patterns_table}
+"""What writes a table, by the comment that opens it."""
+
+
 def fill(page: Path) -> None:
     def filled(found: re.Match[str]) -> str:
         commands = found["commands"].splitlines()
         try:
-            body = (patterns_table if found["kind"] == "by pattern" else table)(commands)
+            body = TABLES[found["kind"]](commands)
         except EprError as error:
             print(f"Kept the table of `{commands[0]}`: {error}", file=sys.stderr)
             return found[0]
